@@ -1,0 +1,23 @@
+//! Real agents and functions on loopback, behind a strict stand-in for AWS.
+//!
+//! - [`Cluster`] is Nomad and Consul alone.
+//!
+//! Each takes a /24 of `127.0.0.0/8` and a temporary directory, so any number run side by side on the standard ports.
+//! Dropping one ends every process that it started, and so does the death of the process that owns it.
+
+mod cluster;
+mod programs;
+mod site;
+mod wait;
+
+pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
+pub use programs::built_binary;
+pub use site::{Agent, Host, Task};
+pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks without regard to poison: a test that has panicked still needs its report and its clean-up.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,160 @@
+//! A machine, as far as one can be had without root: an address, a directory and the processes started there.
+
+use std::{
+    collections::BTreeSet,
+    fmt::Write,
+    fs::{self, File},
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Result, ensure};
+use tokio::process::{Child, Command};
+
+use super::{
+    Agent, Site,
+    process::{Process, kill_all},
+};
+use crate::{lock, programs::search_path};
+
+/// The variable by which a host knows its processes.
+const MARKER: &str = "MUSTER_SANDBOX_HOST";
+
+/// A server or an instance.
+///
+/// Its scripts and tasks get `INSTANCE_ID` (its name), `INSTANCE_ADDRESS`, `SERVER_ADDRESSES` and `MUSTER_STATE_DIR`.
+/// A job reads the address as `${meta.address}`.
+#[derive(Clone)]
+pub struct Host {
+    site: Arc<Site>,
+    name: String,
+    address: Ipv4Addr,
+    directory: PathBuf,
+    servers: String,
+    powered: Arc<Mutex<bool>>,
+}
+
+/// A Nomad task that has a live process, whatever Nomad says of it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Task {
+    /// The job's id.
+    pub job: String,
+    /// The task's name.
+    pub name: String,
+    /// The allocation's id.
+    pub allocation: String,
+}
+
+impl Host {
+    pub(super) fn new(site: Arc<Site>, name: &str, address: Ipv4Addr, directory: PathBuf) -> Self {
+        Self {
+            site,
+            name: name.into(),
+            address,
+            directory,
+            servers: String::new(),
+            powered: Arc::new(Mutex::new(true)),
+        }
+    }
+
+    pub(crate) fn with_servers(self, servers: &[Ipv4Addr]) -> Self {
+        Self { servers: servers.iter().map(Ipv4Addr::to_string).collect::<Vec<_>>().join(" "), ..self }
+    }
+
+    /// The name of its agents. For an instance, that is its id.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its own loopback address.
+    pub fn address(&self) -> Ipv4Addr {
+        self.address
+    }
+
+    /// Where its scripts run, and its agents keep their configuration, data and logs.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// Its Nomad agent.
+    pub fn nomad(&self) -> Agent<'_> {
+        Agent::nomad(self)
+    }
+
+    /// Its Consul agent.
+    pub fn consul(&self) -> Agent<'_> {
+        Agent::consul(self)
+    }
+
+    /// The tasks that really run on it now.
+    pub fn tasks(&self) -> Vec<Task> {
+        let task = |process: &Process| {
+            Some(Task {
+                job: process.variable("NOMAD_JOB_ID")?.into(),
+                name: process.variable("NOMAD_TASK_NAME")?.into(),
+                allocation: process.variable("NOMAD_ALLOC_ID")?.into(),
+            })
+        };
+        self.processes().iter().filter_map(task).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Runs a script with `sh` until it ends, and fails if it does. Its output goes to `script.log`.
+    pub async fn run(&self, script: &str) -> Result<()> {
+        let status = self.spawn_logged(self.command("sh").args(["-c", script]), "script.log")?.wait().await?;
+        ensure!(status.success(), "a script on {} ended with {status}\n{}", self.name, self.log_tails());
+        Ok(())
+    }
+
+    /// Kills everything on it at once and for good. No agent gets to say goodbye.
+    pub async fn power_off(&self) -> Result<()> {
+        *lock(&self.powered) = false;
+        kill_all(|| self.processes()).await
+    }
+
+    /// The last lines of each of its logs.
+    pub fn log_tails(&self) -> String {
+        let mut tails = String::new();
+        for log in ["script.log", "consul.log", "nomad.log"] {
+            let text = fs::read_to_string(self.directory.join(log)).unwrap_or_default();
+            let lines: Vec<_> = text.lines().collect();
+            if let Some(tail) = lines.rchunks(10).next() {
+                let _ = writeln!(tails, "--- {log} of {} ({})\n{}", self.name, self.address, tail.join("\n"));
+            }
+        }
+        tails
+    }
+
+    /// A command that inherits none of the caller's settings or credentials.
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(&self.directory)
+            .env_clear()
+            .env(MARKER, &self.directory)
+            .env("PATH", search_path())
+            .env("HOME", &self.directory)
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .env("CHECKPOINT_DISABLE", "1")
+            .env("INSTANCE_ID", &self.name)
+            .env("INSTANCE_ADDRESS", self.address.to_string())
+            .env("SERVER_ADDRESSES", &self.servers)
+            .env("MUSTER_STATE_DIR", self.directory.join("muster"));
+        command
+    }
+
+    pub(crate) fn spawn(&self, command: &mut Command) -> Result<Child> {
+        let powered = lock(&self.powered);
+        ensure!(*powered, "{} is powered off", self.name);
+        self.site.spawn(command)
+    }
+
+    pub(super) fn spawn_logged(&self, command: &mut Command, log: &str) -> Result<Child> {
+        let log = File::options().create(true).append(true).open(self.directory.join(log))?;
+        self.spawn(command.stdout(log.try_clone()?).stderr(log))
+    }
+
+    pub(super) fn processes(&self) -> Vec<Process> {
+        Process::marked(MARKER, &self.directory.to_string_lossy())
+    }
+}

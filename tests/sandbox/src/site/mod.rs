@@ -1,0 +1,128 @@
+//! The ground that a sandbox stands on: a directory, a loopback subnet, and a watchdog that cleans up.
+
+mod agent;
+mod host;
+mod process;
+
+use std::{
+    fs,
+    net::{Ipv4Addr, TcpListener},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result, ensure};
+use tokio::task::JoinSet;
+
+pub use self::{
+    agent::Agent,
+    host::{Host, Task},
+};
+use crate::lock;
+
+const WATCHDOG: &str = include_str!("../../scripts/watchdog.sh");
+
+/// The variable by which the watchdog knows the site's processes.
+const MARKER: &str = "MUSTER_SANDBOX";
+
+/// Whoever listens on this port of a subnet's first address owns the subnet.
+const CLAIM_PORT: u16 = 4600;
+
+/// What the parts of one sandbox share.
+pub(crate) struct Site {
+    directory: PathBuf,
+    gateway: Ipv4Addr,
+    open: Mutex<Option<Open>>,
+}
+
+/// What a site gives up as it closes.
+struct Open {
+    watchdog: Child,
+    background: JoinSet<()>,
+    hosts: u8,
+    _claim: TcpListener,
+}
+
+impl Site {
+    pub fn open() -> Result<Arc<Self>> {
+        let (gateway, claim) = claim_subnet()?;
+        let directory = tempfile::Builder::new().prefix("muster-").tempdir()?;
+        let watchdog = Command::new("sh")
+            .args(["-c", WATCHDOG, "muster-watchdog"])
+            .arg(directory.path())
+            .env_remove(MARKER)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("starting the watchdog")?;
+        let open = Open { watchdog, background: JoinSet::new(), hosts: 0, _claim: claim };
+        Ok(Arc::new(Self { directory: directory.keep(), gateway, open: Mutex::new(Some(open)) }))
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The subnet's first address, on which the sandbox's own servers listen.
+    pub fn gateway(&self) -> Ipv4Addr {
+        self.gateway
+    }
+
+    /// Gives a new host the next address and a directory.
+    pub fn add_host(self: &Arc<Self>, name: &str) -> Result<Host> {
+        let mut open = lock(&self.open);
+        let open = open.as_mut().context("the sandbox has ended")?;
+        ensure!(open.hosts < 253, "the sandbox's subnet has no address left for {name}");
+        open.hosts += 1;
+        let address = Ipv4Addr::from_bits(self.gateway.to_bits() + u32::from(open.hosts));
+        let directory = self.directory.join(format!("{name}@{address}"));
+        fs::create_dir(&directory)?;
+        Ok(Host::new(self.clone(), name, address, directory))
+    }
+
+    /// Starts a process that ends with the site, as do its descendants.
+    pub fn spawn(&self, command: &mut tokio::process::Command) -> Result<tokio::process::Child> {
+        // Held across the spawn, so that nothing starts after the watchdog has looked.
+        let open = lock(&self.open);
+        ensure!(open.is_some(), "the sandbox has ended");
+        let child = command.env(MARKER, &self.directory).stdin(Stdio::null()).process_group(0).spawn();
+        child.with_context(|| format!("starting {}", command.as_std().get_program().display()))
+    }
+
+    /// Runs `task` until it ends or the site does.
+    pub fn background(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Some(open) = lock(&self.open).as_mut() {
+            while open.background.try_join_next().is_some() {}
+            open.background.spawn(task);
+        }
+    }
+
+    /// Ends every task and process, and removes the directory.
+    pub fn close(&self) {
+        let Some(mut open) = lock(&self.open).take() else { return };
+        open.background.abort_all();
+        // Waiting closes the watchdog's input, just as our death would.
+        if let Err(error) = open.watchdog.wait() {
+            eprintln!("cannot tell whether {} was cleaned up: {error}", self.directory.display());
+        }
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// The kernel drops the claim with its owner, so no lock file can go stale.
+fn claim_subnet() -> Result<(Ipv4Addr, TcpListener)> {
+    let claim = |_| {
+        let gateway = Ipv4Addr::new(127, fastrand::u8(16..255), fastrand::u8(..), 1);
+        Some((gateway, TcpListener::bind((gateway, CLAIM_PORT)).ok()?))
+    };
+    (0..100).find_map(claim).with_context(|| format!("cannot listen on port {CLAIM_PORT} anywhere in 127.0.0.0/8"))
+}
