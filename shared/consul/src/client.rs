@@ -1,0 +1,79 @@
+//! The calls that make up the port.
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use muster_http::{CONSUL, Connection, Request, Secrets, Servers, SettingsError};
+use muster_planner::Agent;
+use muster_reconciler::ports::{Registry, Result};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::members::{self, agent_id};
+
+const OPERATOR_WRITE: &str = r#"operator = "write""#;
+const NODE_WRITE: &str = r#"node_prefix "" { policy = "write" }"#;
+
+/// A Consul datacenter, or the lack of one.
+pub struct Consul {
+    connection: Connection,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct CatalogEntry {
+    node: Option<CatalogNode>,
+}
+
+#[derive(Deserialize)]
+struct CatalogNode {
+    #[serde(rename = "ID", default)]
+    id: String,
+}
+
+impl Consul {
+    /// Reads `CONSUL_HTTP_ADDR` and its kin through `env`. Nothing is fetched until the first call.
+    pub fn new(
+        env: &dyn Fn(&str) -> Option<String>,
+        secrets: Rc<dyn Secrets>,
+        servers: Rc<dyn Servers>,
+    ) -> std::result::Result<Self, SettingsError> {
+        Ok(Self { connection: Connection::new(&CONSUL, env, secrets, servers)? })
+    }
+
+    async fn force_leave(&self, agent: &Agent) -> Result<()> {
+        let request = Request::put(&["agent", "force-leave", &agent.name]).query("prune", true).needs(OPERATOR_WRITE);
+        self.connection.send_unless(request, &["No node found"]).await.map(drop)
+    }
+
+    async fn deregister(&self, agent: &Agent) -> Result<()> {
+        let lookup = Request::get(&["catalog", "node", &agent.name]).needs(NODE_WRITE);
+        let entry: Option<CatalogEntry> = self.connection.send(lookup).await?.json()?;
+        if entry.and_then(|entry| entry.node).is_some_and(|node| agent_id(&node.id, &agent.name) == agent.id) {
+            let request = Request::put(&["catalog", "deregister"]).body(|| json!({ "Node": agent.name }));
+            self.connection.send(request.needs(NODE_WRITE)).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Registry for Consul {
+    async fn agents(&self) -> Result<Option<Vec<Agent>>> {
+        if self.connection.is_absent().await? {
+            return Ok(None);
+        }
+        members::all(&self.connection).await.map(Some)
+    }
+
+    async fn remove(&self, agent: &Agent) -> Result<()> {
+        let Some(agents) = self.agents().await? else { return Ok(()) };
+        match agents.iter().find(|member| member.name == agent.name) {
+            Some(member) if member.id != agent.id => return Ok(()),
+            // Gossip first, or the leader would put the node back into the catalog.
+            Some(_) => self.force_leave(agent).await?,
+            None => {}
+        }
+        self.deregister(agent).await
+    }
+}

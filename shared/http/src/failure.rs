@@ -1,0 +1,165 @@
+//! Why one try failed, and how to say so in words that stay the same from try to try.
+
+use std::{error::Error, io, iter, net::SocketAddr};
+
+use muster_planner::{Fault, FaultKind};
+use reqwest::StatusCode;
+use rustls::CertificateError;
+
+use crate::{Product, Request, SettingsError, product::Variables, settings::Settings};
+
+const MAX_QUOTE_CHARS: usize = 200;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// A credential was read, and is not what its setting should hold.
+    Unusable(SettingsError),
+    Unreachable(String),
+    Tls(rustls::Error),
+    /// With the start of the server's text.
+    Status(StatusCode, String),
+    TooLarge,
+}
+
+impl Failure {
+    pub fn timed_out() -> Self {
+        Self::Unreachable("timed out".into())
+    }
+
+    pub fn status(status: StatusCode, text: &str) -> Self {
+        // The errors that servers pass on name sockets, whose ports differ each time.
+        let names_socket =
+            |word: &str| word.trim_end_matches(':').split("->").all(|end| end.parse::<SocketAddr>().is_ok());
+        let words: Vec<_> =
+            text.split_whitespace().map(|word| if names_socket(word) { "<address>" } else { word }).collect();
+        Self::Status(status, words.join(" ").chars().take(MAX_QUOTE_CHARS).collect())
+    }
+
+    /// Whether the server answered with an error that holds one of the phrases.
+    pub fn says(&self, phrases: &[&str]) -> bool {
+        matches!(self, Self::Status(_, text) if phrases.iter().any(|phrase| text.contains(phrase)))
+    }
+
+    pub fn kind(&self) -> FaultKind {
+        match self {
+            Self::Unusable(_) | Self::TooLarge => FaultKind::Invalid,
+            Self::Unreachable(_) => FaultKind::Unavailable,
+            Self::Tls(_) => FaultKind::Denied,
+            Self::Status(status, _) => match status.as_u16() {
+                401 | 403 => FaultKind::Denied,
+                // A refusal that was forwarded between servers can lose its status.
+                500 if self.says(&[
+                    "Permission denied",
+                    "ACL token not found",
+                    "ACL token expired",
+                    "ACL not found",
+                ]) =>
+                {
+                    FaultKind::Denied
+                }
+                429 => FaultKind::Throttled,
+                408 | 500.. => FaultKind::Unavailable,
+                _ => FaultKind::Invalid,
+            },
+        }
+    }
+
+    /// Whether newer credentials might fare better.
+    pub fn blames_credentials(&self) -> bool {
+        matches!(self, Self::Unusable(_)) || self.kind() == FaultKind::Denied
+    }
+
+    /// Whether another server might fare better.
+    pub fn blames_server(&self) -> bool {
+        matches!(self, Self::Tls(_)) || self.kind() == FaultKind::Unavailable
+    }
+
+    pub fn into_fault(self, product: &Product, settings: &Settings, request: &Request) -> Fault {
+        let names = &product.variables;
+        let cause_and_fix = match &self {
+            Self::Unusable(error) => error.to_string(),
+            Self::Unreachable(cause) => {
+                // Servers found by tag take turns, so none is named.
+                let whom = match &settings.address {
+                    Some(address) => format!("{} ({})", address.origin().ascii_serialization(), names.address),
+                    None => "the servers found by tag".into(),
+                };
+                format!(
+                    "no answer from {whom}: {cause}; check that {} is up and reachable from the function",
+                    product.service
+                )
+            }
+            Self::Tls(error) => format!("TLS failed: {}", explain_tls(error, names)),
+            Self::Status(status, text) => {
+                let answer = if text.is_empty() { status.to_string() } else { format!("{status}: {text}") };
+                self.fix_for(*status, names, request).map_or(answer.clone(), |fix| format!("{answer}; {fix}"))
+            }
+            Self::TooLarge => "the answer is too large to read".into(),
+        };
+        Fault::new(product.service, self.kind(), format!("{request}: {cause_and_fix}"))
+    }
+
+    fn fix_for(&self, status: StatusCode, names: &Variables, request: &Request) -> Option<String> {
+        if status == StatusCode::UNAUTHORIZED {
+            Some(format!("check {}", names.basic_auth))
+        } else if self.kind() == FaultKind::Denied {
+            let rule = request.needs.map(|rule| format!(" whose policy has `{rule}`")).unwrap_or_default();
+            Some(format!("set {} to a valid token{rule}", names.token))
+        } else if status.is_redirection() {
+            Some(format!("redirects are not followed, so set {} to the final address", names.address))
+        } else if self.says(&["HTTP request to an HTTPS server"]) {
+            Some(format!("set {}, and use https in any {}", names.ca_cert, names.address))
+        } else if self.says(&["No path to region"]) {
+            names.region.map(|region| format!("check {region}"))
+        } else {
+            None
+        }
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        if let Some(tls) = causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
+            return Self::Tls(tls.clone());
+        }
+        if error.is_timeout() {
+            return Self::timed_out();
+        }
+        let io_kind = causes(&error).find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+        Self::Unreachable(match io_kind {
+            _ if error.is_dns() => "its name does not resolve".into(),
+            Some(kind) if error.is_connect() => kind.to_string(),
+            _ => "the connection was lost".into(),
+        })
+    }
+}
+
+/// An error and all beneath it. The `source` of an I/O error skips the error that it wraps.
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => (*error).source(),
+    })
+}
+
+/// Some of rustls's own messages hold the time of day, so those about certificates are not passed on.
+fn explain_tls(error: &rustls::Error, names: &Variables) -> String {
+    use CertificateError::*;
+    let Variables { address, ca_cert, client_cert, client_key, server_name, .. } = names;
+    match error {
+        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            format!("the server's certificate is for another name; set {server_name} to a name in it")
+        }
+        rustls::Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
+        ) => "the server's certificate has expired or is not yet valid; renew it".into(),
+        rustls::Error::InvalidCertificate(_) => {
+            format!("the server's certificate is not trusted; set {ca_cert} to the authority that signed it")
+        }
+        rustls::Error::AlertReceived(alert) => {
+            format!("the server refused us ({alert:?}); set {client_cert} and {client_key} to a pair that it trusts")
+        }
+        rustls::Error::InvalidMessage(_) => format!("the server does not speak TLS; use http in {address}"),
+        other => other.to_string(),
+    }
+}

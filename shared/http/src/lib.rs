@@ -1,0 +1,25 @@
+//! Reaches a HashiCorp HTTP API: addresses, TLS, tokens, retries and failover.
+//!
+//! A [`Connection`] does no I/O until its first call. It belongs to one thread, on which calls may run side by side
+//! and be dropped at any await.
+
+mod connection;
+mod credentials;
+mod failure;
+mod latest;
+mod limits;
+mod product;
+mod request;
+mod response;
+mod roster;
+mod settings;
+mod sources;
+mod transport;
+
+pub use connection::Connection;
+pub use latest::Latest;
+pub use product::{CONSUL, NOMAD, Product};
+pub use request::Request;
+pub use response::Response;
+pub use settings::SettingsError;
+pub use sources::{SecretRef, Secrets, Servers};

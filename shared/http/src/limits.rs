@@ -1,0 +1,79 @@
+//! Keeps our connections well under the 100 that Nomad takes from one address.
+//!
+//! Each kind of call has a share of its own, so that no number of one kind can hold up another. The shares and the idle
+//! pool come to 64. The rest is left to other invocations, which reach the server from the same network interface.
+
+use std::cell::Cell;
+
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
+
+const WRITES: usize = 8;
+const READS: usize = 12;
+const POLLS: usize = 4;
+const WATCHES: usize = 32;
+pub(crate) const IDLE_CONNECTIONS: usize = 8;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Lane {
+    Write,
+    Read,
+    /// A read that stands in for a watch.
+    Poll,
+    /// A blocking query, which holds a [`WatchSlot`] and so never queues.
+    Watch,
+}
+
+pub(crate) struct Limits {
+    writes: Semaphore,
+    reads: Semaphore,
+    polls: Semaphore,
+    /// Until when each slot is taken.
+    watches: [Cell<Option<Instant>>; WATCHES],
+}
+
+impl Limits {
+    pub fn new() -> Self {
+        Self {
+            writes: Semaphore::new(WRITES),
+            reads: Semaphore::new(READS),
+            polls: Semaphore::new(POLLS),
+            watches: Default::default(),
+        }
+    }
+
+    pub async fn enter(&self, lane: Lane) -> Option<SemaphorePermit<'_>> {
+        let share = match lane {
+            Lane::Write => &self.writes,
+            Lane::Read => &self.reads,
+            Lane::Poll => &self.polls,
+            Lane::Watch => return None,
+        };
+        share.acquire().await.ok()
+    }
+
+    /// A slot for a blocking query that the server will have answered by `until`, if one is free.
+    pub fn watch_slot(&self, until: Instant) -> Option<WatchSlot<'_>> {
+        let now = Instant::now();
+        let slot = self.watches.iter().find(|slot| slot.get().is_none_or(|taken_until| taken_until <= now))?;
+        slot.set(Some(until));
+        Some(WatchSlot { slot, until })
+    }
+}
+
+/// Dropping it does not free it: Nomad counts a connection that we have closed until its query has run out.
+pub(crate) struct WatchSlot<'a> {
+    slot: &'a Cell<Option<Instant>>,
+    until: Instant,
+}
+
+impl WatchSlot<'_> {
+    pub fn answered(self) {
+        // A slot that ran out may be someone else's by now.
+        if self.slot.get() == Some(self.until) {
+            self.slot.set(None);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! A server's whole answer.
+
+use muster_planner::{Fault, FaultKind};
+use reqwest::header::HeaderMap;
+use serde::de::DeserializeOwned;
+
+use crate::Product;
+
+/// A successful answer. It has no `Debug`, since it may hold jobs and their secrets.
+pub struct Response {
+    pub(crate) product: &'static Product,
+    pub(crate) call: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Vec<u8>,
+}
+
+impl Response {
+    /// The body, decoded.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+        // The decoder's own message would quote the body.
+        serde_json::from_slice(&self.body).map_err(|_| {
+            let Product { service, variables, .. } = self.product;
+            let fix = format!("check that {} leads to {service}'s HTTP API", variables.address);
+            Fault::new(
+                *service,
+                FaultKind::Invalid,
+                format!("{}: the answer is not the JSON expected; {fix}", self.call),
+            )
+        })
+    }
+
+    /// A header that is present and not empty.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok().filter(|value| !value.is_empty())
+    }
+
+    /// The index to watch from. It may be lower than an earlier one, but is never 0, which would not block.
+    pub fn index(&self) -> u64 {
+        self.header(self.product.index_header).and_then(|index| index.parse().ok()).unwrap_or(0).max(1)
+    }
+}

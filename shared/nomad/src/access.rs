@@ -1,0 +1,153 @@
+//! Proof that our token sees every allocation.
+//!
+//! Nomad leaves out those in namespaces that a token may not read, and gives no sign of it. So the token and its
+//! policies are read instead, which any token may do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use muster_http::{Connection, Latest, Request};
+use muster_planner::{Fault, FaultKind, Service};
+use muster_reconciler::ports::Result;
+use serde::{Deserialize, de::DeserializeOwned};
+
+const FIX: &str =
+    r#"give NOMAD_TOKEN `namespace "*" { capabilities = ["read-job"] }`, and read-job in each narrower rule"#;
+
+/// The versions of a token, its roles and its policies that gave a full view. Two are equal only if nothing changed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Proof {
+    accessor: String,
+    modify_indexes: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Access(Latest<Result<Proof>>);
+
+impl Access {
+    pub fn last_proof(&self) -> Option<Proof> {
+        self.0.peek()?.ok()
+    }
+
+    /// Examines the token as it is now. Callers who come together share the reads.
+    pub async fn prove(&self, connection: &Connection) -> Result<Proof> {
+        let examine_latest_token = async {
+            match examine(connection).await {
+                Err(fault) if fault.kind == FaultKind::Filtered && connection.renew_credentials().await => {
+                    examine(connection).await
+                }
+                verdict => verdict,
+            }
+        };
+        self.0.fresh(examine_latest_token).await
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Token {
+    #[serde(rename = "AccessorID")]
+    accessor: String,
+    r#type: String,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    policies: BTreeSet<String>,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    roles: Vec<RoleLink>,
+    modify_index: u64,
+}
+
+#[derive(Deserialize)]
+struct RoleLink {
+    #[serde(rename = "ID")]
+    id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Role {
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    policies: Vec<PolicyLink>,
+    modify_index: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct PolicyLink {
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Policy {
+    /// As the server parsed them, with `policy = "read"` and its like spelled out as capabilities.
+    #[serde(rename = "RulesJSON")]
+    rules: Rules,
+    modify_index: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Rules {
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    namespaces: Vec<NamespaceRule>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct NamespaceRule {
+    name: String,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    capabilities: Vec<String>,
+}
+
+async fn examine(connection: &Connection) -> Result<Proof> {
+    // With ACLs off, older servers answer with an error, and newer ones with a token that says so.
+    let own_token = Request::get(&["acl", "token", "self"]);
+    let Some(response) = connection.send_unless(own_token, &["ACL support disabled"]).await? else {
+        return Ok(Proof::default());
+    };
+    let token: Token = response.json()?;
+    let mut proof = Proof { accessor: token.accessor, modify_indexes: vec![token.modify_index] };
+    if token.r#type == "management" || proof.accessor == "acls-disabled" {
+        return Ok(proof);
+    }
+
+    let mut names = token.policies;
+    for role in read_each::<Role>(connection, "role", token.roles.iter().map(|link| &link.id)).await? {
+        proof.modify_indexes.push(role.modify_index);
+        names.extend(role.policies.into_iter().map(|link| link.name));
+    }
+    let policies = read_each::<Policy>(connection, "policy", names.iter()).await?;
+    proof.modify_indexes.extend(policies.iter().map(|policy| policy.modify_index));
+
+    match blind_spot(policies.iter().flat_map(|policy| &policy.rules.namespaces)) {
+        None => Ok(proof),
+        Some(pattern) => {
+            let detail =
+                format!("allocations may be hidden, since the token lacks read-job in namespace {pattern:?}; {FIX}");
+            Err(Fault::new(Service::Nomad, FaultKind::Filtered, detail))
+        }
+    }
+}
+
+/// Reads roles or policies. A token may name one that was deleted, which then grants and denies nothing.
+async fn read_each<T: DeserializeOwned>(
+    connection: &Connection,
+    kind: &str,
+    names: impl Iterator<Item = &String>,
+) -> Result<Vec<T>> {
+    let deleted = ["ACL policy not found", "ACL role not found"];
+    let reads = names.map(|name| connection.send_unless(Request::get(&["acl", kind, name]), &deleted));
+    try_join_all(reads).await?.iter().flatten().map(|response| response.json()).collect()
+}
+
+/// A namespace pattern in which jobs cannot be read, if there is one.
+///
+/// Nomad merges the rules that have the same pattern, where a denial wins, and then applies only the closest pattern.
+fn blind_spot<'a>(rules: impl Iterator<Item = &'a NamespaceRule>) -> Option<&'a str> {
+    let mut merged = BTreeMap::from([("*", BTreeSet::new())]);
+    for rule in rules {
+        merged.entry(&rule.name).or_default().extend(rule.capabilities.iter().map(String::as_str));
+    }
+    merged.into_iter().find(|(_, can)| can.contains("deny") || !can.contains("read-job")).map(|(pattern, _)| pattern)
+}

@@ -1,0 +1,79 @@
+//! Which allocations may still have a process on their node.
+
+use std::collections::BTreeMap;
+
+use muster_planner::Task;
+use serde::{Deserialize, de::IgnoredAny};
+
+/// The few fields that matter. The rest of the job, with its environment and templates, is never held.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Allocation {
+    #[serde(rename = "ID")]
+    id: String,
+    namespace: String,
+    name: String,
+    desired_status: String,
+    client_status: String,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    task_states: BTreeMap<String, TaskState>,
+    job: Option<Job>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct TaskState {
+    state: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Job {
+    r#type: String,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    task_groups: Vec<JobGroup>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct JobGroup {
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    tasks: Vec<JobTask>,
+}
+
+#[derive(Deserialize)]
+struct JobTask {
+    #[serde(rename = "CSIPluginConfig")]
+    csi_plugin: Option<IgnoredAny>,
+}
+
+impl Allocation {
+    /// The task that it is, unless it has really ended.
+    pub fn task(&self) -> Option<Task> {
+        let short_id = self.id.split('-').next().unwrap_or_default();
+        self.may_run().then(|| Task {
+            name: format!("{}/{} ({short_id})", self.namespace, self.name),
+            system: self.job.as_ref().is_some_and(Job::stops_last),
+            stopping: self.desired_status != "run" || self.client_status == "lost",
+        })
+    }
+
+    fn may_run(&self) -> bool {
+        let mut states = self.task_states.values().map(|task| task.state.as_str());
+        match self.client_status.as_str() {
+            // An allocation fails with its first task, while the others are still being stopped.
+            "complete" | "failed" => states.any(|state| state == "running"),
+            // The server's verdict on a silent node. Only the node's own report shows that the tasks ended.
+            "lost" => self.task_states.is_empty() || states.any(|state| state != "dead"),
+            _ => true,
+        }
+    }
+}
+
+impl Job {
+    /// The drainer's own rule. To it a `sysbatch` job is ordinary work: awaited, and stopped at the deadline.
+    fn stops_last(&self) -> bool {
+        let mut tasks = self.task_groups.iter().flat_map(|group| &group.tasks);
+        self.r#type == "system" || tasks.any(|task| task.csi_plugin.is_some())
+    }
+}

@@ -1,0 +1,71 @@
+//! Drains as Nomad takes and shows them.
+//!
+//! Nomad is given a duration, and counts it from its own clock. So the deadline that we meant travels in the drain's
+//! `Meta`. An operator who updates the drain may leave that `Meta` in place, so it also holds the duration that we sent,
+//! to the nanosecond: the mark counts only while the drain still has that duration.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use muster_planner::{Drain, Scope};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const DEADLINE_KEY: &str = "muster_deadline";
+const DURATION_KEY: &str = "muster_duration_ns";
+
+const NO_DEADLINE: i64 = 0;
+const FORCE: i64 = -1;
+
+/// The body of a request for `drain`, sent at `now`.
+pub(crate) fn order(drain: Drain, now: Timestamp) -> Value {
+    let duration = match drain.deadline.duration_since(now).as_nanos() {
+        ..=0 => FORCE,
+        // What does not fit is centuries away, as `Timestamp::MAX` is.
+        remaining => i64::try_from(remaining).unwrap_or(NO_DEADLINE),
+    };
+    json!({
+        "DrainSpec": { "Deadline": duration, "IgnoreSystemJobs": drain.scope == Scope::Work },
+        "Meta": {
+            "message": "Muster: the instance is leaving",
+            DEADLINE_KEY: drain.deadline.to_string(),
+            DURATION_KEY: duration.to_string(),
+        },
+    })
+}
+
+/// A drain under way.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Strategy {
+    #[serde(rename = "Deadline")]
+    duration: i64,
+    ignore_system_jobs: bool,
+    force_deadline: Timestamp,
+    #[serde(default)]
+    started_at: Timestamp,
+}
+
+/// The latest drain, which may be over.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct LastDrain {
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    meta: BTreeMap<String, String>,
+}
+
+impl Strategy {
+    pub fn drain(&self, last: &LastDrain) -> Drain {
+        let deadline = self.our_deadline(last).unwrap_or(match self.duration {
+            ..NO_DEADLINE => self.started_at,
+            NO_DEADLINE => Timestamp::MAX,
+            _ => self.force_deadline,
+        });
+        Drain { deadline, scope: if self.ignore_system_jobs { Scope::Work } else { Scope::Everything } }
+    }
+
+    fn our_deadline(&self, last: &LastDrain) -> Option<Timestamp> {
+        last.meta.get(DURATION_KEY).filter(|sent| sent.parse() == Ok(self.duration))?;
+        last.meta.get(DEADLINE_KEY)?.parse().ok()
+    }
+}

@@ -1,0 +1,21 @@
+//! Nomad behind the orchestrator port.
+
+mod access;
+mod allocation;
+mod client;
+mod drain;
+mod node;
+
+pub use client::Nomad;
+
+/// What Nomad says of an unknown node: with a 404 to a read, and a 500 to a write.
+const NO_SUCH_NODE: &[&str] = &["node not found"];
+
+/// Reads Go's `null` as the empty list or map that it stands for.
+fn or_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de> + Default,
+{
+    serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
+}
