@@ -1,0 +1,79 @@
+//! What the orchestrator (Nomad) and the registry (Consul) know, in terms that fit any such system.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, InstanceId, NodeId};
+
+/// A node of the orchestrator.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    /// Its id.
+    pub id: NodeId,
+    /// Its name, often the host's.
+    pub name: String,
+    /// The instance that the node itself says it runs on, by attribute or else by name.
+    pub instance: Option<InstanceId>,
+    /// Whether it is heard from.
+    pub status: NodeStatus,
+    /// Whether it is closed to new work.
+    pub cordoned: bool,
+    /// The drain under way, whoever began it.
+    pub drain: Option<Drain>,
+}
+
+/// Whether a node is heard from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeStatus {
+    /// Registered, and not yet ready.
+    Starting,
+    /// Able to run work.
+    Ready,
+    /// Not heard from. Its tasks may still run.
+    Silent,
+}
+
+/// An order to empty a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Drain {
+    /// When whatever has not moved is stopped. [`Timestamp::MAX`] is no deadline.
+    pub deadline: Timestamp,
+    /// Which tasks it stops.
+    pub scope: Scope,
+}
+
+/// Which tasks a drain stops.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// All but the system tasks, which the others may need while they stop.
+    Work,
+    /// System tasks too.
+    Everything,
+}
+
+/// Something that runs on a node, or may. Tasks that have ended are never listed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Task {
+    /// What an operator would look it up by.
+    pub name: String,
+    /// Whether it serves the node's other tasks, and so stops last.
+    pub system: bool,
+    /// Whether the orchestrator has ordered it to stop, or has given it up for lost.
+    pub stopping: bool,
+}
+
+/// An agent of the registry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Agent {
+    /// Its id.
+    pub id: AgentId,
+    /// Its name: the instance id or, often, the host's name.
+    pub name: String,
+    /// Its gossip address.
+    pub address: Option<IpAddr>,
+    /// Whether its peers hear from it.
+    pub alive: bool,
+}

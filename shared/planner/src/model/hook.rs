@@ -1,0 +1,107 @@
+//! Lifecycle hooks: as a group defines them, and as they hold one instance.
+
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{GroupName, HookName, HookToken, InstanceId};
+
+/// The transition that a hook holds up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookKind {
+    /// Entering service.
+    Launch,
+    /// Leaving it.
+    Terminate,
+}
+
+impl HookKind {
+    /// Reads a `LifecycleTransition`.
+    pub fn from_transition(transition: &str) -> Option<Self> {
+        match transition {
+            "autoscaling:EC2_INSTANCE_LAUNCHING" => Some(Self::Launch),
+            "autoscaling:EC2_INSTANCE_TERMINATING" => Some(Self::Terminate),
+            _ => None,
+        }
+    }
+}
+
+/// A hook as its group defines it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HookSpec {
+    /// Its name.
+    pub name: HookName,
+    /// The transition that it holds up.
+    pub kind: HookKind,
+    /// How long it waits without a heartbeat.
+    pub heartbeat_timeout: SignedDuration,
+    /// How long it waits at most, heartbeats or not.
+    pub global_timeout: SignedDuration,
+}
+
+/// An answer to a hook.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// Go on.
+    Continue,
+    /// Terminate and replace the instance. Never said to a terminate hook: it would cut others' hooks short.
+    Abandon,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Continue => "CONTINUE",
+            Self::Abandon => "ABANDON",
+        })
+    }
+}
+
+/// Addresses one pending lifecycle action.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Action {
+    /// The instance that waits.
+    pub instance: InstanceId,
+    /// Its group.
+    pub group: GroupName,
+    /// The hook that holds it.
+    pub hook: HookName,
+    /// Only the event has the token. Without it, the action is addressed by instance id.
+    pub token: Option<HookToken>,
+}
+
+/// One of our hooks, as it holds or held a member.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hook {
+    /// Its name.
+    pub name: HookName,
+    /// The transition that it holds up.
+    pub kind: HookKind,
+    /// The token, if the event came.
+    pub token: Option<HookToken>,
+    /// When the wait began, or was first seen.
+    pub since: Timestamp,
+    /// When it is answered whatever else holds, a little ahead of its global timeout.
+    pub limit: Option<Timestamp>,
+    /// How it ended; `None` while it is open.
+    pub end: Option<HookEnd>,
+}
+
+impl Hook {
+    /// Whether it still waits for our answer.
+    pub fn is_open(&self) -> bool {
+        self.end.is_none()
+    }
+}
+
+/// The end of a hook.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HookEnd {
+    /// When Muster learnt of it.
+    pub at: Timestamp,
+    /// Our answer, or `None` if the hook was found to be over already.
+    pub verdict: Option<Verdict>,
+}

@@ -1,0 +1,235 @@
+//! The record of one instance.
+
+use std::{collections::BTreeSet, fmt};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Action, AgentId, Cause, CommandId, Failure, GroupName, Hook, HookKind, Host, InstanceId, Left, NodeId, Notice,
+    Rehearsal, Role, Scope, Wait,
+};
+
+/// How many transitions a record keeps.
+pub const HISTORY_LENGTH: usize = 24;
+
+/// Where an instance is on its way into or out of the cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Launched; its SSM agent is not online yet.
+    WaitingForAgent,
+    /// Its pool's script is being sent, or runs.
+    Bootstrapping,
+    /// Its node and its agent are awaited.
+    Joining,
+    /// A working member.
+    InService,
+    /// Its launch failed. It leaves as soon as the breaker lets it.
+    Failed,
+    /// Leaving: its nodes, and those of all others that leave, are being closed to new work.
+    Cordoned,
+    /// Its tasks are moving or stopping.
+    Draining,
+    /// Nothing runs on it, or its time is up. Its hooks are answered.
+    Drained,
+    /// No hook of ours holds it; EC2 has yet to say that it is gone.
+    Released,
+    /// Gone, and removed from the cluster.
+    CleanedUp,
+    /// Alive, but no longer in a group of this cluster.
+    Untracked,
+}
+
+impl Phase {
+    /// Whether the instance is on its way in.
+    pub fn is_launching(self) -> bool {
+        matches!(self, Self::WaitingForAgent | Self::Bootstrapping | Self::Joining)
+    }
+
+    /// Whether the instance is on its way out.
+    pub fn is_leaving(self) -> bool {
+        matches!(self, Self::Cordoned | Self::Draining | Self::Drained | Self::Released)
+    }
+
+    /// Whether the record only waits to expire.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::CleanedUp | Self::Untracked)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::WaitingForAgent => "waiting for agent",
+            Self::Bootstrapping => "bootstrapping",
+            Self::Joining => "joining",
+            Self::InService => "in service",
+            Self::Failed => "failed",
+            Self::Cordoned => "cordoned",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+            Self::Released => "released",
+            Self::CleanedUp => "cleaned up",
+            Self::Untracked => "untracked",
+        })
+    }
+}
+
+/// One entry of a member's history.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transition {
+    /// Counts up from 0, so that a reader can tell what is new after older entries were dropped.
+    pub number: u32,
+    /// When.
+    pub at: Timestamp,
+    /// The phase entered.
+    pub phase: Phase,
+    /// Why.
+    pub cause: Cause,
+}
+
+/// How far a member's bootstrap has come.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bootstrap {
+    /// When the script was last about to be sent.
+    pub sent: Timestamp,
+    /// The command, once Run Command lists it.
+    pub command: Option<CommandId>,
+}
+
+/// How far a member's drain has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evacuation {
+    /// Which tasks are being stopped.
+    pub scope: Scope,
+    /// Since when the deadline has stood still, because the drain cannot be seen to be in force.
+    pub paused: Option<Timestamp>,
+}
+
+/// The record of one instance.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// The instance.
+    pub instance: InstanceId,
+    /// Its group.
+    pub group: GroupName,
+    /// What it runs.
+    pub roles: BTreeSet<Role>,
+    /// Where it is.
+    pub phase: Phase,
+    /// When it got there.
+    pub since: Timestamp,
+    /// When the phase's wait runs out.
+    pub deadline: Option<Timestamp>,
+    /// What it waits for.
+    pub reason: Option<Wait>,
+    /// Its nodes. A wiped disk gives one instance several.
+    pub nodes: BTreeSet<NodeId>,
+    /// Its agents in the registry.
+    pub agents: BTreeSet<AgentId>,
+    /// What EC2 said of it.
+    pub host: Option<Host>,
+    /// Our hooks, open and ended.
+    pub hooks: Vec<Hook>,
+    /// Its bootstrap, in a pool.
+    pub bootstrap: Option<Bootstrap>,
+    /// Why its launch failed.
+    pub failure: Option<Failure>,
+    /// Its drain.
+    pub evacuation: Option<Evacuation>,
+    /// What may still have run when its time was up.
+    pub left: Option<Left>,
+    /// What Muster would have done, were the group not only observed.
+    pub rehearsals: Vec<Rehearsal>,
+    /// Since when no group of this cluster has listed it.
+    pub unlisted: Option<Timestamp>,
+    /// Its last [`HISTORY_LENGTH`] transitions, oldest first.
+    pub history: Vec<Transition>,
+    /// When DynamoDB may delete a finished record, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "jiff::fmt::serde::timestamp::second::optional")]
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Member {
+    /// A record that begins in `phase`.
+    pub fn new(instance: InstanceId, group: GroupName, phase: Phase, cause: Cause, now: Timestamp) -> Self {
+        Self {
+            instance,
+            group,
+            roles: BTreeSet::new(),
+            phase,
+            since: now,
+            deadline: None,
+            reason: None,
+            nodes: BTreeSet::new(),
+            agents: BTreeSet::new(),
+            host: None,
+            hooks: Vec::new(),
+            bootstrap: None,
+            failure: None,
+            evacuation: None,
+            left: None,
+            rehearsals: Vec::new(),
+            unlisted: None,
+            history: vec![Transition { number: 0, at: now, phase, cause }],
+            expires_at: None,
+        }
+    }
+
+    /// Moves to `phase`, which starts with no deadline and nothing to wait for.
+    pub fn enter(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
+        let number = self.history.last().map_or(0, |last| last.number.saturating_add(1));
+        self.history.push(Transition { number, at: now, phase, cause });
+        self.history.drain(..self.history.len().saturating_sub(HISTORY_LENGTH));
+        (self.phase, self.since) = (phase, now);
+        (self.deadline, self.reason, self.expires_at) = (None, None, None);
+    }
+
+    /// The transitions that `earlier`, an older copy of this record, lacks.
+    pub fn transitions_after(&self, earlier: Option<&Self>) -> impl Iterator<Item = &Transition> {
+        let last = earlier.and_then(|earlier| earlier.history.last()).map(|transition| transition.number);
+        self.history.iter().filter(move |transition| Some(transition.number) > last)
+    }
+
+    /// Whether the orchestrator should have a node for it.
+    pub fn takes_work(&self) -> bool {
+        self.roles.iter().any(|role| role.takes_work())
+    }
+
+    /// The hooks that wait for our answer.
+    pub fn open_hooks(&self) -> impl Iterator<Item = &Hook> {
+        self.hooks.iter().filter(|hook| hook.is_open())
+    }
+
+    /// Whether a hook of this kind waits for our answer.
+    pub fn is_held_by(&self, kind: HookKind) -> bool {
+        self.open_hooks().any(|hook| hook.kind == kind)
+    }
+
+    /// When its open hooks must be answered, whatever else holds.
+    pub fn limit(&self) -> Option<Timestamp> {
+        self.open_hooks().filter_map(|hook| hook.limit).min()
+    }
+
+    /// Addresses one of its hooks.
+    pub fn action(&self, hook: &Hook) -> Action {
+        Action {
+            instance: self.instance.clone(),
+            group: self.group.clone(),
+            hook: hook.name.clone(),
+            token: hook.token.clone(),
+        }
+    }
+
+    /// Whether the notice would add nothing to this record: it is a repeat, or came too late.
+    pub fn already_knows(&self, notice: &Notice) -> bool {
+        match notice {
+            Notice::Ended { .. } => self.phase.is_finished(),
+            Notice::Hook { action, at, .. } => self.hooks.iter().any(|hook| {
+                let same_token = hook.token.is_some() && hook.token == action.token;
+                hook.name == action.hook && (same_token || hook.end.is_some_and(|end| *at <= end.at))
+            }),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! What Muster stores, and what it can learn about the world.
+
+mod cluster;
+mod command;
+mod fault;
+mod group;
+mod hook;
+mod ids;
+mod machine;
+mod member;
+mod reason;
+mod records;
+mod settings;
+
+pub use cluster::*;
+pub use command::*;
+pub use fault::*;
+pub use group::*;
+pub use hook::*;
+pub use ids::*;
+pub use machine::*;
+pub use member::*;
+pub use reason::*;
+pub use records::*;
+pub use settings::*;

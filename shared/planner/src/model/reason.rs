@@ -1,0 +1,136 @@
+//! Why an instance moved, waits or failed. Each reason is data, and prints as a sentence for the operator.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, Report};
+
+/// The first few of a list that could be long, so that a record stays small.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    /// The first ten names at most.
+    pub names: Vec<String>,
+    /// How many there are in all.
+    pub count: usize,
+}
+
+impl<T: fmt::Display> FromIterator<T> for Sample {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut items = items.into_iter().fuse();
+        let names: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+        Self { count: names.len() + items.count(), names }
+    }
+}
+
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.names.join(", ").escape_debug())?;
+        match self.count.saturating_sub(self.names.len()) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+/// Declares an enum whose variants are documented by, and print as, one sentence each.
+macro_rules! sentences {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident $(($data:ty))? = $sentence:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+        #[serde(tag = "code", content = "detail", rename_all = "snake_case")]
+        pub enum $name {$(
+            #[doc = $sentence]
+            #[error($sentence)]
+            $variant $(($data))?,
+        )*}
+    };
+}
+
+sentences! {
+    /// Why an instance stays where it is.
+    Wait {
+        AgentOffline = "its SSM agent is not online yet",
+        ScriptNotStarted = "Run Command has not taken its bootstrap yet",
+        ScriptRunning = "its bootstrap is running",
+        NodeMissing = "its node has not registered",
+        NodeNotReady = "its node is not ready",
+        AgentNotAlive = "its Consul agent is not alive",
+        BreakerOpen = "held: its group abandoned three launches in a row; mend the cause, then close the breaker",
+        NotCordoned(Sample) = "leaving instances are still to be cordoned: {0}",
+        NodeMayRegister = "it has no node, but one may be about to register",
+        Namesake(String) = "the node {0:?} has its host name, but cannot be shown to be its own",
+        TasksRunning(Sample) = "tasks still run: {0}",
+        NodeSilent(Sample) = "its node is silent, so these tasks may still run: {0}",
+        HookNotFired = "Auto Scaling has not reached its terminate hook yet",
+        NotYetGone = "EC2 does not say yet that it is gone",
+        NotDescribed = "EC2 does not list it yet",
+        AgentStillAlive = "Consul has yet to notice that its agent is dead",
+        Unlisted = "no group of this cluster lists it",
+        BadSettings(String) = "its group's settings cannot be used: {0}",
+        Unreadable(Fault) = "a read failed: {0}",
+        Refused(Fault) = "a change failed: {0}",
+    }
+}
+
+sentences! {
+    /// Why a launch failed.
+    Failure {
+        AgentNeverCame = "its SSM agent did not come online in time; check the image, its role and its route to SSM",
+        CommandRefused(Fault) = "its bootstrap could not be sent: {0}",
+        ScriptFailed(Report) = "its bootstrap failed: {0}",
+        ScriptTimedOut = "its bootstrap did not end in time",
+        NeverJoined(Wait) = "it did not join in time: {0}",
+        OutOfTime(Option<Wait>) = "its hook was about to reach its global timeout",
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.output.lines().rfind(|line| !line.trim().is_empty()) {
+            Some(line) => write!(f, "{}, after {line:?}", self.ending),
+            None => write!(f, "{}, with no output", self.ending),
+        }
+    }
+}
+
+sentences! {
+    /// What may still have run when an instance's time was up.
+    Left {
+        Tasks(Sample) = "these tasks had not ended: {0}",
+        Unknown(Wait) = "it is not known what still ran, because {0}",
+    }
+}
+
+sentences! {
+    /// What Muster would have done in a group that it only observes.
+    Rehearsal {
+        Gate = "would have held its launch until it joined",
+        Drain(Sample) = "would have cordoned it and drained its tasks: {0}",
+        Remove(Sample) = "would have removed from the cluster: {0}",
+    }
+}
+
+sentences! {
+    /// Why an instance entered a phase.
+    Cause {
+        Launched = "its launch hook fired",
+        Found = "it was found in its group",
+        AgentOnline = "its SSM agent is online",
+        ScriptSucceeded = "its bootstrap succeeded",
+        Joined = "it has joined the cluster",
+        Unverified = "its hook was about to time out, and no read showed that the launch had failed",
+        LaunchFailed = "its launch failed",
+        Abandoning = "its launch is being abandoned",
+        Terminating = "Auto Scaling is terminating it",
+        NodeAppeared = "a node of its own is open to work",
+        AllCordoned = "every leaving node is cordoned",
+        Empty = "its tasks have ended",
+        NoNode = "it has no node",
+        NotRunning = "it is not running",
+        Overdue = "its time is up",
+        HooksEnded = "no hook of ours holds it any more",
+        Gone = "EC2 says that it is gone",
+        LeftCluster = "it lives on outside this cluster's groups",
+    }
+}

@@ -1,0 +1,98 @@
+//! What the table holds besides members, and the changes that a plan makes to it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Action, GroupName, HookKind, InstanceId, Member, Pool};
+
+/// What only an event knows, kept until a plan has taken it in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "notice", rename_all = "snake_case")]
+pub enum Notice {
+    /// A hook has begun to wait.
+    Hook {
+        /// The pending action, with its token.
+        action: Action,
+        /// The transition that it holds up.
+        kind: HookKind,
+        /// When it began.
+        at: Timestamp,
+    },
+    /// An instance is said to have been terminated. Only a read of EC2 makes it so.
+    Ended {
+        /// The instance.
+        instance: InstanceId,
+        /// When.
+        at: Timestamp,
+    },
+}
+
+impl Notice {
+    /// The instance that it is about.
+    pub fn instance(&self) -> &InstanceId {
+        match self {
+            Self::Hook { action, .. } => &action.instance,
+            Self::Ended { instance, .. } => instance,
+        }
+    }
+
+    /// When it happened.
+    pub fn at(&self) -> Timestamp {
+        match self {
+            Self::Hook { at, .. } | Self::Ended { at, .. } => *at,
+        }
+    }
+
+    /// The same for every copy of one event, so that a repeat replaces its twin.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Hook { action: Action { instance, hook, token, .. }, .. } => {
+                format!("{instance}#{hook}#{}", token.as_ref().map_or("", |token| token.as_str()))
+            }
+            Self::Ended { instance, .. } => format!("{instance}#ended"),
+        }
+    }
+}
+
+/// Stops a bad image or token from churning a group.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Breaker {
+    /// The group.
+    pub group: GroupName,
+    /// Launches abandoned since the last one that succeeded.
+    pub abandoned: u32,
+}
+
+impl Breaker {
+    /// Whether failed launches are held instead of abandoned.
+    pub fn is_open(&self) -> bool {
+        self.abandoned >= 3
+    }
+}
+
+/// Each pool's settings, or why they cannot be read. Unreadable settings do not make a group adopted.
+pub type Pools = BTreeMap<GroupName, Result<Pool, String>>;
+
+/// The items that only the lease's holder writes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Records {
+    /// Every instance on record.
+    pub members: BTreeMap<InstanceId, Member>,
+    /// The groups that have abandoned a launch.
+    pub breakers: BTreeMap<GroupName, Breaker>,
+    /// Instances whose record is damaged or comes from a newer release, with the reason. They are left alone.
+    pub unreadable: BTreeMap<InstanceId, String>,
+}
+
+/// One write to the table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Change {
+    /// Store a member.
+    Member(Box<Member>),
+    /// Store a breaker.
+    Breaker(Breaker),
+    /// Delete a notice.
+    Consume(Notice),
+}

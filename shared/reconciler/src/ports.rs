@@ -1,0 +1,197 @@
+//! The outside world, cut to what the reconciler needs.
+//!
+//! Every method ends in bounded time, and may be dropped at any await. A list is whole or it is a [`Fault`]: an
+//! adapter reads every page, and never passes off a partial or filtered answer as the truth.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{
+    Action, Agent, Change, CommandId, Drain, Fault, Group, GroupName, HookSpec, InstanceId, Machine, Member, Node,
+    NodeId, Notice, Pool, Pools, Records, Report, Run, Task, Verdict,
+};
+
+/// The result of a call to an outside system.
+pub type Result<T> = std::result::Result<T, Fault>;
+
+/// Everything that the reconciler can reach.
+#[derive(Clone, Copy)]
+pub struct Ports<'a> {
+    /// Time.
+    pub clock: &'a dyn Clock,
+    /// The table.
+    pub store: &'a dyn Store,
+    /// Auto Scaling.
+    pub scaling: &'a dyn Scaling,
+    /// EC2.
+    pub compute: &'a dyn Compute,
+    /// Run Command.
+    pub commands: &'a dyn Commands,
+    /// Nomad.
+    pub orchestrator: &'a dyn Orchestrator,
+    /// Consul.
+    pub registry: &'a dyn Registry,
+}
+
+/// Time.
+#[async_trait(?Send)]
+pub trait Clock {
+    /// The time by this host's clock, which others' clocks may differ from.
+    fn now(&self) -> Timestamp;
+
+    /// Waits. A duration of zero or less ends at once.
+    async fn sleep(&self, duration: SignedDuration);
+}
+
+/// The right to reconcile a cluster. The default is what an empty table holds.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Lease {
+    /// Rises whenever the lease is taken or let go.
+    pub epoch: u64,
+    /// The invocation that wrote it last.
+    pub holder: String,
+    /// When it lapses.
+    pub until: Timestamp,
+}
+
+/// How a conditional write ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub enum Written {
+    /// It was applied.
+    Yes,
+    /// The lease has another epoch.
+    LeaseLost,
+    /// The lease is still ours, but the counter has moved.
+    CounterMoved,
+}
+
+/// One cluster's items in the table. All reads are consistent.
+#[async_trait(?Send)]
+pub trait Store {
+    /// Stores a notice, replacing any with the same key.
+    async fn add_notice(&self, notice: &Notice) -> Result<()>;
+
+    /// The notices that no plan has consumed.
+    async fn notices(&self) -> Result<Vec<Notice>>;
+
+    /// Moves the counter that wakes the holder.
+    async fn bump(&self) -> Result<()>;
+
+    /// The counter, 0 in an empty table. Only a change in it means anything.
+    async fn counter(&self) -> Result<u64>;
+
+    /// The lease.
+    async fn lease(&self) -> Result<Lease>;
+
+    /// Writes `lease` if the stored one has `epoch` and, when `counter` is given, the counter has that value.
+    /// Finding the epoch and holder of `lease` already stored is success: an earlier try was applied.
+    async fn put_lease(&self, epoch: u64, lease: &Lease, counter: Option<u64>) -> Result<Written>;
+
+    /// One instance's record. One that this release cannot read is a fault of kind `Invalid`.
+    async fn member(&self, instance: &InstanceId) -> Result<Option<Member>>;
+
+    /// All members and breakers.
+    async fn records(&self) -> Result<Records>;
+
+    /// All pools' settings.
+    async fn pools(&self) -> Result<Pools>;
+
+    /// Applies the changes in order, each on condition that the lease has `epoch`. After a fault or a lost lease,
+    /// any leading part of them may have been applied. An item of a newer schema is never overwritten.
+    async fn commit(&self, epoch: u64, changes: &[Change]) -> Result<Written>;
+}
+
+/// What Auto Scaling said of a lifecycle action.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pending {
+    /// It was pending, and the call took effect.
+    Yes,
+    /// No such action is pending: it was answered, perhaps by an earlier try, or has expired, or never was.
+    No,
+}
+
+/// Auto Scaling. Its reads may lag.
+#[async_trait(?Send)]
+pub trait Scaling {
+    /// The groups tagged as this cluster's.
+    async fn groups(&self) -> Result<Vec<Group>>;
+
+    /// One group, if it exists and is tagged as this cluster's.
+    async fn group(&self, name: &GroupName) -> Result<Option<Group>>;
+
+    /// A group's hooks, other people's too. A group that does not exist has none.
+    async fn hooks(&self, group: &GroupName) -> Result<Vec<HookSpec>>;
+
+    /// Restarts an action's heartbeat timeout.
+    async fn heartbeat(&self, action: &Action) -> Result<Pending>;
+
+    /// Ends an action.
+    async fn answer(&self, action: &Action, verdict: Verdict) -> Result<Pending>;
+}
+
+/// EC2. Its reads may lag.
+#[async_trait(?Send)]
+pub trait Compute {
+    /// Those of the instances that EC2 lists. One left out may be very new, or long gone.
+    async fn machines(&self, instances: &[InstanceId]) -> Result<Vec<Machine>>;
+}
+
+/// Run Command. Its reads may lag.
+#[async_trait(?Send)]
+pub trait Commands {
+    /// Those of the instances whose agent is online.
+    async fn online(&self, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>>;
+
+    /// Sends the pool's script in as few commands as it can, and returns the instances that Run Command would not
+    /// take; these do not hold up the rest. However often it is sent, the script runs to its end once per instance.
+    async fn bootstrap(&self, pool: &Pool, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>>;
+
+    /// This cluster's bootstrap commands that were sent after `since`.
+    async fn runs(&self, since: Timestamp) -> Result<Vec<Run>>;
+
+    /// How a failed command ended on an instance.
+    async fn report(&self, command: &CommandId, instance: &InstanceId) -> Result<Report>;
+}
+
+/// Marks how recent an answer is, so that the next read can wait for a newer one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cursor(pub u64);
+
+/// The longest that a read with a [`Cursor`] asks the server to wait.
+pub const WATCH_WAIT: SignedDuration = SignedDuration::from_secs(10);
+
+/// The system that places work on nodes. Its reads never lag.
+///
+/// Given a cursor, a read waits until its answer may have changed, or for [`WATCH_WAIT`].
+#[async_trait(?Send)]
+pub trait Orchestrator {
+    /// Every node.
+    async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)>;
+
+    /// What runs on a node, or may. An answer with nothing but system tasks lets Muster stop those or release the
+    /// instance, so it is given only with proof that no task is hidden from our token.
+    async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)>;
+
+    /// Closes a node to new work. An unknown node is success.
+    async fn cordon(&self, node: &NodeId) -> Result<()>;
+
+    /// Starts a drain, or replaces the one under way; [`Self::nodes`] then shows exactly this `drain` while it lasts,
+    /// whatever the server's clock says. A deadline in the past forces at once. An unknown node is success.
+    async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()>;
+
+    /// Forgets a node whose instance is gone. An unknown node is success.
+    async fn remove(&self, node: &NodeId) -> Result<()>;
+}
+
+/// The system in which services are looked up. Its reads may lag.
+#[async_trait(?Send)]
+pub trait Registry {
+    /// Every agent, or `None` if this cluster has no registry.
+    async fn agents(&self) -> Result<Option<Vec<Agent>>>;
+
+    /// Forgets an agent whose instance is gone. If its name has passed to another agent, or is unknown, this does
+    /// nothing and succeeds.
+    async fn remove(&self, agent: &Agent) -> Result<()>;
+}

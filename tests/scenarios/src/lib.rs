@@ -1,0 +1,1 @@
+//! Scenarios and adapter tests against the sandbox, in one test binary.
