@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 use muster_http::{CONSUL, Connection, Request, Secrets, Servers, SettingsError};
-use muster_planner::Agent;
+use muster_planner::{Agent, Fault, FaultKind, Service};
 use muster_reconciler::ports::{Registry, Result};
 use serde::Deserialize;
 use serde_json::json;
@@ -70,6 +70,11 @@ impl Registry for Consul {
         let Some(agents) = self.agents().await? else { return Ok(()) };
         match agents.iter().find(|member| member.name == agent.name) {
             Some(member) if member.id != agent.id => return Ok(()),
+            // Pruning a member that still counts as alive makes Consul hold its member list locked for 8 s.
+            Some(member) if member.alive => {
+                let detail = format!("{} is not removed yet, since gossip still counts it as alive", agent.name);
+                return Err(Fault::new(Service::Consul, FaultKind::Unavailable, detail));
+            }
             // Gossip first, or the leader would put the node back into the catalog.
             Some(_) => self.force_leave(agent).await?,
             None => {}

@@ -193,3 +193,6 @@ fn is_dns_name(name: &str) -> bool {
     let url = Url::parse(&format!("https://{name}"));
     url.is_ok_and(|url| url.domain().is_some_and(|it| it.eq_ignore_ascii_case(name)))
 }
+
+#[cfg(test)]
+mod tests;

@@ -77,3 +77,45 @@ impl Job {
         self.r#type == "system" || tasks.any(|task| task.csi_plugin.is_some())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn task(status: &str, states: &[&str], job: Value) -> Option<Task> {
+        let states: BTreeMap<_, _> = states.iter().map(|state| (state, json!({ "State": state }))).collect();
+        let allocation = json!({
+            "ID": "1a2b3c4d-0000", "Namespace": "default", "Name": "web.main[0]", "DesiredStatus": "run",
+            "ClientStatus": status, "TaskStates": states, "Job": job,
+        });
+        serde_json::from_value::<Allocation>(allocation).unwrap().task()
+    }
+
+    #[test]
+    fn an_allocation_has_ended_only_when_its_node_says_so() {
+        let cases: [(_, &[_], _); 9] = [
+            ("pending", &[], true),
+            ("unknown", &["running"], true),
+            ("a status from the future", &["dead"], true),
+            ("lost", &[], true),
+            ("lost", &["dead", "pending"], true),
+            ("lost", &["dead"], false),
+            ("failed", &["dead", "running"], true),
+            ("failed", &[], false),
+            ("complete", &["dead"], false),
+        ];
+        for (status, states, listed) in cases {
+            assert_eq!(task(status, states, Value::Null).is_some(), listed, "{status} {states:?}");
+        }
+    }
+
+    #[test]
+    fn a_storage_plugin_stops_last_whatever_its_jobs_type() {
+        let service =
+            |plugin| json!({ "Type": "service", "TaskGroups": [{ "Tasks": [{ "CSIPluginConfig": plugin }] }] });
+        assert!(task("running", &[], service(json!({ "ID": "ebs" }))).unwrap().system);
+        assert!(!task("running", &[], service(Value::Null)).unwrap().system);
+    }
+}

@@ -91,7 +91,7 @@ impl Orchestrator for Nomad {
                 let listed = response.json::<Vec<Allocation>>()?;
                 (listed.iter().filter_map(Allocation::task).collect::<Vec<_>>(), Cursor(response.index()))
             };
-            // Rights that were widened after the read began prove nothing about it, so they must be the same either side.
+            // Rights widened after the read began prove nothing about it, so they must be the same on both sides.
             if tasks.iter().any(|task| !task.system) || Some(self.access.prove(&self.connection).await?) == proof_before
             {
                 return Ok((tasks, cursor));

@@ -1,8 +1,8 @@
 //! Drains as Nomad takes and shows them.
 //!
 //! Nomad is given a duration, and counts it from its own clock. So the deadline that we meant travels in the drain's
-//! `Meta`. An operator who updates the drain may leave that `Meta` in place, so it also holds the duration that we sent,
-//! to the nanosecond: the mark counts only while the drain still has that duration.
+//! `Meta`. An operator who updates the drain may leave that `Meta` in place, so it also holds the duration that we
+//! sent, to the nanosecond: the mark counts only while the drain still has that duration.
 
 use std::collections::BTreeMap;
 
@@ -41,8 +41,9 @@ pub(crate) struct Strategy {
     #[serde(rename = "Deadline")]
     duration: i64,
     ignore_system_jobs: bool,
-    force_deadline: Timestamp,
-    #[serde(default)]
+    /// Null unless the duration is positive.
+    force_deadline: Option<Timestamp>,
+    #[serde(default, deserialize_with = "crate::or_empty")]
     started_at: Timestamp,
 }
 
@@ -59,7 +60,7 @@ impl Strategy {
         let deadline = self.our_deadline(last).unwrap_or(match self.duration {
             ..NO_DEADLINE => self.started_at,
             NO_DEADLINE => Timestamp::MAX,
-            _ => self.force_deadline,
+            _ => self.force_deadline.unwrap_or(Timestamp::MAX),
         });
         Drain { deadline, scope: if self.ignore_system_jobs { Scope::Work } else { Scope::Everything } }
     }
@@ -67,5 +68,32 @@ impl Strategy {
     fn our_deadline(&self, last: &LastDrain) -> Option<Timestamp> {
         last.meta.get(DURATION_KEY).filter(|sent| sent.parse() == Ok(self.duration))?;
         last.meta.get(DEADLINE_KEY)?.parse().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+
+    #[test]
+    fn a_deadline_that_has_come_forces_and_only_an_endless_one_sends_zero() {
+        let now = Timestamp::constant(1_800_000_000, 0);
+        let after = |nanos| now + SignedDuration::from_nanos(nanos);
+        for (deadline, sent) in [(Timestamp::MIN, -1), (now, -1), (after(1), 1), (Timestamp::MAX, 0)] {
+            assert_eq!(order(Drain { deadline, scope: Scope::Work }, now)["DrainSpec"]["Deadline"], sent);
+        }
+    }
+
+    #[test]
+    fn a_drain_without_our_mark_ends_when_nomad_says() {
+        let (started, forced) = (Timestamp::constant(1_800_000_000, 0), Timestamp::constant(1_800_000_060, 0));
+        for (duration, force_deadline, expected) in
+            [(-1, None, started), (0, None, Timestamp::MAX), (60, Some(forced), forced)]
+        {
+            let strategy = Strategy { duration, ignore_system_jobs: false, force_deadline, started_at: started };
+            assert_eq!(strategy.drain(&LastDrain::default()).deadline, expected);
+        }
     }
 }

@@ -11,7 +11,7 @@ pub use client::Nomad;
 /// What Nomad says of an unknown node: with a 404 to a read, and a 500 to a write.
 const NO_SUCH_NODE: &[&str] = &["node not found"];
 
-/// Reads Go's `null` as the empty list or map that it stands for.
+/// Reads Go's `null` as the zero value that it stands for.
 fn or_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: serde::Deserializer<'de>,
