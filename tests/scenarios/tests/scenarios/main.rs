@@ -1,0 +1,5 @@
+//! Every integration test, in one binary so that it is linked once.
+
+mod connection;
+mod consul;
+mod nomad;
