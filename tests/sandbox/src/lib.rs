@@ -1,17 +1,28 @@
 //! Real agents and functions on loopback, behind a strict stand-in for AWS.
 //!
 //! - [`Cluster`] is Nomad and Consul alone.
+//! - [`Aws`] is Auto Scaling, EC2, Systems Manager, Secrets Manager and DynamoDB alone.
+//! - [`Sandbox`] is both, with the `lifecycle` binary deployed as a [`Function`].
 //!
 //! Each takes a /24 of `127.0.0.0/8` and a temporary directory, so any number run side by side on the standard ports.
 //! Dropping one ends every process that it started, and so does the death of the process that owns it.
 
+mod aws;
 mod cluster;
+mod lambda;
 mod programs;
+mod sandbox;
 mod site;
 mod wait;
 
+pub use aws::{
+    Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec, Instance, Launch,
+    REGION, Route, Service, TABLE, Table, VPC, When,
+};
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
+pub use lambda::{Function, FunctionError, FunctionOptions, Invocation};
 pub use programs::built_binary;
+pub use sandbox::{Sandbox, SandboxBuilder};
 pub use site::{Agent, Host, Task};
 pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};
 

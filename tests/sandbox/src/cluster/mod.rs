@@ -15,8 +15,8 @@ use anyhow::{Result, anyhow, ensure};
 use serde_json::json;
 use uuid::Uuid;
 
-pub(crate) use self::image::Image;
 pub use self::{api::Api, certificates::Certificates};
+pub(crate) use self::{api::plain_client, image::Image};
 use self::{
     certificates::{CONSUL_SERVER, NOMAD_SERVER},
     image::{CONSUL_PORT, CONSUL_TLS_PORT, NOMAD_PORT},
@@ -202,7 +202,19 @@ impl Cluster {
         eventually(what, condition).await.map_err(|error| anyhow!("{error}\n{}", self.log_tails()))
     }
 
-    pub(crate) fn log_tails(&self) -> String {
+    pub(crate) fn site(&self) -> &Arc<Site> {
+        &self.site
+    }
+
+    pub(crate) fn image(&self) -> &Image {
+        &self.image
+    }
+
+    pub(crate) fn has_consul(&self) -> bool {
+        self.image.options.consul
+    }
+
+    fn log_tails(&self) -> String {
         self.servers.iter().chain(lock(&self.clients).iter()).map(Host::log_tails).collect()
     }
 }

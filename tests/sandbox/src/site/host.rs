@@ -134,6 +134,7 @@ impl Host {
             .env(MARKER, &self.directory)
             .env("PATH", search_path())
             .env("HOME", &self.directory)
+            .env("TMPDIR", self.site.directory())
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .env("CHECKPOINT_DISABLE", "1")
             .env("INSTANCE_ID", &self.name)

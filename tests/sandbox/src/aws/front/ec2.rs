@@ -1,0 +1,114 @@
+//! EC2.
+
+use muster_planner::InstanceId;
+
+use super::{
+    page::page,
+    query::{Filter, Query},
+    wire::{Refusal, leaf, node, require},
+};
+use crate::aws::{
+    ACCOUNT, REGION, VPC,
+    world::{Machine, Power, World},
+};
+
+const VERSION: &str = "2016-11-15";
+
+pub fn answer(world: &World, action: &str, mut query: Query) -> Result<String, Refusal> {
+    if action != "DescribeInstances" {
+        return Err(Refusal::unknown_action());
+    }
+    let (ids, filters) = (query.list("InstanceId"), query.filters("Filter", "Value"));
+    let (size, token) = (query.number("MaxResults")?, query.take("NextToken"));
+    query.finish(VERSION)?;
+    check_filters(&filters)?;
+    require(
+        ids.is_empty() || size.is_none(),
+        "InvalidParameterCombination",
+        "instancesSet cannot be used with maxResults",
+    )?;
+    let size = size.unwrap_or(1000);
+    require((5..=1000).contains(&size), "InvalidParameterValue", "maxResults must be between 5 and 1000")?;
+    for id in &ids {
+        require(id.parse::<InstanceId>().is_ok(), "InvalidInstanceID.Malformed", format!("Invalid id: \"{id}\""))?;
+        let is_shown = world.machine(id).is_some_and(|machine| machine.shown_by_ec2.has_come());
+        require(is_shown, "InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"))?;
+    }
+
+    let shown = world.machines.iter().filter(|machine| machine.shown_by_ec2.has_come());
+    let matching = shown.filter(|machine| filters.iter().all(|filter| matches(machine, filter)));
+    let (machines, next) = if ids.is_empty() {
+        page(matching, |machine| machine.id.to_string(), size, token.as_deref())?
+    } else {
+        (matching.filter(|machine| ids.contains(&machine.id.to_string())).collect(), None)
+    };
+    let reservations = node("reservationSet", machines.chunks(2).map(reservation_xml));
+    let next = next.map(|token| leaf("nextToken", token)).unwrap_or_default();
+    Ok(format!(
+        r#"<{action}Response xmlns="http://ec2.amazonaws.com/doc/{VERSION}/">{reservations}{next}</{action}Response>"#
+    ))
+}
+
+fn check_filters(filters: &[Filter]) -> Result<(), Refusal> {
+    for Filter { name, values } in filters {
+        if !name.starts_with("tag:")
+            && !["instance-id", "instance-state-name", "tag-key", "vpc-id"].contains(&name.as_str())
+        {
+            return Err(Refusal::unknown(format!("the filter {name}")));
+        }
+        require(!values.is_empty(), "InvalidParameterValue", format!("The filter '{name}' has no value"))?;
+    }
+    let values: usize = filters.iter().map(|filter| filter.values.len()).sum();
+    require(
+        values <= 200,
+        "FilterLimitExceeded",
+        "The maximum number of filter values specified on a single call is 200",
+    )
+}
+
+fn matches(machine: &Machine, Filter { name, values }: &Filter) -> bool {
+    let fits = |text: &str| values.iter().any(|pattern| glob(pattern.as_bytes(), text.as_bytes()));
+    match name.as_str() {
+        "instance-id" => fits(machine.id.as_str()),
+        "instance-state-name" => fits(machine.power.name()),
+        "vpc-id" => machine.power != Power::Terminated && fits(VPC),
+        "tag-key" => machine.tags.keys().any(|key| fits(key)),
+        tag => tag.strip_prefix("tag:").and_then(|key| machine.tags.get(key)).is_some_and(|value| fits(value)),
+    }
+}
+
+fn glob(pattern: &[u8], text: &[u8]) -> bool {
+    match (pattern, text) {
+        ([b'*', rest @ ..], _) => (0..=text.len()).any(|skipped| glob(rest, &text[skipped..])),
+        ([b'?', rest @ ..], [_, text @ ..]) => glob(rest, text),
+        ([b'\\', wanted, rest @ ..] | [wanted, rest @ ..], [first, text @ ..]) => wanted == first && glob(rest, text),
+        _ => pattern.is_empty() && text.is_empty(),
+    }
+}
+
+fn reservation_xml(machines: &[&Machine]) -> String {
+    let instances = node("instancesSet", machines.iter().copied().map(instance_xml));
+    node("item", [leaf("reservationId", "r-0123456789abcdef0"), leaf("ownerId", ACCOUNT), instances])
+}
+
+fn instance_xml(machine: &Machine) -> String {
+    let address = machine.host.address().to_string();
+    let dns_name = format!("ip-{}.ec2.internal", address.replace('.', "-"));
+    let network = leaf("privateDnsName", dns_name) + &leaf("privateIpAddress", address) + &leaf("vpcId", VPC);
+    let (code, network) = match machine.power {
+        Power::Running => (16, network),
+        Power::ShuttingDown { .. } => (32, network),
+        // Its address may be another's by now.
+        Power::Terminated => (48, leaf("privateDnsName", "")),
+    };
+    let tags = machine.tags.iter().map(|(key, value)| node("item", [leaf("key", key), leaf("value", value)]));
+    let fields = [
+        leaf("instanceId", &machine.id),
+        node("instanceState", [leaf("code", code), leaf("name", machine.power.name())]),
+        leaf("launchTime", format!("{:.0}", machine.launched)),
+        node("placement", [leaf("availabilityZone", format!("{REGION}a"))]),
+        network,
+        node("tagSet", tags),
+    ];
+    node("item", fields)
+}

@@ -1,0 +1,177 @@
+//! The HTTP endpoint: it tells the services apart, injects their faults, and keeps a log.
+
+mod autoscaling;
+mod ec2;
+mod page;
+mod query;
+mod run_command;
+mod secrets;
+mod wire;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Result;
+use axum::{
+    Router,
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderMap, header::AUTHORIZATION},
+    response::{IntoResponse, Response},
+};
+use dynoxide::Database;
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::net::TcpListener;
+
+pub use self::wire::Service;
+use self::{query::Query, wire::Refusal};
+use super::world::World;
+use crate::{cluster::plain_client, lock, site::Site};
+
+/// A call that reached the front.
+#[derive(Debug, Clone)]
+pub struct Call {
+    /// When it arrived.
+    pub at: Timestamp,
+    /// The service called.
+    pub service: Service,
+    /// The action, such as `CompleteLifecycleAction`.
+    pub action: String,
+    /// Its JSON body, or its form as an object of strings.
+    pub parameters: Value,
+    /// The error's code, if it failed.
+    pub error: Option<String>,
+}
+
+impl Call {
+    /// Whether `text`, such as an instance id, is anywhere in its parameters.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.parameters.to_string().contains(text)
+    }
+}
+
+pub enum Health {
+    Well,
+    /// Each call adds `share` to the debt, and a call is refused while there is any.
+    Throttled {
+        share: f64,
+        debt: f64,
+    },
+    Away,
+}
+
+impl Health {
+    pub fn throttled(share: f64) -> Self {
+        Self::Throttled { share, debt: 0.0 }
+    }
+
+    fn admit(&mut self, service: Service) -> Result<(), Refusal> {
+        match self {
+            Self::Well => Ok(()),
+            Self::Away => Err(Refusal::unavailable()),
+            Self::Throttled { share, debt } => {
+                *debt += *share;
+                if *debt <= 0.0 {
+                    return Ok(());
+                }
+                *debt -= 1.0;
+                Err(service.throttling())
+            }
+        }
+    }
+}
+
+pub struct Front {
+    pub endpoint: String,
+    pub calls: Mutex<Vec<Call>>,
+    pub violations: Mutex<Vec<String>>,
+    health: Mutex<HashMap<Service, Health>>,
+    world: Arc<Mutex<World>>,
+    dynamodb: String,
+    client: reqwest::Client,
+}
+
+impl Front {
+    pub async fn start(site: &Site, world: Arc<Mutex<World>>, database: Database) -> Result<Arc<Self>> {
+        let listener = TcpListener::bind((site.gateway(), 0)).await?;
+        let dynamodb = TcpListener::bind((site.gateway(), 0)).await?;
+        let front = Arc::new(Self {
+            endpoint: format!("http://{}", listener.local_addr()?),
+            calls: Mutex::default(),
+            violations: Mutex::default(),
+            health: Mutex::default(),
+            world,
+            dynamodb: format!("http://{}", dynamodb.local_addr()?),
+            client: plain_client()?,
+        });
+        site.background(dynoxide::server::serve_on(dynamodb, database));
+        let router = Router::new().fallback(handle).layer(DefaultBodyLimit::disable()).with_state(front.clone());
+        site.background(async { drop(axum::serve(listener, router).await) });
+        Ok(front)
+    }
+
+    pub fn set_health(&self, service: Service, health: Health) {
+        lock(&self.health).insert(service, health);
+    }
+
+    async fn answer(&self, call: &mut Call, headers: HeaderMap, body: String) -> Result<Response, Refusal> {
+        let (service, action) = (call.service, call.action.as_str());
+        lock(&self.health).entry(service).or_insert(Health::Well).admit(service)?;
+        let reply = match service {
+            Service::AutoScaling => autoscaling::answer(&mut lock(&self.world), action, Query::parse(&body))?,
+            Service::Ec2 => ec2::answer(&lock(&self.world), action, Query::parse(&body))?,
+            Service::Ssm if action.contains("Parameter") => {
+                secrets::parameter_store(&mut lock(&self.world), action, &body)?.to_string()
+            }
+            Service::Ssm => run_command::answer(&self.world, action, &body)?.to_string(),
+            Service::SecretsManager => secrets::secrets_manager(&lock(&self.world), action, &body)?.to_string(),
+            Service::DynamoDb => return self.forward(call, headers, body).await,
+        };
+        Ok(service.success(reply))
+    }
+
+    async fn forward(&self, call: &mut Call, headers: HeaderMap, body: String) -> Result<Response, Refusal> {
+        let sent = self.client.post(&self.dynamodb).headers(headers).body(body).send().await;
+        let reply = sent.map_err(|_| Refusal::unavailable())?;
+        let (status, headers) = (reply.status(), reply.headers().clone());
+        let body = reply.bytes().await.map_err(|_| Refusal::unavailable())?;
+        if !status.is_success() {
+            let error: Value = serde_json::from_slice(&body).unwrap_or_default();
+            call.error = error["__type"].as_str().and_then(|name| name.rsplit('#').next()).map(String::from);
+        }
+        if call.error.as_deref() == Some("UnknownOperationException") {
+            return Err(Refusal::unknown_action());
+        }
+        Ok((status, headers, body).into_response())
+    }
+}
+
+async fn handle(State(front): State<Arc<Front>>, headers: HeaderMap, body: String) -> Response {
+    let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    // A signature's scope reads `Credential=<key>/<date>/<region>/<service>/aws4_request`.
+    let scope = header(AUTHORIZATION.as_str()).split('/').nth(3).unwrap_or_default();
+    let Some(service) = Service::signed_as(scope) else {
+        let refusal = Refusal::unknown(format!("a call signed for the service {scope:?}"));
+        lock(&front.violations).push(refusal.message.clone());
+        return Service::AutoScaling.failure(&refusal);
+    };
+    let (action, parameters) = match service {
+        Service::AutoScaling | Service::Ec2 => Query::parse(&body).summary(),
+        Service::Ssm | Service::SecretsManager | Service::DynamoDb => {
+            let action = header("x-amz-target").rsplit('.').next().unwrap_or_default();
+            (action.into(), serde_json::from_str(&body).unwrap_or_default())
+        }
+    };
+    let mut call = Call { at: Timestamp::now(), service, action, parameters, error: None };
+    let response = front.answer(&mut call, headers, body).await.unwrap_or_else(|refusal| {
+        if refusal.is_violation {
+            lock(&front.violations).push(format!("{service:?} {}: {}", call.action, refusal.message));
+        }
+        call.error = Some(refusal.code.into());
+        service.failure(&refusal)
+    });
+    lock(&front.calls).push(call);
+    response
+}

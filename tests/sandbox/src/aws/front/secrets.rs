@@ -1,0 +1,104 @@
+//! Parameter Store and Secrets Manager.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::wire::{Refusal, request, require};
+use crate::aws::{
+    arn,
+    world::{Parameter, World},
+};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct GetParameter {
+    name: String,
+    #[serde(default)]
+    with_decryption: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct GetParameters {
+    names: Vec<String>,
+    #[serde(default)]
+    with_decryption: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct PutParameter {
+    name: String,
+    value: String,
+    r#type: String,
+    #[serde(default)]
+    overwrite: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct GetSecretValue {
+    secret_id: String,
+}
+
+pub fn parameter_store(world: &mut World, action: &str, body: &str) -> Result<Value, Refusal> {
+    match action {
+        "GetParameter" => {
+            let GetParameter { name, with_decryption } = request(body)?;
+            let found =
+                parameter(world, &name, with_decryption).ok_or_else(|| Refusal::new("ParameterNotFound", ""))?;
+            Ok(json!({ "Parameter": found }))
+        }
+        "GetParameters" => {
+            let GetParameters { names, with_decryption } = request(body)?;
+            require((1..=10).contains(&names.len()), "ValidationException", "Names must have 1 to 10 members")?;
+            let found: Vec<_> = names.iter().filter_map(|name| parameter(world, name, with_decryption)).collect();
+            let invalid: Vec<_> = names.iter().filter(|name| parameter(world, name, false).is_none()).collect();
+            Ok(json!({ "Parameters": found, "InvalidParameters": invalid }))
+        }
+        "PutParameter" => put_parameter(world, request(body)?),
+        _ => Err(Refusal::unknown_action()),
+    }
+}
+
+fn parameter(world: &World, reference: &str, decrypt: bool) -> Option<Value> {
+    let arn_of = |name: &str| arn("ssm", &format!("parameter/{}", name.trim_start_matches('/')));
+    let (name, Parameter { value, kind, version }) =
+        world.parameters.iter().find(|(name, _)| *name == reference || arn_of(name) == reference)?;
+    let value = if kind == "SecureString" && !decrypt { STANDARD.encode("ciphertext") } else { value.clone() };
+    Some(json!({ "Name": name, "ARN": arn_of(name), "Type": kind, "Value": value, "Version": version }))
+}
+
+fn put_parameter(
+    world: &mut World,
+    PutParameter { name, value, r#type, overwrite }: PutParameter,
+) -> Result<Value, Refusal> {
+    let is_reserved = ["aws", "ssm"].iter().any(|word| name.trim_start_matches('/').to_lowercase().starts_with(word));
+    require(!is_reserved, "AccessDeniedException", format!("No access to reserved parameter name: {name}"))?;
+    require((1..=4096).contains(&value.len()), "ValidationException", "A standard value has 1 to 4096 characters")?;
+    require(["String", "StringList", "SecureString"].contains(&r#type.as_str()), "UnsupportedParameterType", &r#type)?;
+    require(
+        overwrite || !world.parameters.contains_key(&name),
+        "ParameterAlreadyExists",
+        "The parameter already exists.",
+    )?;
+    Ok(json!({ "Version": world.put_parameter(&name, &value, &r#type), "Tier": "Standard" }))
+}
+
+pub fn secrets_manager(world: &World, action: &str, body: &str) -> Result<Value, Refusal> {
+    if action != "GetSecretValue" {
+        return Err(Refusal::unknown_action());
+    }
+    let GetSecretValue { secret_id } = request(body)?;
+    // A full ARN ends in six random characters, which a caller may leave off.
+    let partial_arn = |name: &str| arn("secretsmanager", &format!("secret:{name}"));
+    let full_arn = |name: &str| partial_arn(name) + "-AbCdEf";
+    let found = world
+        .secrets
+        .iter()
+        .find(|(name, _)| [name.to_string(), partial_arn(name), full_arn(name)].contains(&secret_id));
+    let (name, value) = found
+        .ok_or_else(|| Refusal::new("ResourceNotFoundException", "Secrets Manager can't find the specified secret."))?;
+    Ok(json!({ "ARN": full_arn(name), "Name": name, "SecretString": value, "VersionStages": ["AWSCURRENT"] }))
+}

@@ -1,0 +1,118 @@
+//! How each service spells success and failure.
+
+use std::fmt::Display;
+
+use axum::{
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+/// A service behind the front.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Service {
+    /// EC2 Auto Scaling.
+    AutoScaling,
+    /// EC2.
+    Ec2,
+    /// Run Command and Parameter Store.
+    Ssm,
+    /// Secrets Manager.
+    SecretsManager,
+    /// The table.
+    DynamoDb,
+}
+
+impl Service {
+    pub(super) fn signed_as(name: &str) -> Option<Self> {
+        match name {
+            "autoscaling" => Some(Self::AutoScaling),
+            "ec2" => Some(Self::Ec2),
+            "ssm" => Some(Self::Ssm),
+            "secretsmanager" => Some(Self::SecretsManager),
+            "dynamodb" => Some(Self::DynamoDb),
+            _ => None,
+        }
+    }
+
+    pub(super) fn throttling(self) -> Refusal {
+        match self {
+            Self::AutoScaling => Refusal::new("Throttling", "Rate exceeded"),
+            Self::Ec2 => Refusal {
+                status: StatusCode::SERVICE_UNAVAILABLE,
+                ..Refusal::new("RequestLimitExceeded", "Request limit exceeded.")
+            },
+            Self::Ssm | Self::SecretsManager | Self::DynamoDb => Refusal::new("ThrottlingException", "Rate exceeded"),
+        }
+    }
+
+    pub(super) fn success(self, body: String) -> Response {
+        let content_type = match self {
+            Self::AutoScaling | Self::Ec2 => "text/xml",
+            Self::Ssm | Self::SecretsManager => "application/x-amz-json-1.1",
+            Self::DynamoDb => "application/x-amz-json-1.0",
+        };
+        ([(CONTENT_TYPE, content_type)], body).into_response()
+    }
+
+    pub(super) fn failure(self, refusal: &Refusal) -> Response {
+        let error = leaf("Code", refusal.code) + &leaf("Message", &refusal.message);
+        let blame = leaf("Type", if refusal.status.is_server_error() { "Receiver" } else { "Sender" });
+        let body = match self {
+            Self::AutoScaling => node("ErrorResponse", [node("Error", [blame, error])]),
+            Self::Ec2 => node("Response", [node("Errors", [node("Error", [error])])]),
+            Self::Ssm | Self::SecretsManager | Self::DynamoDb => {
+                json!({ "__type": refusal.code, "message": refusal.message }).to_string()
+            }
+        };
+        (refusal.status, self.success(body)).into_response()
+    }
+}
+
+/// An error for the caller.
+pub struct Refusal {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub message: String,
+    /// The front cannot tell what AWS would have done, so the test proves nothing and must fail.
+    pub is_violation: bool,
+}
+
+impl Refusal {
+    pub fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, code, message: message.into(), is_violation: false }
+    }
+
+    pub fn unavailable() -> Self {
+        Self { status: StatusCode::SERVICE_UNAVAILABLE, ..Self::new("ServiceUnavailable", "Service is unavailable") }
+    }
+
+    pub fn unknown(what: impl Display) -> Self {
+        Self { is_violation: true, ..Self::new("UnknownToSandbox", format!("the sandbox does not know {what}")) }
+    }
+
+    pub fn unknown_action() -> Self {
+        Self::unknown("this action")
+    }
+}
+
+/// Refuses the call unless `condition` holds.
+pub fn require(condition: bool, code: &'static str, message: impl Into<String>) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(Refusal::new(code, message)) }
+}
+
+/// Reads a JSON request into a type that denies unknown fields.
+pub fn request<T: DeserializeOwned>(body: &str) -> Result<T, Refusal> {
+    serde_json::from_str(body).map_err(|error| Refusal::unknown(format!("this request: {error}")))
+}
+
+/// An XML element that holds text.
+pub fn leaf(name: &str, text: impl Display) -> String {
+    node(name, [text.to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")])
+}
+
+/// An XML element that holds others.
+pub fn node(name: &str, children: impl IntoIterator<Item = String>) -> String {
+    format!("<{name}>{}</{name}>", children.into_iter().collect::<String>())
+}

@@ -1,0 +1,167 @@
+//! A strict stand-in for AWS, and the controls with which a test moves it.
+
+mod events;
+mod front;
+mod instance;
+mod scaling;
+mod spec;
+mod table;
+mod world;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Result;
+
+pub(crate) use self::events::scheduled;
+pub use self::{
+    events::{Event, EventKind, Events, Route},
+    front::{Call, Service},
+    instance::Instance,
+    spec::{GroupSpec, HookSpec, Launch, When},
+    table::Table,
+    world::{EndedBy, HookEnd, HookRun},
+};
+use self::{
+    front::{Front, Health},
+    world::{Machine, World, random_id},
+};
+use crate::{Cluster, cluster::Image, lock, site::Site};
+
+/// The name of the sandbox's cluster.
+pub const CLUSTER: &str = "sandbox";
+/// The name of its table.
+pub const TABLE: &str = "muster";
+/// Its region.
+pub const REGION: &str = "us-east-1";
+/// The VPC of all its instances.
+pub const VPC: &str = "vpc-0123456789abcdef0";
+
+const ACCOUNT: &str = "123456789012";
+
+/// Auto Scaling, EC2, Systems Manager, Secrets Manager and DynamoDB behind one endpoint.
+///
+/// The first page of every list is short, so that a caller who does not page finds out. A call or parameter that the
+/// front does not know is refused, and then fails the test when this value is dropped.
+pub struct Aws {
+    site: Arc<Site>,
+    world: Arc<Mutex<World>>,
+    front: Arc<Front>,
+    events: Events,
+    table: Table,
+}
+
+impl Aws {
+    /// Starts it with no cluster. Its instances run scripts, but have no agents to start.
+    pub async fn start() -> Result<Self> {
+        Self::start_on(Site::open()?, None).await
+    }
+
+    /// Starts it with instances that can join `cluster`, whose servers appear in EC2 with their role as a tag.
+    pub async fn beside(cluster: &Cluster) -> Result<Self> {
+        let aws = Self::start_on(cluster.site().clone(), Some(cluster.image().clone())).await?;
+        let role = if cluster.has_consul() { "nomad-server+consul-server" } else { "nomad-server" };
+        for server in cluster.servers() {
+            let mut machine = Machine::new(random_id()?, server.clone(), &Launch::long_ago());
+            machine.tags.extend([("muster:cluster".into(), CLUSTER.into()), ("muster:role".into(), role.into())]);
+            lock(&aws.world).machines.push(machine);
+        }
+        Ok(aws)
+    }
+
+    async fn start_on(site: Arc<Site>, image: Option<Image>) -> Result<Self> {
+        let (events, table) = (Events::default(), Table::create()?);
+        let world = World::start(&site, image, events.clone());
+        let front = Front::start(&site, world.clone(), table.0.clone()).await?;
+        Ok(Self { site, world, front, events, table })
+    }
+
+    /// The value for `AWS_ENDPOINT_URL`.
+    pub fn endpoint(&self) -> &str {
+        &self.front.endpoint
+    }
+
+    /// The variables that point an SDK here and nowhere else.
+    pub fn environment(&self) -> BTreeMap<String, String> {
+        let variables = [
+            ("AWS_ENDPOINT_URL", self.endpoint()),
+            ("AWS_REGION", REGION),
+            ("AWS_ACCESS_KEY_ID", "sandbox"),
+            ("AWS_SECRET_ACCESS_KEY", "sandbox"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ];
+        variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// The events, and their fate.
+    pub fn events(&self) -> &Events {
+        &self.events
+    }
+
+    /// Muster's table.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Stores a `SecureString` in Parameter Store.
+    pub fn put_parameter(&self, name: &str, value: &str) {
+        lock(&self.world).put_parameter(name, value, "SecureString");
+    }
+
+    /// Stores a secret in Secrets Manager.
+    pub fn put_secret(&self, name: &str, value: &str) {
+        lock(&self.world).secrets.insert(name.into(), value.into());
+    }
+
+    /// Throttles this share of a service's calls, evenly spread, starting with the next.
+    pub fn throttle(&self, service: Service, share: f64) {
+        self.front.set_health(service, Health::throttled(share));
+    }
+
+    /// Makes a service answer every call with 503.
+    pub fn take_away(&self, service: Service) {
+        self.front.set_health(service, Health::Away);
+    }
+
+    /// Ends a service's throttling or absence.
+    pub fn restore(&self, service: Service) {
+        self.front.set_health(service, Health::Well);
+    }
+
+    /// Every call so far, oldest first.
+    pub fn calls(&self) -> Vec<Call> {
+        lock(&self.front.calls).clone()
+    }
+
+    /// The calls of one action, such as `SendCommand`.
+    pub fn calls_to(&self, action: &str) -> Vec<Call> {
+        lock(&self.front.calls).iter().filter(|call| call.action == action).cloned().collect()
+    }
+
+    /// The calls that the front did not know. Once taken, they no longer fail the test.
+    pub fn take_violations(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.front.violations))
+    }
+
+    pub(crate) fn site(&self) -> &Arc<Site> {
+        &self.site
+    }
+}
+
+impl Drop for Aws {
+    fn drop(&mut self) {
+        self.site.close();
+        let violations = self.take_violations().join("\n");
+        assert!(violations.is_empty() || std::thread::panicking(), "the AWS front did not know these:\n{violations}");
+    }
+}
+
+pub(crate) fn arn(service: &str, resource: &str) -> String {
+    format!("arn:aws:{service}:{REGION}:{ACCOUNT}:{resource}")
+}
+
+fn group_arn(name: &str) -> String {
+    arn("autoscaling", &format!("autoScalingGroup:{}:autoScalingGroupName/{name}", uuid::Uuid::nil()))
+}

@@ -1,0 +1,187 @@
+//! How a test describes groups, hooks and launches.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use muster_planner::{HookKind, InstanceId, Verdict};
+
+use super::CLUSTER;
+use crate::START_AGENTS;
+
+/// An Auto Scaling group to create.
+#[derive(Debug, Clone)]
+pub struct GroupSpec {
+    pub(crate) name: String,
+    pub(super) tags: BTreeMap<String, String>,
+    pub(super) propagates_tags: bool,
+    pub(super) hooks: Vec<HookSpec>,
+    pub(super) user_data: Option<String>,
+    pub(super) balancer_delay: Duration,
+    pub(super) shutdown_delay: Duration,
+    pub(super) replaces: bool,
+}
+
+impl GroupSpec {
+    /// A group with no tags, hooks or user data: someone else's.
+    pub fn bare(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            tags: BTreeMap::new(),
+            propagates_tags: false,
+            hooks: Vec::new(),
+            user_data: None,
+            balancer_delay: Duration::ZERO,
+            shutdown_delay: Duration::ZERO,
+            replaces: true,
+        }
+    }
+
+    /// A group of the cluster whose instances start nothing by themselves. They carry its tags.
+    pub fn pool(name: &str) -> Self {
+        let group =
+            Self::bare(name).tag("muster:cluster", CLUSTER).hook(HookSpec::launch()).hook(HookSpec::terminate());
+        Self { propagates_tags: true, ..group }
+    }
+
+    /// A group of the cluster whose user data starts the agents. Its instances do not carry its tags.
+    pub fn adopted(name: &str) -> Self {
+        let group = Self::pool(name).hook(HookSpec::launch().default_result(Verdict::Continue)).user_data(START_AGENTS);
+        Self { propagates_tags: false, ..group }
+    }
+
+    /// Sets a tag.
+    pub fn tag(mut self, key: &str, value: &str) -> Self {
+        self.tags.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds a hook, or replaces the one of that name.
+    pub fn hook(mut self, hook: HookSpec) -> Self {
+        self.put_hook(hook);
+        self
+    }
+
+    /// Removes every hook.
+    pub fn without_hooks(self) -> Self {
+        Self { hooks: Vec::new(), ..self }
+    }
+
+    /// Sets the script that each instance runs as it boots.
+    pub fn user_data(self, script: &str) -> Self {
+        Self { user_data: Some(script.into()), ..self }
+    }
+
+    /// Keeps a leaving instance in `Terminating`, before any hook, as a load balancer would.
+    pub fn balancer_delay(self, balancer_delay: Duration) -> Self {
+        Self { balancer_delay, ..self }
+    }
+
+    /// Keeps a released instance alive in `shutting-down`.
+    pub fn shutdown_delay(self, shutdown_delay: Duration) -> Self {
+        Self { shutdown_delay, ..self }
+    }
+
+    /// Lowers the desired capacity when an instance is abandoned or dies, so that none takes its place.
+    pub fn without_replacement(self) -> Self {
+        Self { replaces: false, ..self }
+    }
+
+    pub(super) fn put_hook(&mut self, hook: HookSpec) {
+        self.hooks.retain(|other| other.name != hook.name);
+        self.hooks.push(hook);
+    }
+}
+
+/// A lifecycle hook. Unlike a real one, it may time out in under 30 s.
+#[derive(Debug, Clone)]
+pub struct HookSpec {
+    pub(super) name: String,
+    pub(super) kind: HookKind,
+    pub(super) default_result: Verdict,
+    pub(super) heartbeat_timeout: Duration,
+    global_timeout: Option<Duration>,
+}
+
+impl HookSpec {
+    /// `muster-launch`, which defaults to ABANDON after 300 s.
+    pub fn launch() -> Self {
+        Self {
+            name: "muster-launch".into(),
+            kind: HookKind::Launch,
+            default_result: Verdict::Abandon,
+            heartbeat_timeout: Duration::from_secs(300),
+            global_timeout: None,
+        }
+    }
+
+    /// `muster-terminate`, which defaults to CONTINUE after 300 s.
+    pub fn terminate() -> Self {
+        Self { kind: HookKind::Terminate, ..Self::launch() }.named("muster-terminate").default_result(Verdict::Continue)
+    }
+
+    /// Renames it.
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Sets what happens when it times out.
+    pub fn default_result(self, default_result: Verdict) -> Self {
+        Self { default_result, ..self }
+    }
+
+    /// Sets how long it waits for an answer or a heartbeat.
+    pub fn heartbeat_timeout(self, heartbeat_timeout: Duration) -> Self {
+        Self { heartbeat_timeout, ..self }
+    }
+
+    /// Overrides the limit that no heartbeat extends, which is otherwise 100 heartbeat timeouts or 48 hours.
+    pub fn global_timeout(self, timeout: Duration) -> Self {
+        Self { global_timeout: Some(timeout), ..self }
+    }
+
+    pub(super) fn limit(&self) -> Duration {
+        self.global_timeout.unwrap_or((self.heartbeat_timeout * 100).min(Duration::from_hours(48)))
+    }
+
+    pub(super) fn transition(&self) -> &'static str {
+        match self.kind {
+            HookKind::Launch => "autoscaling:EC2_INSTANCE_LAUNCHING",
+            HookKind::Terminate => "autoscaling:EC2_INSTANCE_TERMINATING",
+        }
+    }
+}
+
+/// When something happens to a new instance.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum When {
+    /// As it launches.
+    #[default]
+    AtOnce,
+    /// This long after it launches.
+    After(Duration),
+    /// When the test says so, through the [`Instance`](crate::Instance). That may be never.
+    Told,
+}
+
+/// How one instance comes up. By default all of it happens at once.
+#[derive(Debug, Clone, Default)]
+pub struct Launch {
+    /// Its id, if that matters.
+    pub id: Option<InstanceId>,
+    /// When its SSM agent registers.
+    pub ssm_agent: When,
+    /// When it runs its group's user data.
+    pub user_data: When,
+    /// When EC2 begins to show it.
+    pub shown_by_ec2: When,
+    /// How far in the past its launch time lies.
+    pub age: Duration,
+    /// Whether it goes straight into service, like one that was there before any hook.
+    pub skips_hooks: bool,
+}
+
+impl Launch {
+    /// An instance that entered service a day ago, before its group had hooks.
+    pub fn long_ago() -> Self {
+        Self { age: Duration::from_hours(24), skips_hooks: true, ..Self::default() }
+    }
+}

@@ -1,0 +1,172 @@
+//! The truth behind the front: groups, instances and commands, and the clock that moves them.
+
+mod command;
+mod hook;
+mod machine;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
+use jiff::Timestamp;
+use muster_planner::InstanceId;
+
+pub use self::{
+    command::{Command, Delivery, Invocation, Status},
+    hook::{EndedBy, HookEnd, HookRun},
+    machine::{Machine, Onset, Power, Stage},
+};
+use crate::{Events, GroupSpec, Launch, cluster::Image, lock, site::Site};
+
+const TICK: Duration = Duration::from_millis(25);
+
+pub struct Group {
+    pub spec: GroupSpec,
+    pub desired: usize,
+    pub created: Timestamp,
+}
+
+pub struct Parameter {
+    pub value: String,
+    pub kind: String,
+    pub version: u32,
+}
+
+pub struct World {
+    pub site: Arc<Site>,
+    pub events: Events,
+    pub groups: BTreeMap<String, Group>,
+    /// In the order of their launch.
+    pub machines: Vec<Machine>,
+    pub commands: Vec<Command>,
+    pub parameters: BTreeMap<String, Parameter>,
+    pub secrets: BTreeMap<String, String>,
+    image: Option<Image>,
+}
+
+impl World {
+    /// An empty world whose clock runs. Its instances are made from `image`.
+    pub fn start(site: &Arc<Site>, image: Option<Image>, events: Events) -> Arc<Mutex<Self>> {
+        let world = Arc::new(Mutex::new(Self {
+            site: site.clone(),
+            events,
+            groups: BTreeMap::new(),
+            machines: Vec::new(),
+            commands: Vec::new(),
+            parameters: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            image,
+        }));
+        site.background(keep_time(world.clone()));
+        world
+    }
+
+    pub fn group(&mut self, name: &str) -> Result<&mut Group> {
+        self.groups.get_mut(name).with_context(|| format!("there is no group {name}"))
+    }
+
+    pub fn machine(&self, id: &str) -> Option<&Machine> {
+        self.machines.iter().find(|machine| machine.id.as_str() == id)
+    }
+
+    /// The indexes of the instances that count towards a group's capacity, oldest first.
+    pub fn staying(&self, group: &str) -> Vec<usize> {
+        let stays = |machine: &Machine| machine.stage_in(group).is_some() && machine.is_staying();
+        (0..self.machines.len()).filter(|&index| stays(&self.machines[index])).collect()
+    }
+
+    /// Starts an instance outside any group, and returns its index.
+    pub fn run_instance(&mut self, launch: &Launch) -> Result<usize> {
+        let id = launch.id.clone().map_or_else(random_id, Ok)?;
+        ensure!(self.machine(id.as_str()).is_none(), "{id} exists already");
+        let mut host = self.site.add_host(id.as_str())?;
+        if let Some(image) = &self.image {
+            host = image.install(host)?;
+        }
+        if launch.age.is_zero() {
+            self.events.state_changed(&id, "pending");
+            self.events.state_changed(&id, "running");
+        }
+        self.machines.push(Machine::new(id, host, launch));
+        Ok(self.machines.len() - 1)
+    }
+
+    /// Starts an instance in a group, and returns its index.
+    pub fn launch(&mut self, group: &str, launch: &Launch) -> Result<usize> {
+        let spec = self.group(group)?.spec.clone();
+        let index = self.run_instance(launch)?;
+        let machine = &mut self.machines[index];
+        if spec.propagates_tags {
+            machine.tags = spec.tags;
+        }
+        machine.tags.insert("aws:autoscaling:groupName".into(), spec.name.clone());
+        machine.group = Some(spec.name);
+        machine.stage = Some(if launch.skips_hooks { Stage::InService } else { Stage::Pending });
+        machine.user_data = spec.user_data;
+        Ok(index)
+    }
+
+    /// Stores a parameter, and returns its new version.
+    pub fn put_parameter(&mut self, name: &str, value: &str, kind: &str) -> u32 {
+        let version = self.parameters.get(name).map_or(1, |earlier| earlier.version + 1);
+        self.parameters.insert(name.into(), Parameter { value: value.into(), kind: kind.into(), version });
+        version
+    }
+
+    /// Makes whatever is due happen.
+    pub fn advance(&mut self) -> Result<()> {
+        let now = Timestamp::now();
+        for machine in &mut self.machines {
+            if let Some(group) = machine.group.as_ref().and_then(|name| self.groups.get(name)) {
+                machine.advance(&group.spec, &self.events, now);
+            }
+            if let Some(script) = machine.user_data.take_if(|_| machine.boot.has_come()) {
+                let host = machine.host.clone();
+                // Nobody learns that user data failed, here as on EC2, except from its log.
+                self.site.background(async move { drop(host.run(&script).await) });
+            }
+        }
+        self.groups.keys().cloned().collect::<Vec<_>>().iter().try_for_each(|name| self.replace_losses(name))
+    }
+
+    fn replace_losses(&mut self, name: &str) -> Result<()> {
+        let staying = self.staying(name).len();
+        let group = self.group(name)?;
+        if !group.spec.replaces {
+            group.desired = staying;
+        }
+        (staying..group.desired).try_for_each(|_| self.launch(name, &Launch::default()).map(drop))
+    }
+}
+
+pub fn random_id() -> Result<InstanceId> {
+    Ok(format!("i-0{:016x}", fastrand::u64(..)).parse()?)
+}
+
+/// Kills an instance's processes. Only then does EC2 call it terminated.
+pub async fn halt(world: &Mutex<World>, index: usize) -> Result<()> {
+    let host = lock(world).machines[index].host.clone();
+    host.power_off().await?;
+    let World { machines, events, .. } = &mut *lock(world);
+    machines[index].set_power(Power::Terminated, events);
+    Ok(())
+}
+
+async fn keep_time(world: Arc<Mutex<World>>) {
+    let is_due =
+        |machine: &Machine| matches!(machine.power, Power::ShuttingDown { until } if until <= Timestamp::now());
+    loop {
+        tokio::time::sleep(TICK).await;
+        let advanced = lock(&world).advance();
+        let due: Vec<_> =
+            lock(&world).machines.iter().enumerate().filter_map(|(index, one)| is_due(one).then_some(index)).collect();
+        let halted = join_all(due.into_iter().map(|index| halt(&world, index))).await;
+        if let Err(error) = halted.into_iter().chain([advanced]).collect::<Result<()>>() {
+            return eprintln!("the sandbox's Auto Scaling has stopped: {error:#}");
+        }
+    }
+}

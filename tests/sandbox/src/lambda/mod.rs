@@ -1,0 +1,226 @@
+//! Lambda's part: it runs a function's real binary over the Runtime API.
+
+mod environment;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::{
+    process::Command,
+    sync::{Notify, Semaphore, oneshot},
+    time::sleep,
+};
+
+use self::environment::Environment;
+use crate::{Aws, aws::arn, built_binary, lock, site::Site};
+
+/// Lambda waits one minute and then two.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
+
+type Log = Arc<Mutex<Vec<Value>>>;
+
+/// How a function is deployed.
+#[derive(Debug, Clone)]
+pub struct FunctionOptions {
+    /// Its variables, on top of those that Lambda sets. It inherits none.
+    pub settings: BTreeMap<String, String>,
+    /// How long an invocation may run: 300 s by default.
+    pub timeout: Duration,
+    /// How many may run at once, while others queue: 8 by default.
+    pub concurrency: usize,
+}
+
+impl Default for FunctionOptions {
+    fn default() -> Self {
+        Self { settings: BTreeMap::new(), timeout: Duration::from_secs(300), concurrency: 8 }
+    }
+}
+
+/// Why an invocation failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FunctionError {
+    /// The function's own type, or `Runtime.ExitError` or `Sandbox.Timedout` as Lambda would say.
+    pub error_type: String,
+    /// What went wrong.
+    pub error_message: String,
+}
+
+impl FunctionError {
+    fn new(error_type: &str, message: impl Into<String>) -> Self {
+        Self { error_type: error_type.into(), error_message: message.into() }
+    }
+}
+
+impl fmt::Display for FunctionError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.error_type, self.error_message)
+    }
+}
+
+impl std::error::Error for FunctionError {}
+
+/// An invocation that is queued, running or over.
+#[derive(Debug, Clone)]
+pub struct Invocation {
+    /// When it was asked for.
+    pub at: Timestamp,
+    /// Its event.
+    pub payload: Value,
+    /// Its result, once it is over.
+    pub result: Option<Result<Value, FunctionError>>,
+}
+
+/// A deployed function. Each concurrent invocation has a process of its own, which a later one may reuse.
+#[derive(Clone)]
+pub struct Function(Arc<Deployment>);
+
+struct Deployment {
+    site: Arc<Site>,
+    name: String,
+    binary: PathBuf,
+    timeout: Duration,
+    version: Mutex<Arc<Version>>,
+    slots: Semaphore,
+    killed: Notify,
+    invocations: Mutex<Vec<Invocation>>,
+    log: Log,
+}
+
+/// A set of variables, and the idle processes that were started with it.
+struct Version {
+    settings: BTreeMap<String, String>,
+    warm: Mutex<Vec<Environment>>,
+}
+
+impl Function {
+    /// Deploys the workspace's binary `name`, with its SDK pointed at `aws`. It ends when `aws` is dropped.
+    pub fn deploy(aws: &Aws, name: &str, options: FunctionOptions) -> Result<Self> {
+        let settings = aws.environment().into_iter().chain(options.settings).collect();
+        Ok(Self(Arc::new(Deployment {
+            site: aws.site().clone(),
+            name: name.into(),
+            binary: built_binary(name)?,
+            timeout: options.timeout,
+            version: Mutex::new(Arc::new(Version { settings, warm: Mutex::default() })),
+            slots: Semaphore::new(options.concurrency),
+            killed: Notify::new(),
+            invocations: Mutex::default(),
+            log: Log::default(),
+        })))
+    }
+
+    /// Invokes it and waits for the result. The invocation goes on if the caller gives up.
+    pub async fn invoke(&self, payload: Value) -> Result<Value, FunctionError> {
+        let (deployment, (sender, receiver)) = (self.0.clone(), oneshot::channel());
+        let number = deployment.enqueue(&payload);
+        self.0.site.background(async move { drop(sender.send(deployment.run(number, &payload).await)) });
+        receiver.await.unwrap_or_else(|_| Err(FunctionError::new("Sandbox.Ended", "the sandbox has ended")))
+    }
+
+    /// Invokes it as an event source would: without waiting, and twice more if it fails or rejects an SQS message.
+    pub fn send(&self, payload: Value) {
+        let deployment = self.0.clone();
+        let first = deployment.enqueue(&payload);
+        self.0.site.background(async move {
+            let mut result = deployment.run(first, &payload).await;
+            for delay in RETRY_DELAYS {
+                if result.is_ok_and(|reply| reply["batchItemFailures"][0].is_null()) {
+                    break;
+                }
+                sleep(delay).await;
+                result = deployment.run(deployment.enqueue(&payload), &payload).await;
+            }
+        });
+    }
+
+    /// Ends every running invocation with SIGKILL.
+    pub fn kill(&self) {
+        self.0.killed.notify_waiters();
+    }
+
+    /// Sets a variable, or with `None` removes it. Running invocations keep the old value.
+    pub fn configure(&self, name: &str, value: Option<&str>) {
+        let mut version = lock(&self.0.version);
+        let mut settings = version.settings.clone();
+        settings.remove(name);
+        settings.extend(value.map(|value| (name.into(), value.into())));
+        *version = Arc::new(Version { settings, warm: Mutex::default() });
+    }
+
+    /// Whether no invocation runs or is queued.
+    pub fn is_idle(&self) -> bool {
+        lock(&self.0.invocations).iter().all(|invocation| invocation.result.is_some())
+    }
+
+    /// Every invocation so far, retries included, oldest first.
+    pub fn invocations(&self) -> Vec<Invocation> {
+        lock(&self.0.invocations).clone()
+    }
+
+    /// Every line that it has printed. One that is not JSON appears as a string.
+    pub fn logs(&self) -> Vec<Value> {
+        lock(&self.0.log).clone()
+    }
+}
+
+impl Deployment {
+    fn enqueue(&self, payload: &Value) -> usize {
+        let mut invocations = lock(&self.invocations);
+        invocations.push(Invocation { at: Timestamp::now(), payload: payload.clone(), result: None });
+        invocations.len() - 1
+    }
+
+    async fn run(&self, number: usize, payload: &Value) -> Result<Value, FunctionError> {
+        let _slot = self.slots.acquire().await;
+        // Losing the race drops the environment, which kills its process.
+        let result = tokio::select! {
+            result = self.execute(payload) => result,
+            () = self.killed.notified() => Err(FunctionError::new("Runtime.ExitError", "the function was killed")),
+            () = sleep(self.timeout) => {
+                Err(FunctionError::new("Sandbox.Timedout", format!("Task timed out after {:?}", self.timeout)))
+            }
+        };
+        lock(&self.invocations)[number].result = Some(result.clone());
+        result
+    }
+
+    async fn execute(&self, payload: &Value) -> Result<Value, FunctionError> {
+        let deadline = Timestamp::now() + self.timeout;
+        let version = lock(&self.version).clone();
+        let mut warm = lock(&version.warm).pop();
+        let mut environment = match warm.take_if(|environment| environment.is_alive()) {
+            Some(environment) => environment,
+            None => Environment::start(&self.site, self.command(&version), &self.log)
+                .await
+                .map_err(|error| FunctionError::new("Runtime.InvalidEntrypoint", format!("{error:#}")))?,
+        };
+        let reply = environment.invoke(&arn("lambda", &format!("function:{}", self.name)), payload, deadline).await?;
+        lock(&version.warm).push(environment);
+        reply
+    }
+
+    fn command(&self, version: &Version) -> Command {
+        let mut command = Command::new(&self.binary);
+        command
+            .current_dir(self.site.directory())
+            .env_clear()
+            .envs(&version.settings)
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .env("AWS_LAMBDA_FUNCTION_NAME", &self.name)
+            .env("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST")
+            .env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "256")
+            .env("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{}", self.name))
+            .env("AWS_LAMBDA_LOG_STREAM_NAME", "sandbox");
+        command
+    }
+}
