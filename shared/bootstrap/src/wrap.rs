@@ -1,0 +1,80 @@
+//! Puts a pool's script inside `wrapper.sh`.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use muster_planner::Pool;
+
+const WRAPPER: &str = include_str!("wrapper.sh");
+
+/// The largest script. Encoded and wrapped, it stays within the 64 KB that a Run Command document holds.
+pub const MAX_SCRIPT_BYTES: usize = 40 * 1024;
+
+/// The largest `executionTimeout` that Run Command accepts.
+const LONGEST_COMMAND_SECONDS: i64 = 172_800;
+/// What the wrapper needs beyond the script's own time, to stop it and report.
+const MARGIN_SECONDS: i64 = 60;
+/// Encodes to a line of 76 characters, with no padding.
+const BYTES_PER_LINE: usize = 57;
+
+/// A script that Run Command could not carry.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the script has {0} bytes and the limit is {MAX_SCRIPT_BYTES}; have a short script download the rest")]
+pub struct TooLarge(usize);
+
+/// A pool's script, ready for `AWS-RunShellScript`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Wrapped {
+    /// The shell script to send.
+    pub text: String,
+    /// The seconds that Run Command should allow it. The wrapper stops the script sooner, so that it can report.
+    pub execution_timeout: i64,
+}
+
+/// Whether a script can be sent.
+pub fn check(script: &str) -> Result<(), TooLarge> {
+    if script.len() > MAX_SCRIPT_BYTES { Err(TooLarge(script.len())) } else { Ok(()) }
+}
+
+/// Wraps a pool's script. It travels as base64, which neither the shell nor Run Command's `{{ }}` can alter.
+pub fn wrap(pool: &Pool) -> Result<Wrapped, TooLarge> {
+    check(&pool.script)?;
+    let script = as_unix_text(&pool.script);
+    let lines: Vec<_> = script.as_bytes().chunks(BYTES_PER_LINE).map(|line| BASE64_STANDARD.encode(line)).collect();
+    // To `timeout`, 0 means no limit.
+    let seconds = pool.script_timeout.as_secs().clamp(1, LONGEST_COMMAND_SECONDS - MARGIN_SECONDS);
+    Ok(Wrapped {
+        text: WRAPPER.replace("@SECONDS@", &seconds.to_string()).replace("@SCRIPT@", &lines.join("\n")),
+        // A copy may wait for a whole run, find that it was killed, and then run the script itself.
+        execution_timeout: (2 * seconds + MARGIN_SECONDS).min(LONGEST_COMMAND_SECONDS),
+    })
+}
+
+/// Undoes what editors and templates add: a byte order mark, CRLF, and blank space ahead of `#!`.
+fn as_unix_text(script: &str) -> String {
+    let script = script.strip_prefix('\u{feff}').unwrap_or(script);
+    let trimmed = script.trim_start();
+    if trimmed.starts_with("#!") { trimmed } else { script }.replace("\r\n", "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+
+    #[test]
+    fn the_largest_script_fits_a_document_and_one_more_byte_is_refused() {
+        let pool = |bytes| Pool::new("web".into(), "#".repeat(bytes));
+        assert!(wrap(&pool(MAX_SCRIPT_BYTES)).unwrap().text.len() < 60_000);
+        assert_eq!(wrap(&pool(MAX_SCRIPT_BYTES + 1)), Err(TooLarge(MAX_SCRIPT_BYTES + 1)));
+    }
+
+    #[test]
+    fn any_timeout_gives_limits_that_timeout_and_run_command_accept() {
+        for (asked, script, command) in [(0, 1, 62), (600, 600, 1260), (31_536_000, 172_740, 172_800)] {
+            let pool = Pool { script_timeout: SignedDuration::from_secs(asked), ..Pool::new("web".into(), "true") };
+            let wrapped = wrap(&pool).unwrap();
+            assert!(wrapped.text.contains(&format!("time_limit='{script}'")));
+            assert_eq!(wrapped.execution_timeout, command);
+        }
+    }
+}
