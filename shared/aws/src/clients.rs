@@ -1,0 +1,106 @@
+//! The SDK's clients: one configuration, one connection pool, and each client built on first use.
+
+use std::{cell::OnceCell, rc::Rc, time::Duration};
+
+use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_sdk_ssm::config::{
+    Credentials, RuntimeComponentsBuilder, RuntimePlugin, SharedHttpClient,
+    retry::{RetryPartition, TokenBucket},
+};
+use aws_smithy_runtime::client::defaults::default_http_client_plugin_v2;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long one call may take.
+struct Patience {
+    attempt: Duration,
+    backoff: Duration,
+    total: Duration,
+}
+
+const USUAL: Patience =
+    Patience { attempt: Duration::from_secs(4), backoff: Duration::from_secs(1), total: Duration::from_secs(9) };
+
+/// A renewal that hangs must leave time for another before the 10 s lease lapses.
+const WITHIN_LEASE: Patience =
+    Patience { attempt: Duration::from_secs(2), backoff: Duration::from_millis(250), total: Duration::from_secs(4) };
+
+/// Access to one account and region. Clones share their clients.
+#[derive(Clone)]
+pub struct Aws(Rc<Clients>);
+
+struct Clients {
+    config: SdkConfig,
+    auto_scaling: OnceCell<aws_sdk_autoscaling::Client>,
+    lifecycle_actions: OnceCell<aws_sdk_autoscaling::Client>,
+    dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
+    ec2: OnceCell<aws_sdk_ec2::Client>,
+    secrets_manager: OnceCell<aws_sdk_secretsmanager::Client>,
+    ssm: OnceCell<aws_sdk_ssm::Client>,
+}
+
+/// Defines the method that builds a client on first use. The SDKs' builders share no trait, hence a macro.
+macro_rules! client {
+    ($name:ident, $sdk:ident, $patience:expr, $retry_quota:expr) => {
+        pub(crate) fn $name(&self) -> &$sdk::Client {
+            self.0.$name.get_or_init(|| {
+                let retries = self.0.config.retry_config().cloned().unwrap_or_else(RetryConfig::standard);
+                let timeouts = TimeoutConfig::builder()
+                    .connect_timeout(CONNECT_TIMEOUT)
+                    .operation_attempt_timeout($patience.attempt)
+                    .operation_timeout($patience.total);
+                let config = $sdk::config::Builder::from(&self.0.config)
+                    .timeout_config(timeouts.build())
+                    .retry_config(retries.with_max_backoff($patience.backoff))
+                    .retry_partition(RetryPartition::custom(stringify!($name)).token_bucket($retry_quota).build());
+                $sdk::Client::from_conf(config.build())
+            })
+        }
+    };
+}
+
+impl Aws {
+    /// Takes the region, credentials and endpoints from wherever the SDK looks for them.
+    pub async fn from_env() -> Self {
+        Self::load(aws_config::defaults(BehaviorVersion::latest())).await
+    }
+
+    /// Talks to a stand-in for AWS at `url`, with made-up credentials, so that real ones are never looked for.
+    pub async fn stand_in(url: &str) -> Self {
+        let loader = aws_config::defaults(BehaviorVersion::latest())
+            .endpoint_url(url)
+            .region(Region::from_static("us-east-1"))
+            .credentials_provider(Credentials::new("standin", "standin", None, None, "stand-in"));
+        Self::load(loader).await
+    }
+
+    async fn load(mut loader: ConfigLoader) -> Self {
+        if let Some(http) = default_http_client() {
+            loader = loader.http_client(http);
+        }
+        Self(Rc::new(Clients {
+            config: loader.load().await,
+            auto_scaling: OnceCell::new(),
+            lifecycle_actions: OnceCell::new(),
+            dynamodb: OnceCell::new(),
+            ec2: OnceCell::new(),
+            secrets_manager: OnceCell::new(),
+            ssm: OnceCell::new(),
+        }))
+    }
+
+    client!(auto_scaling, aws_sdk_autoscaling, USUAL, TokenBucket::default());
+    client!(ec2, aws_sdk_ec2, USUAL, TokenBucket::default());
+    client!(secrets_manager, aws_sdk_secretsmanager, USUAL, TokenBucket::default());
+    client!(ssm, aws_sdk_ssm, USUAL, TokenBucket::default());
+
+    // Failing reads use up a retry quota. Heartbeats and lease renewals must still get their retries.
+    client!(lifecycle_actions, aws_sdk_autoscaling, USUAL, TokenBucket::unlimited());
+    client!(dynamodb, aws_sdk_dynamodb, WITHIN_LEASE, TokenBucket::unlimited());
+}
+
+/// The HTTP client that each SDK client would otherwise build for itself, root certificates and all.
+fn default_http_client() -> Option<SharedHttpClient> {
+    let plugin = default_http_client_plugin_v2(BehaviorVersion::latest())?;
+    plugin.runtime_components(&RuntimeComponentsBuilder::new("muster")).http_client()
+}

@@ -1,0 +1,192 @@
+//! Run Command: sends a pool's bootstrap, and follows it.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use aws_sdk_ssm::{
+    error::{BuildError, ProvideErrorMetadata},
+    operation::send_command::builders::SendCommandFluentBuilder,
+    types::{
+        CommandFilter, CommandFilterKey, CommandInvocation, CommandInvocationStatus, InstanceInformationStringFilter,
+        PingStatus,
+    },
+};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use muster_planner::{CommandId, FaultKind, InstanceId, Pool, Report, Run, RunStatus, Service};
+use muster_reconciler::ports::{Commands, Result};
+
+use crate::{
+    Aws,
+    call::Call,
+    lists::{SIDE_BY_SIDE, all_pages, as_text, chunks, in_chunks, next_token},
+};
+
+const DOCUMENT: &str = "AWS-RunShellScript";
+const INSTANCES_PER_COMMAND: usize = 50;
+/// A filter could hold 100 ids, but 50 fit one page, and chunks go side by side while pages cannot.
+const INSTANCES_PER_FILTER: usize = 50;
+const ITEMS_PER_PAGE: i32 = 50;
+const MAX_COMMENT_CHARS: usize = 100;
+const MIN_DELIVERY_SECONDS: i64 = 30;
+const MAX_DELIVERY_SECONDS: i64 = 2_592_000;
+
+/// One cluster's bootstrap commands.
+pub struct RunCommand {
+    aws: Aws,
+    comment: String,
+}
+
+impl RunCommand {
+    /// Sends commands on behalf of `cluster`, and sees no others.
+    pub fn new(aws: &Aws, cluster: &str) -> Self {
+        Self { aws: aws.clone(), comment: comment(cluster) }
+    }
+
+    /// The pool's command, yet to be given its instances. The SDK's retry may deliver it twice, which the wrapper
+    /// makes harmless.
+    fn command(&self, call: &Call, pool: &Pool) -> Result<SendCommandFluentBuilder> {
+        let script = muster_bootstrap::wrap(pool).map_err(|error| call.invalid(error))?;
+        let delivery_seconds = pool.agent_timeout.as_secs().clamp(MIN_DELIVERY_SECONDS, MAX_DELIVERY_SECONDS);
+        let command = self.aws.ssm().send_command().document_name(DOCUMENT).comment(&self.comment);
+        Ok(command
+            .parameters("commands", vec![script.text])
+            .parameters("executionTimeout", vec![script.execution_timeout.to_string()])
+            .set_timeout_seconds(delivery_seconds.try_into().ok())
+            // By default one instance's failure stops delivery to the rest.
+            .max_errors("100%")
+            .max_concurrency("100%"))
+    }
+}
+
+#[async_trait(?Send)]
+impl Commands for RunCommand {
+    async fn online(&self, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
+        let call = Call::new(Service::Ssm, "DescribeInstanceInformation");
+        let agents = in_chunks(instances, INSTANCES_PER_FILTER, async |ids| {
+            let filter = InstanceInformationStringFilter::builder().key("InstanceIds").set_values(Some(ids)).build();
+            let filter = filter.map_err(|error| call.invalid(error))?;
+            let request = self.aws.ssm().describe_instance_information().filters(filter).max_results(ITEMS_PER_PAGE);
+            all_pages(&call, async |token| {
+                let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
+                Ok((page.instance_information_list.unwrap_or_default(), next_token(page.next_token)))
+            })
+            .await
+        })
+        .await?;
+        let online = agents.iter().filter(|agent| agent.ping_status() == Some(&PingStatus::Online));
+        Ok(online.filter_map(|agent| agent.instance_id()?.parse().ok()).collect())
+    }
+
+    async fn bootstrap(&self, pool: &Pool, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
+        let call = Call::new(Service::Ssm, "SendCommand").on(&pool.group);
+        let command = &self.command(&call, pool)?;
+        let send = |batch: Vec<InstanceId>| async move {
+            (command.clone().set_instance_ids(Some(as_text(&batch))).send().await, batch)
+        };
+
+        // One instance that is not ready fails its whole batch, and the error may not say which, so halve the batch.
+        let mut batches = chunks(instances, INSTANCES_PER_COMMAND);
+        let (mut refused, mut fault) = (BTreeSet::new(), None);
+        while !batches.is_empty() {
+            let mut round = stream::iter(std::mem::take(&mut batches)).map(send).buffered(SIDE_BY_SIDE);
+            while let Some((outcome, mut batch)) = round.next().await {
+                match outcome {
+                    Ok(_) => {}
+                    Err(error) if error.code() != Some("InvalidInstanceId") => fault = Some(call.failed(error)),
+                    Err(_) if batch.len() == 1 => refused.extend(batch),
+                    Err(_) => batches.extend([batch.split_off(batch.len() / 2), batch]),
+                }
+            }
+        }
+        fault.map_or(Ok(refused), Err)
+    }
+
+    async fn runs(&self, since: Timestamp) -> Result<Vec<Run>> {
+        let call = Call::new(Service::Ssm, "ListCommandInvocations");
+        let filters = run_filters(since).map_err(|error| call.invalid(error))?;
+        let request = self.aws.ssm().list_command_invocations().set_filters(Some(filters)).max_results(ITEMS_PER_PAGE);
+        all_pages(&call, async |token| {
+            let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
+            let ours = page.command_invocations().iter().filter(|run| run.comment() == Some(&self.comment));
+            Ok((ours.filter_map(read_run).collect(), next_token(page.next_token)))
+        })
+        .await
+    }
+
+    async fn report(&self, command: &CommandId, instance: &InstanceId) -> Result<Report> {
+        let call = Call::new(Service::Ssm, "GetCommandInvocation").on(instance);
+        let request = self.aws.ssm().get_command_invocation().command_id(command.as_str());
+        let run = request.instance_id(instance.as_str()).send().await.map_err(|error| match error.code() {
+            Some("InvocationDoesNotExist") => {
+                call.fault(FaultKind::Unavailable, "Run Command does not show the command yet")
+            }
+            _ => call.failed(error),
+        })?;
+        Ok(muster_bootstrap::report(
+            run.standard_output_content().unwrap_or_default(),
+            run.standard_error_content().unwrap_or_default(),
+            &ending(run.status_details().unwrap_or_default(), run.response_code()),
+        ))
+    }
+}
+
+/// Marks a command as this cluster's bootstrap. A name too long to fit is cut, and told from others by a hash.
+fn comment(cluster: &str) -> String {
+    let comment = format!("Muster bootstrap for cluster {cluster}");
+    if comment.chars().count() <= MAX_COMMENT_CHARS {
+        return comment;
+    }
+    // FNV-1a, because unlike the standard library's hash it is the same in every release.
+    let hash = cluster
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
+    format!("{comment:.start$} {hash:016x}", start = MAX_COMMENT_CHARS - 17)
+}
+
+fn run_filters(since: Timestamp) -> std::result::Result<Vec<CommandFilter>, BuildError> {
+    Ok(vec![
+        CommandFilter::builder().key(CommandFilterKey::InvokedAfter).value(format!("{since:.0}")).build()?,
+        CommandFilter::builder().key(CommandFilterKey::DocumentName).value(DOCUMENT).build()?,
+    ])
+}
+
+fn read_run(run: &CommandInvocation) -> Option<Run> {
+    use CommandInvocationStatus::{Cancelled, Failed, Success, TimedOut};
+    let status = match run.status() {
+        Some(Success) => RunStatus::Succeeded,
+        Some(Failed | TimedOut | Cancelled) => RunStatus::Failed,
+        _ => RunStatus::Unfinished,
+    };
+    Some(Run { instance: run.instance_id()?.parse().ok()?, command: run.command_id()?.into(), status })
+}
+
+/// Run Command's own account of an ending. Its details are documented both with and without spaces.
+fn ending(details: &str, exit_status: i32) -> String {
+    match details.replace(' ', "").as_str() {
+        "ExecutionTimedOut" => "timed out".to_owned(),
+        "DeliveryTimedOut" | "Undeliverable" => "never reached the SSM agent".to_owned(),
+        "Cancelled" | "Terminated" => "cancelled".to_owned(),
+        _ if exit_status > 0 => format!("exit status {exit_status}"),
+        _ => format!("Run Command says {details:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_get_comments_that_fit_and_differ() {
+        let [one, other] = ["a", "b"].map(|end| comment(&format!("{}{end}", "é".repeat(200))));
+        assert_eq!(one.chars().count(), MAX_COMMENT_CHARS);
+        assert_ne!(one, other);
+    }
+
+    #[test]
+    fn endings_are_read_with_and_without_spaces() {
+        assert_eq!(ending("Execution Timed Out", 137), "timed out");
+        assert_eq!(ending("DeliveryTimedOut", -1), "never reached the SSM agent");
+        assert_eq!(ending("Failed", 2), "exit status 2");
+    }
+}

@@ -1,0 +1,19 @@
+//! Every call that Muster makes to AWS. Each adapter implements one port, and is made from a shared [`Aws`].
+
+mod call;
+mod clients;
+mod commands;
+mod compute;
+mod lists;
+mod scaling;
+mod secrets;
+mod servers;
+mod table;
+
+pub use clients::Aws;
+pub use commands::RunCommand;
+pub use compute::Ec2;
+pub use scaling::AutoScaling;
+pub use secrets::SecretStores;
+pub use servers::{Product, TaggedServers};
+pub use table::Table;

@@ -1,0 +1,106 @@
+//! Finds Nomad's or Consul's servers by their tags.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use async_trait::async_trait;
+use aws_sdk_ec2::types::{Filter, Instance};
+use muster_http::Servers;
+use muster_planner::{CLUSTER_TAG, Fault, FaultKind, ROLE_TAG, Service};
+use muster_reconciler::ports::Result;
+
+use crate::{
+    Aws,
+    compute::{describe, describe_call, filter},
+};
+
+const VPC_SETTING: &str = "MUSTER_VPC_ID";
+
+/// Whose servers are wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Product {
+    /// Nomad's.
+    Nomad,
+    /// Consul's.
+    Consul,
+}
+
+/// The running instances that are tagged as one product's servers.
+pub struct TaggedServers {
+    aws: Aws,
+    mark: Result<Mark>,
+    vpc: Option<String>,
+}
+
+/// What marks an instance as a server.
+enum Mark {
+    Role { cluster: String, role: &'static str },
+    Tag { key: String, value: String },
+}
+
+impl TaggedServers {
+    /// Reads `MUSTER_VPC_ID`, and `MUSTER_NOMAD_SERVER_TAG` or `MUSTER_CONSUL_SERVER_TAG`, from `env`.
+    /// A bad setting becomes the fault of every search.
+    pub fn new(aws: &Aws, cluster: &str, product: Product, env: &dyn Fn(&str) -> Option<String>) -> Self {
+        let setting = |name| env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let (service, role, tag_setting) = match product {
+            Product::Nomad => (Service::Nomad, "nomad-server", "MUSTER_NOMAD_SERVER_TAG"),
+            Product::Consul => (Service::Consul, "consul-server", "MUSTER_CONSUL_SERVER_TAG"),
+        };
+        let mark = match setting(tag_setting) {
+            None => Ok(Mark::Role { cluster: cluster.to_owned(), role }),
+            Some(tag) => Mark::parse(&tag).ok_or_else(|| {
+                Fault::new(service, FaultKind::Invalid, format_args!("{tag_setting} is {tag:?}; write it as Key=Value"))
+            }),
+        };
+        Self { aws: aws.clone(), mark, vpc: setting(VPC_SETTING) }
+    }
+}
+
+#[async_trait(?Send)]
+impl Servers for TaggedServers {
+    async fn find(&self) -> Result<Vec<IpAddr>> {
+        let mark = self.mark.as_ref().map_err(Fault::clone)?;
+        let mut filters = mark.filters();
+        filters.push(filter("instance-state-name", ["running"]));
+        filters.extend(self.vpc.iter().map(|vpc| filter("vpc-id", [vpc])));
+        let mut servers = describe(&self.aws, filters).await?;
+        servers.retain(|instance| mark.is_on(instance));
+
+        // A private address in another VPC may be a stranger's in ours, and would be sent the token.
+        let vpcs = Vec::from_iter(BTreeSet::from_iter(servers.iter().filter_map(Instance::vpc_id)));
+        if vpcs.len() > 1 {
+            let vpcs = vpcs.join(", ");
+            return Err(describe_call().invalid(format_args!("set {VPC_SETTING}, since servers are tagged in {vpcs}")));
+        }
+        let addresses = servers.iter().filter_map(|server| server.private_ip_address()?.parse().ok());
+        Ok(Vec::from_iter(BTreeSet::from_iter(addresses)))
+    }
+}
+
+impl Mark {
+    fn parse(tag: &str) -> Option<Self> {
+        let (key, value) = tag.split_once('=')?;
+        let (key, value) = (key.trim(), value.trim());
+        (!key.is_empty() && !value.is_empty()).then(|| Self::Tag { key: key.to_owned(), value: value.to_owned() })
+    }
+
+    /// Narrows the search. Filters take wildcards, so [`Self::is_on`] has the last word.
+    fn filters(&self) -> Vec<Filter> {
+        let tag = |key: &str, value: &str| filter(&format!("tag:{key}"), [value]);
+        match self {
+            Self::Role { cluster, role } => vec![tag(CLUSTER_TAG, cluster), tag(ROLE_TAG, &format!("*{role}*"))],
+            Self::Tag { key, value } => vec![tag(key, value)],
+        }
+    }
+
+    fn is_on(&self, instance: &Instance) -> bool {
+        let tag = |key: &str| instance.tags().iter().find(|tag| tag.key() == Some(key)).and_then(|tag| tag.value());
+        match self {
+            Self::Role { cluster, role } => {
+                let mut roles = tag(ROLE_TAG).unwrap_or_default().split('+');
+                tag(CLUSTER_TAG) == Some(cluster) && roles.any(|each| each.trim() == *role)
+            }
+            Self::Tag { key, value } => tag(key) == Some(value),
+        }
+    }
+}
