@@ -1,0 +1,69 @@
+//! The real systems behind the reconciler's ports. They outlive an invocation, and so do their connections.
+
+use std::rc::Rc;
+
+use muster_aws::{AutoScaling, Aws, Ec2, Product, RunCommand, SecretStores, Table, TaggedServers};
+use muster_consul::Consul;
+use muster_nomad::Nomad;
+use muster_planner::{Fault, FaultKind, Service};
+use muster_reconciler::ports::{Orchestrator, Ports, Registry};
+
+use crate::{
+    clock::SystemClock,
+    config::{Config, Env},
+    misconfigured::Misconfigured,
+};
+
+pub struct Adapters {
+    table: Table,
+    scaling: AutoScaling,
+    compute: Ec2,
+    commands: RunCommand,
+    nomad: Result<Nomad, Misconfigured>,
+    consul: Result<Consul, Misconfigured>,
+}
+
+impl Adapters {
+    /// Makes no call, and cannot fail: heartbeats must go out whatever is wrong with Nomad's or Consul's settings.
+    pub async fn new(config: &Config, env: Env<'_>) -> Self {
+        let aws = Aws::from_env().await;
+        let secrets = Rc::new(SecretStores::new(&aws));
+        let servers = |product| Rc::new(TaggedServers::new(&aws, &config.cluster, product, env));
+        let misconfigured = |service, why| Misconfigured(Fault::new(service, FaultKind::Invalid, why));
+        Self {
+            table: Table::new(&aws, &config.table, &config.cluster),
+            scaling: AutoScaling::new(&aws, &config.cluster),
+            compute: Ec2::new(&aws),
+            commands: RunCommand::new(&aws, &config.cluster),
+            nomad: Nomad::new(env, secrets.clone(), servers(Product::Nomad))
+                .map_err(|why| misconfigured(Service::Nomad, why)),
+            consul: Consul::new(env, secrets, servers(Product::Consul))
+                .map_err(|why| misconfigured(Service::Consul, why)),
+        }
+    }
+
+    /// What is wrong with Nomad's and Consul's settings.
+    pub fn faults(&self) -> impl Iterator<Item = &Fault> {
+        [self.nomad.as_ref().err(), self.consul.as_ref().err()].into_iter().flatten().map(|Misconfigured(fault)| fault)
+    }
+
+    pub fn ports(&self) -> Ports<'_> {
+        let orchestrator: &dyn Orchestrator = match &self.nomad {
+            Ok(nomad) => nomad,
+            Err(misconfigured) => misconfigured,
+        };
+        let registry: &dyn Registry = match &self.consul {
+            Ok(consul) => consul,
+            Err(misconfigured) => misconfigured,
+        };
+        Ports {
+            clock: &SystemClock,
+            store: &self.table,
+            scaling: &self.scaling,
+            compute: &self.compute,
+            commands: &self.commands,
+            orchestrator,
+            registry,
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Stands in for Nomad or Consul when its settings cannot be used.
+//!
+//! To the reconciler that is an outage: it keeps hooks alive, and puts the fault into each waiting instance's record.
+
+use async_trait::async_trait;
+use muster_planner::{Agent, Drain, Fault, Node, NodeId, Task};
+use muster_reconciler::ports::{Cursor, Orchestrator, Registry, Result};
+
+/// Answers every call with what is wrong.
+pub struct Misconfigured(pub Fault);
+
+#[async_trait(?Send)]
+impl Orchestrator for Misconfigured {
+    async fn nodes(&self, _: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
+        Err(self.0.clone())
+    }
+
+    async fn tasks(&self, _: &NodeId, _: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
+        Err(self.0.clone())
+    }
+
+    async fn cordon(&self, _: &NodeId) -> Result<()> {
+        Err(self.0.clone())
+    }
+
+    async fn drain(&self, _: &NodeId, _: Drain) -> Result<()> {
+        Err(self.0.clone())
+    }
+
+    async fn remove(&self, _: &NodeId) -> Result<()> {
+        Err(self.0.clone())
+    }
+}
+
+#[async_trait(?Send)]
+impl Registry for Misconfigured {
+    async fn agents(&self) -> Result<Option<Vec<Agent>>> {
+        Err(self.0.clone())
+    }
+
+    async fn remove(&self, _: &Agent) -> Result<()> {
+        Err(self.0.clone())
+    }
+}
