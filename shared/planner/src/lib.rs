@@ -1,5 +1,13 @@
-//! Muster's model, and the pure function that makes every decision.
+//! Muster's model, and the pure function that makes every decision: [`plan`].
 
+mod effect;
 mod model;
+mod observed;
+mod plan;
+mod roster;
 
+pub use effect::*;
 pub use model::*;
+pub use observed::*;
+pub use plan::{Facts, Plan, plan};
+pub use roster::*;

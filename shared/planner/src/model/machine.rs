@@ -41,13 +41,3 @@ pub struct Host {
     /// Its private DNS name.
     pub name: Option<String>,
 }
-
-impl Host {
-    /// Whether `name` is this host's name. Domains are ignored, since DHCP options replace them.
-    pub fn is_called(&self, name: &str) -> bool {
-        fn label(name: &str) -> &str {
-            name.split_once('.').map_or(name, |(label, _domain)| label)
-        }
-        self.name.as_deref().is_some_and(|own| !own.is_empty() && label(own).eq_ignore_ascii_case(label(name)))
-    }
-}

@@ -116,6 +116,8 @@ pub struct Member {
     pub group: GroupName,
     /// What it runs.
     pub roles: BTreeSet<Role>,
+    /// Whether its group, when last seen, let Muster change things.
+    pub managed: bool,
     /// Where it is.
     pub phase: Phase,
     /// When it got there.
@@ -158,6 +160,7 @@ impl Member {
             instance,
             group,
             roles: BTreeSet::new(),
+            managed: false,
             phase,
             since: now,
             deadline: None,

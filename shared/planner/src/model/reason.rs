@@ -81,7 +81,7 @@ sentences! {
         ScriptFailed(Report) = "its bootstrap failed: {0}",
         ScriptTimedOut = "its bootstrap did not end in time",
         NeverJoined(Wait) = "it did not join in time: {0}",
-        OutOfTime(Option<Wait>) = "its hook was about to reach its global timeout",
+        OutOfTime(Wait) = "its hook was about to reach its global timeout, and {0}",
     }
 }
 
@@ -124,6 +124,7 @@ sentences! {
         Abandoning = "its launch is being abandoned",
         Terminating = "Auto Scaling is terminating it",
         NodeAppeared = "a node of its own is open to work",
+        NodeVanished = "its node was purged, and may register again",
         AllCordoned = "every leaving node is cordoned",
         Empty = "its tasks have ended",
         NoNode = "it has no node",

@@ -1,0 +1,93 @@
+//! The changes that a plan asks for, and how they went.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+use crate::{Action, Agent, AgentId, Drain, Fault, GroupName, HookName, InstanceId, NodeId, Scope, Verdict};
+
+/// A change to the world. Each is safe to repeat, and follows the commit of its intent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Effect {
+    /// Answer a hook.
+    Answer(Action, Verdict),
+    /// Send an instance its pool's script.
+    Bootstrap(InstanceId, GroupName),
+    /// Close a node to new work.
+    Cordon(NodeId),
+    /// Empty a node.
+    Drain(NodeId, Drain),
+    /// Forget the node of an instance that is gone.
+    RemoveNode(NodeId),
+    /// Forget the agent of an instance that is gone.
+    RemoveAgent(Agent),
+}
+
+impl Effect {
+    /// What it changes.
+    pub fn target(&self) -> Target {
+        match self {
+            Self::Answer(action, _) => Target::Hook(action.instance.clone(), action.hook.clone()),
+            Self::Bootstrap(instance, _) => Target::Script(instance.clone()),
+            Self::Cordon(node) => Target::Eligibility(node.clone()),
+            Self::Drain(node, drain) => Target::Drain(node.clone(), drain.scope),
+            Self::RemoveNode(node) => Target::Node(node.clone()),
+            Self::RemoveAgent(agent) => Target::Agent(agent.id.clone()),
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Answer(action, verdict) => write!(f, "answer {verdict} to {} of {}", action.hook, action.instance),
+            Self::Bootstrap(instance, _) => write!(f, "bootstrap {instance}"),
+            Self::Cordon(node) => write!(f, "cordon node {node}"),
+            Self::Drain(node, Drain { scope: Scope::Work, deadline }) => write!(f, "drain node {node} by {deadline}"),
+            Self::Drain(node, Drain { scope: Scope::Everything, .. }) => write!(f, "stop system tasks of node {node}"),
+            Self::RemoveNode(node) => write!(f, "remove node {node}"),
+            Self::RemoveAgent(agent) => write!(f, "remove agent {:?}", agent.name),
+        }
+    }
+}
+
+/// What an [`Effect`] changes. Two effects on one target never run side by side.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    /// A hook that holds an instance.
+    Hook(InstanceId, HookName),
+    /// An instance's bootstrap.
+    Script(InstanceId),
+    /// Whether a node takes new work.
+    Eligibility(NodeId),
+    /// One stage of a node's drain.
+    Drain(NodeId, Scope),
+    /// A node's existence.
+    Node(NodeId),
+    /// An agent's existence.
+    Agent(AgentId),
+}
+
+/// How an effect went.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was made.
+    Done,
+    /// The service has no such pending action, or would not take a command for the instance.
+    Declined,
+    /// The call failed, though it may have been applied.
+    Failed(Fault),
+}
+
+/// The last finished attempt at a [`Target`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attempt {
+    /// What was tried.
+    pub effect: Effect,
+    /// How it went.
+    pub outcome: Outcome,
+    /// When it ended.
+    pub ended: Timestamp,
+    /// When it may be tried again.
+    pub retry: Timestamp,
+}

@@ -1,0 +1,98 @@
+//! What the holder has learnt since it took the lease.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::{
+    Agents, Attempt, CommandId, Fault, GroupName, Groups, HookSpec, InstanceId, Machine, NodeId, Nodes, Pools, Report,
+    Run, Target, Task,
+};
+
+/// A question about the world.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Read {
+    /// This cluster's groups and their instances.
+    Groups,
+    /// A group's hooks.
+    Hooks(GroupName),
+    /// The pools' settings.
+    Pools,
+    /// What EC2 says of an instance.
+    Machine(InstanceId),
+    /// Whether an instance's SSM agent is online.
+    Online(InstanceId),
+    /// The bootstrap commands sent to an instance since a time.
+    Runs(InstanceId, Timestamp),
+    /// How a command failed on an instance.
+    Report(InstanceId, CommandId),
+    /// The orchestrator's nodes.
+    Nodes,
+    /// What runs on a node.
+    Tasks(NodeId),
+    /// The registry's agents.
+    Agents,
+}
+
+/// The last answer to a [`Read`], and whether a later try failed.
+#[derive(Debug, Clone)]
+pub struct Seen<T> {
+    /// The answer, and when the question was asked: it held then, or at some time since.
+    pub last: Option<(T, Timestamp)>,
+    /// Why the latest try failed, if it did.
+    pub fault: Option<Fault>,
+}
+
+impl<T> Default for Seen<T> {
+    fn default() -> Self {
+        Self { last: None, fault: None }
+    }
+}
+
+impl<T> Seen<T> {
+    /// Takes in the result of a read that began at `asked`.
+    pub fn update(&mut self, result: Result<T, Fault>, asked: Timestamp) {
+        match result {
+            Ok(_) if self.last.as_ref().is_some_and(|(_, newest)| *newest > asked) => {}
+            Ok(value) => *self = Self { last: Some((value, asked)), fault: None },
+            Err(fault) => self.fault = Some(fault),
+        }
+    }
+
+    /// The last answer, however old.
+    pub fn value(&self) -> Option<&T> {
+        self.last.as_ref().map(|(value, _)| value)
+    }
+
+    /// When the last answer was asked for.
+    pub fn asked(&self) -> Option<Timestamp> {
+        self.last.as_ref().map(|(_, asked)| *asked)
+    }
+}
+
+/// What the holder has learnt since it took the lease: a field for each [`Read`], and how its effects went.
+#[derive(Debug, Clone, Default)]
+pub struct Observed {
+    /// See [`Read::Groups`].
+    pub groups: Seen<Groups>,
+    /// See [`Read::Hooks`].
+    pub hooks: BTreeMap<GroupName, Seen<Vec<HookSpec>>>,
+    /// See [`Read::Pools`].
+    pub pools: Seen<Pools>,
+    /// See [`Read::Machine`]. `None` is an instance that EC2 does not list.
+    pub machines: BTreeMap<InstanceId, Seen<Option<Machine>>>,
+    /// See [`Read::Online`].
+    pub online: BTreeMap<InstanceId, Seen<bool>>,
+    /// See [`Read::Runs`].
+    pub runs: BTreeMap<InstanceId, Seen<Vec<Run>>>,
+    /// See [`Read::Report`].
+    pub reports: BTreeMap<InstanceId, Seen<Report>>,
+    /// See [`Read::Nodes`].
+    pub nodes: Seen<Nodes>,
+    /// See [`Read::Tasks`].
+    pub tasks: BTreeMap<NodeId, Seen<Vec<Task>>>,
+    /// See [`Read::Agents`]. `None` is a cluster without a registry.
+    pub agents: Seen<Option<Agents>>,
+    /// The last finished attempt at each target.
+    pub attempts: BTreeMap<Target, Attempt>,
+}

@@ -1,0 +1,173 @@
+//! Who needs a plan: the records, brought up to date with the groups and the notices.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    hooks,
+    pass::{EVER, Hold, Pass},
+};
+use crate::{
+    Cause, Group, Groups, HookKind, InstanceId, LifecycleState, MachineState, Member, Mode, Notice, Phase, Read, Wait,
+};
+
+/// How long a notice waits for a read to bear it out. One dropped too soon is made good by the next listing.
+const NOTICE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const CONFIRM_POLL: SignedDuration = SignedDuration::from_secs(2);
+
+/// The members that may have something to do. The many that rest are neither copied nor planned for.
+pub fn take(pass: &mut Pass<'_>) -> Vec<Member> {
+    let records = pass.facts.records;
+    let read = pass.groups(EVER);
+    let Some(groups) = pass.facts.observed.groups.value() else {
+        note_blindness(pass, read.err());
+        return Vec::new();
+    };
+
+    let mut notices = BTreeMap::<_, Vec<_>>::new();
+    for notice in pass.facts.notices {
+        notices.entry(notice.instance()).or_default().push(notice);
+    }
+
+    let mut members = Vec::new();
+    for stored in records.members.values() {
+        let own = notices.remove(&stored.instance).unwrap_or_default();
+        if !own.is_empty() || !rests(pass, groups, stored) {
+            members.push(refresh(pass, groups, stored.clone(), &own));
+        }
+    }
+    for group in groups.iter() {
+        let on_record = |id| records.members.contains_key(id) || records.unreadable.contains_key(id);
+        for (instance, &state) in group.instances.iter().filter(|(id, _)| !on_record(*id)) {
+            let own = notices.get(instance).map_or(&[][..], Vec::as_slice);
+            if let Some(member) = enrol(pass, group, instance, state, own) {
+                members.push(refresh(pass, groups, member, own));
+                notices.remove(instance);
+            }
+        }
+    }
+    for notice in notices.into_values().flatten().filter(|notice| !records.unreadable.contains_key(notice.instance())) {
+        await_listing(pass, groups, notice);
+    }
+    members
+}
+
+/// Without the groups nothing may be touched, since it is not known what is ours. The records still say why.
+fn note_blindness(pass: &mut Pass<'_>, hold: Option<Hold>) {
+    if !pass.facts.notices.is_empty() {
+        pass.stay();
+    }
+    for stored in pass.facts.records.members.values().filter(|member| member.open_hooks().next().is_some()) {
+        pass.stay();
+        if let Some(Hold::On(wait)) = &hold {
+            pass.note(stored, wait);
+        }
+    }
+}
+
+fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
+    let listing = groups.listing(&member.instance);
+    let no_registry = pass.facts.observed.agents.value().is_some_and(Option::is_none);
+    let tied = member.host.is_some()
+        && (!member.nodes.is_empty() || !member.takes_work())
+        && (!member.agents.is_empty() || no_registry);
+    member.open_hooks().next().is_none()
+        && match (member.phase, listing) {
+            (Phase::CleanedUp | Phase::Untracked, None) => true,
+            (Phase::InService, Some((group, LifecycleState::InService))) => {
+                tied && member.reason.is_none() && member.unlisted.is_none() && describes(member, group)
+            }
+            _ => false,
+        }
+}
+
+fn describes(member: &Member, group: &Group) -> bool {
+    member.group == group.name && member.roles == group.roles && member.managed == (group.mode == Mode::Manage)
+}
+
+/// A record for an instance that has none, once it is clear whether its launch is ours to gate.
+fn enrol(
+    pass: &mut Pass<'_>,
+    group: &Group,
+    instance: &InstanceId,
+    state: LifecycleState,
+    notices: &[&Notice],
+) -> Option<Member> {
+    let now = pass.now;
+    let begin = |phase, cause| Some(Member::new(instance.clone(), group.name.clone(), phase, cause, now));
+    if state.is_past(HookKind::Launch) || state == LifecycleState::Other {
+        return begin(Phase::InService, Cause::Found);
+    }
+    if group.mode == Mode::Observe {
+        return begin(Phase::Joining, Cause::Found);
+    }
+    let noticed = notices.iter().find_map(|notice| match notice {
+        Notice::Hook { action, at, .. } if action.group == group.name => Some(*at),
+        _ => None,
+    });
+    let since = noticed.or_else(|| {
+        let gated = state == LifecycleState::PendingWait && hooks::ours(pass, group, HookKind::Launch).next().is_some();
+        gated.then(|| pass.listed_at())
+    })?;
+    // A stack stores a pool's settings just before its group launches, so an older read would call it adopted.
+    match pass.pool(&group.name, since) {
+        Ok(None) => begin(Phase::Joining, Cause::Launched),
+        Ok(Some(_)) | Err(Hold::On(Wait::BadSettings(_))) => begin(Phase::WaitingForAgent, Cause::Launched),
+        Err(_) => {
+            pass.stay();
+            None
+        }
+    }
+}
+
+fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[&Notice]) -> Member {
+    match groups.listing(&member.instance) {
+        Some((group, _)) => {
+            if member.phase == Phase::Untracked {
+                member.enter(Phase::InService, Cause::Found, pass.now);
+            }
+            (member.group, member.roles) = (group.name.clone(), group.roles.clone());
+            member.managed = group.mode == Mode::Manage;
+            member.unlisted = None;
+        }
+        None if member.phase.is_finished() => {}
+        None => member.unlisted = member.unlisted.or(Some(pass.now)),
+    }
+    for notice in notices {
+        let settled = match notice {
+            Notice::Hook { .. } => {
+                hooks::take_in(&mut member, notice);
+                true
+            }
+            Notice::Ended { at, .. } => member.phase.is_finished() || is_refuted(pass, &member, *at),
+        };
+        if settled {
+            pass.consume(notice);
+        }
+    }
+    hooks::update(pass, &mut member);
+    member
+}
+
+/// Asks EC2 whether an instance has ended, as an event said. The notice stays until the record is finished, so that
+/// the next holder asks too; or until a late enough read denies it.
+fn is_refuted(pass: &mut Pass<'_>, member: &Member, said: Timestamp) -> bool {
+    let Ok(machine) = pass.machine(&member.instance, said, CONFIRM_POLL) else { return false };
+    let asked = pass.facts.observed.machines.get(&member.instance).and_then(|seen| seen.asked());
+    machine.is_none_or(|machine| machine.state != MachineState::Terminated) && asked >= Some(said + NOTICE_PATIENCE)
+}
+
+/// A notice alone never makes an instance ours: one of our groups has to list it.
+fn await_listing(pass: &mut Pass<'_>, groups: &Groups, notice: &Notice) {
+    let listed_at = pass.listed_at();
+    match notice {
+        Notice::Hook { action, .. }
+            if groups.listing(&action.instance).is_some_and(|(g, _)| g.name == action.group) => {}
+        Notice::Hook { at, .. } if listed_at < *at + NOTICE_PATIENCE => {
+            pass.stay();
+            pass.want(Read::Groups, if listed_at < *at { *at } else { listed_at + CONFIRM_POLL });
+        }
+        Notice::Hook { .. } | Notice::Ended { .. } => pass.consume(notice),
+    }
+}

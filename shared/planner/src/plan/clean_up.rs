@@ -1,0 +1,95 @@
+//! Whether an instance is gone, and what is removed once it is.
+
+use jiff::SignedDuration;
+
+use super::{
+    pass::{EVER, Pass, Step},
+    ties,
+};
+use crate::{Cause, Effect, Machine, MachineState, Member, Phase, Wait};
+
+const PRESENCE_POLL: SignedDuration = SignedDuration::from_secs(5);
+const AGENT_POLL: SignedDuration = SignedDuration::from_secs(2);
+/// EC2 and Auto Scaling both omit a new instance for a while, but not for this long.
+const ABSENT_FOR_GOOD: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// It may be running.
+    Exists,
+    Stopped,
+    Gone,
+}
+
+pub fn presence(pass: &mut Pass<'_>, member: &Member) -> Step<Presence> {
+    let read = pass.machine(&member.instance, EVER, PRESENCE_POLL);
+    match last_known(pass, member) {
+        // Nothing comes back from termination, so a later failure to read changes nothing.
+        Some(Presence::Gone) => Ok(Presence::Gone),
+        known => read.map(|_| known.unwrap_or(Presence::Exists)),
+    }
+}
+
+/// What EC2 last said, without asking it again.
+pub fn last_known(pass: &Pass<'_>, member: &Member) -> Option<Presence> {
+    let (machine, asked) = pass.facts.observed.machines.get(&member.instance)?.last.as_ref()?;
+    Some(match machine.as_ref().map(|machine| machine.state) {
+        Some(MachineState::Terminated) => Presence::Gone,
+        Some(MachineState::Stopped) => Presence::Stopped,
+        None if member.unlisted.is_some_and(|since| *asked >= since + ABSENT_FOR_GOOD) => Presence::Gone,
+        Some(MachineState::Running | MachineState::Changing) | None => Presence::Exists,
+    })
+}
+
+/// Asks EC2 about a member that no group lists, and finishes its record if it lives on elsewhere.
+pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
+    let Some(since) = member.unlisted else { return false };
+    let machine = pass.machine(&member.instance, EVER, PRESENCE_POLL);
+    let lives_on = matches!(machine, Ok(Some(Machine { state: MachineState::Running | MachineState::Stopped, .. })));
+    if lives_on && pass.listed_at() >= since + ABSENT_FOR_GOOD {
+        finish(pass, member, Phase::Untracked, Cause::LeftCluster);
+    }
+    member.phase == Phase::Untracked
+}
+
+pub fn finish(pass: &Pass<'_>, member: &mut Member, phase: Phase, cause: Cause) {
+    member.enter(phase, cause, pass.now);
+    member.expires_at = Some(pass.now + pass.facts.settings.retention);
+}
+
+/// A node or an agent that still lives would come straight back, open to work. So nothing is removed before then.
+pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if presence(pass, member)? != Presence::Gone {
+        return Err(Wait::NotYetGone.into());
+    }
+    if member.managed {
+        let (nodes, agents) = (remove_nodes(pass, member), remove_agents(pass, member));
+        nodes.and(agents)?;
+    }
+    finish(pass, member, Phase::CleanedUp, Cause::Gone);
+    Ok(())
+}
+
+fn remove_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let mut step = Ok(());
+    for node in ties::known_nodes(pass, member, EVER)? {
+        step = Err(pass.perform(Effect::RemoveNode(node.id.clone())));
+    }
+    step
+}
+
+fn remove_agents(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    // An older list may be from before the agent joined.
+    let as_of = member.since.max(pass.now - PRESENCE_POLL * 2);
+    let mut step = Ok(());
+    for agent in ties::known_agents(pass, member, as_of)?.unwrap_or_default() {
+        pass.poll_agents(AGENT_POLL);
+        // Peers that have yet to miss it would gossip it back in.
+        step = Err(if agent.alive {
+            Wait::AgentStillAlive.into()
+        } else {
+            pass.perform(Effect::RemoveAgent(agent.clone()))
+        });
+    }
+    step
+}

@@ -1,0 +1,131 @@
+//! Emptying a cordoned node: first its work, then the system tasks that the work may need.
+//!
+//! The orchestrator calls a drain complete once it has asked tasks to stop, so only the tasks are believed. The
+//! deadline runs only while the drain is seen to be in force: no outage or crash can use up a task's time to stop.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    leave,
+    pass::{Hold, Pass, Step},
+};
+use crate::{Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Phase, Sample, Scope, Task, Wait};
+
+/// A pause shorter than this is not worth a write before the drain is sent.
+const BRIEF_PAUSE: SignedDuration = SignedDuration::from_secs(5);
+
+type Placed<'a> = (&'a Node, &'a Task);
+
+pub fn begin(pass: &Pass<'_>, member: &mut Member) {
+    let allowed = pass.group(member).map_or(SignedDuration::ZERO, |group| group.drain_deadline);
+    member.enter(Phase::Draining, Cause::AllCordoned, pass.now);
+    member.deadline = Some(pass.now + allowed);
+    member.evacuation = Some(Evacuation { scope: Scope::Work, paused: Some(pass.now) });
+}
+
+/// The latest deadline that leaves each stage still to come its stop grace before the hook must be answered.
+pub fn latest_deadline(pass: &Pass<'_>, member: &Member) -> Option<Timestamp> {
+    let stages = match member.evacuation.map(|evacuation| evacuation.scope) {
+        Some(Scope::Everything) => 1,
+        Some(Scope::Work) | None => 2,
+    };
+    member.limit().map(|limit| limit - pass.facts.settings.stop_grace * stages)
+}
+
+pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> Step {
+    let Some(mut evacuation) = member.evacuation else {
+        begin(pass, member);
+        return step(pass, member, uncordoned);
+    };
+    let seen = leave::cordoned_nodes(pass, member).and_then(|nodes| Ok((tasks(pass, &nodes)?, nodes)));
+    let (tasks, nodes) = seen.inspect_err(|hold| {
+        if matches!(hold, Hold::On(_)) {
+            evacuation.paused.get_or_insert(pass.now);
+            member.evacuation = Some(evacuation);
+        }
+    })?;
+    if nodes.is_empty() {
+        leave::start_over(pass, member, Cause::NodeVanished);
+        return Ok(());
+    }
+    if tasks.is_empty() {
+        member.enter(Phase::Drained, Cause::Empty, pass.now);
+        return Ok(());
+    }
+
+    let drain = Drain { scope: evacuation.scope, deadline: deadline(pass, member, SignedDuration::ZERO) };
+    let mut untold: Vec<_> = tasks.iter().filter(|placed| !is_told(placed, drain)).map(|(node, _)| *node).collect();
+    untold.dedup_by_key(|node| &node.id);
+    if !untold.is_empty() {
+        return send(pass, member, evacuation, &untold, uncordoned);
+    }
+
+    let paused_for = evacuation.paused.take().map_or(SignedDuration::ZERO, |since| pass.now.duration_since(since));
+    member.evacuation = Some(evacuation);
+    let deadline = deadline(pass, member, paused_for);
+    let expired = pass.reached(deadline + pass.facts.settings.stop_grace);
+    let work_is_over = expired || tasks.iter().all(|(_, task)| task.system);
+    if evacuation.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
+        member.evacuation = Some(Evacuation { scope: Scope::Everything, paused: Some(pass.now) });
+        member.deadline = Some(deadline.max(pass.now));
+        return step(pass, member, uncordoned);
+    }
+    if expired {
+        leave::give_up(pass, member, waiting_for(&tasks));
+        return Ok(());
+    }
+    Err(waiting_for(&tasks).into())
+}
+
+/// What runs on the nodes. Every node is asked for, even while an earlier one's answer is missing.
+pub fn tasks<'a>(pass: &mut Pass<'a>, nodes: &[&'a Node]) -> Step<Vec<Placed<'a>>> {
+    let reads: Vec<_> = nodes.iter().map(|node| (*node, pass.tasks(&node.id))).collect();
+    let mut placed = Vec::new();
+    for (node, tasks) in reads {
+        placed.extend(tasks?.iter().map(|task| (node, task)));
+    }
+    Ok(placed)
+}
+
+pub fn waiting_for(tasks: &[Placed<'_>]) -> Wait {
+    let names = tasks.iter().map(|(_, task)| &task.name).collect();
+    match tasks.iter().all(|(node, _)| node.status == NodeStatus::Silent) {
+        true => Wait::NodeSilent(names),
+        false => Wait::TasksRunning(names),
+    }
+}
+
+/// Whether the task will stop in time as things stand, or is not this stage's concern. Anyone's drain will do.
+fn is_told((node, task): &Placed<'_>, wanted: Drain) -> bool {
+    let in_force = node.drain.is_some_and(|drain| drain.deadline <= wanted.deadline && drain.scope >= wanted.scope);
+    in_force || task.stopping || (task.system && wanted.scope == Scope::Work)
+}
+
+/// Moves the stored deadline `later`, as far as the hook allows, and returns it.
+fn deadline(pass: &Pass<'_>, member: &mut Member, later: SignedDuration) -> Timestamp {
+    let wanted = member.deadline.unwrap_or(pass.now) + later.max(SignedDuration::ZERO);
+    let latest = latest_deadline(pass, member).map_or(Timestamp::MAX, |latest| latest.max(pass.now));
+    *member.deadline.insert(wanted.min(latest))
+}
+
+fn send(
+    pass: &mut Pass<'_>,
+    member: &mut Member,
+    mut evacuation: Evacuation,
+    nodes: &[&Node],
+    uncordoned: &Sample,
+) -> Step {
+    let paused_for = pass.now.duration_since(*evacuation.paused.get_or_insert(pass.now));
+    if paused_for > BRIEF_PAUSE {
+        evacuation.paused = Some(pass.now);
+        deadline(pass, member, paused_for);
+    }
+    member.evacuation = Some(evacuation);
+    // System tasks do not move, so it matters only to the work who else is leaving.
+    if evacuation.scope == Scope::Work {
+        leave::await_peers(pass, member, uncordoned)?;
+    }
+    let drain = Drain { scope: evacuation.scope, deadline: deadline(pass, member, SignedDuration::ZERO) };
+    let holds: Vec<_> = nodes.iter().map(|node| pass.perform(Effect::Drain(node.id.clone(), drain))).collect();
+    Err(holds.into_iter().find(|hold| *hold != Hold::Reading).unwrap_or(Hold::Reading))
+}

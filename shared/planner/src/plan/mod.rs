@@ -1,0 +1,116 @@
+//! One plan for the whole cluster.
+//!
+//! Every member is taken from the top on every plan, as far as what is known allows. A step that lacks an answer
+//! asks for it, so the plan also says what to read next.
+
+mod bootstrap;
+mod census;
+mod clean_up;
+mod drain;
+mod hooks;
+mod join;
+mod leave;
+mod pass;
+mod rehearse;
+mod ties;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use self::pass::{Hold, Pass, Step};
+use crate::{Change, Effect, Member, Mode, Notice, Observed, Phase, Read, Records, Settings, Wait};
+
+/// All that a plan is made from.
+#[derive(Debug, Clone, Copy)]
+pub struct Facts<'a> {
+    /// What is stored.
+    pub records: &'a Records,
+    /// What events have said and no plan has taken in.
+    pub notices: &'a [Notice],
+    /// What has been read.
+    pub observed: &'a Observed,
+    /// The cluster's settings.
+    pub settings: Settings,
+    /// The time.
+    pub now: Timestamp,
+}
+
+/// What to store, then do, then look at.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// The writes, in order. No effect may start until all are stored.
+    pub changes: Vec<Change>,
+    /// The changes to the world.
+    pub effects: Vec<Effect>,
+    /// The reads that are wanted, each to begin at the given time or later.
+    pub reads: BTreeMap<Read, Timestamp>,
+    /// The reads to keep current. What was learnt from one that is not listed here must be forgotten.
+    pub watches: BTreeSet<Read>,
+    /// When to plan again if nothing new is learnt.
+    pub wake: Option<Timestamp>,
+    /// Whether a hook may be waiting for us, so that the holder has to stay.
+    pub holding: bool,
+}
+
+/// Decides what happens next. It does no I/O, and the same facts always give the same plan.
+pub fn plan(facts: Facts<'_>) -> Plan {
+    let mut pass = Pass::new(facts);
+    let mut members = census::take(&mut pass);
+
+    for member in &mut members {
+        advance(&mut pass, member, before_leaving);
+    }
+    // Only now is it known who leaves, and all of them are cordoned before any is drained.
+    let uncordoned = leave::cordon_all(&mut pass, &mut members);
+    for member in members.iter_mut().filter(|member| member.phase.is_leaving() && member.managed) {
+        advance(&mut pass, member, |pass, member| leave::step(pass, member, &uncordoned));
+    }
+    for member in members.iter_mut().filter(|member| member.phase.is_leaving() && !member.managed) {
+        advance(&mut pass, member, leave::step_halted);
+    }
+    pass.finish(members)
+}
+
+/// Steps a member until it stays in a phase, and notes what it waits for there.
+fn advance<'a>(pass: &mut Pass<'a>, member: &mut Member, step: impl Fn(&mut Pass<'a>, &mut Member) -> Step) {
+    const LONGEST_PATH: usize = 8;
+    for _ in 0..LONGEST_PATH {
+        let phase = member.phase;
+        match step(pass, member) {
+            Ok(()) if member.phase != phase => continue,
+            // A leaving member's reason belongs to the steps that follow.
+            Ok(()) if phase.is_leaving() => {}
+            Ok(()) => member.reason = None,
+            Err(Hold::On(wait)) => member.reason = Some(wait),
+            Err(Hold::Reading) => {}
+        }
+        return;
+    }
+}
+
+fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let group = pass.group(member);
+    if member.phase.is_finished() {
+        return hooks::answer(pass, member);
+    }
+    if clean_up::untrack(pass, member) {
+        return Ok(());
+    }
+    if !member.managed && group.is_none_or(|group| group.mode == Mode::Observe) {
+        return rehearse::step(pass, member);
+    }
+    if member.phase.is_leaving() || leave::begin(pass, member) {
+        return Ok(());
+    }
+    let group = group.ok_or(Wait::Unlisted)?;
+    let step = match member.phase {
+        Phase::InService => return join::in_service(pass, member),
+        _ if group.mode == Mode::Halted => Err(Wait::BadSettings(group.problems.join("; ")).into()),
+        Phase::WaitingForAgent => bootstrap::await_agent(pass, member),
+        Phase::Bootstrapping => bootstrap::follow(pass, member),
+        Phase::Joining => join::gate(pass, member),
+        _ => return join::failed(pass, member),
+    };
+    join::within_limit(pass, member, step)
+}

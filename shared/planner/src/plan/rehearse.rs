@@ -1,0 +1,51 @@
+//! Observe mode: the record says what Muster would have done, and nothing is changed.
+
+use std::mem::discriminant;
+
+use super::{
+    clean_up::{self, Presence},
+    drain, join,
+    pass::{EVER, Pass, Step},
+    ties,
+};
+use crate::{Cause, HookKind, Member, Phase, Rehearsal, Sample, Wait};
+
+pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let state = pass.state(member);
+    let gone = clean_up::last_known(pass, member) == Some(Presence::Gone);
+    if !gone && state.is_some_and(|state| !state.is_leaving()) {
+        return stay(pass, member);
+    }
+    let presence = clean_up::presence(pass, member);
+    if !has(member, &Rehearsal::Drain(Sample::default())) && (gone || state.is_some()) {
+        let nodes = ties::known_nodes(pass, member, EVER)?;
+        let tasks = drain::tasks(pass, &nodes)?;
+        member.rehearsals.push(Rehearsal::Drain(tasks.iter().map(|(_, task)| &task.name).collect()));
+    }
+    if presence? != Presence::Gone {
+        return Err(Wait::NotYetGone.into());
+    }
+    let (nodes, agents) = (ties::known_nodes(pass, member, EVER), ties::known_agents(pass, member, EVER));
+    let nodes = nodes?.into_iter().map(|node| format!("node {}", node.id));
+    let agents = agents?.unwrap_or_default().into_iter().map(|agent| format!("agent {}", agent.name));
+    member.rehearsals.push(Rehearsal::Remove(nodes.chain(agents).collect()));
+    clean_up::finish(pass, member, Phase::CleanedUp, Cause::Gone);
+    Ok(())
+}
+
+fn stay(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.phase.is_launching() {
+        if !has(member, &Rehearsal::Gate) {
+            member.rehearsals.push(Rehearsal::Gate);
+        }
+        if pass.state(member).is_some_and(|state| state.is_past(HookKind::Launch)) {
+            member.enter(Phase::InService, Cause::Found, pass.now);
+            return Ok(());
+        }
+    }
+    join::tie(pass, member)
+}
+
+fn has(member: &Member, kind: &Rehearsal) -> bool {
+    member.rehearsals.iter().any(|rehearsal| discriminant(rehearsal) == discriminant(kind))
+}

@@ -1,0 +1,109 @@
+//! Which nodes and agents are an instance's own.
+//!
+//! One that names its instance is taken at its word. One known only by host name is tied while both are alive, and
+//! from then on by its id, because names and addresses pass to later instances.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::pass::{EVER, Pass, Step};
+use crate::{Agent, Host, MachineState, Member, Node, NodeStatus, Wait};
+
+/// The agent of a dead instance still looks alive for a while, and a new instance may have its name by then.
+const PREDECESSOR_NOTICED: SignedDuration = SignedDuration::from_mins(1);
+/// Less than a successor needs to take over a name and join.
+const STILL_RUNNING: SignedDuration = SignedDuration::from_secs(10);
+const DESCRIBE_POLL: SignedDuration = SignedDuration::from_secs(5);
+
+/// What EC2 says identifies the instance. It is read once, and stored.
+pub fn host(pass: &mut Pass<'_>, member: &mut Member) -> Step<Host> {
+    if let Some(host) = &member.host {
+        return Ok(host.clone());
+    }
+    let machine = pass.machine(&member.instance, EVER, DESCRIBE_POLL)?.ok_or(Wait::NotDescribed)?;
+    if machine.state == MachineState::Running && machine.host.address.is_none() {
+        return Err(Wait::NotDescribed.into());
+    }
+    Ok(member.host.insert(machine.host.clone()).clone())
+}
+
+/// The member's nodes that are known without asking EC2.
+pub fn known_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
+    if !member.takes_work() {
+        return Ok(Vec::new());
+    }
+    let nodes = pass.nodes(as_of)?;
+    member.nodes.extend(nodes.on(&member.instance).iter().cloned());
+    // An image made from a member carries its node id to other instances.
+    let is_still_ours = |node: &&Node| node.instance.as_ref().is_none_or(|instance| *instance == member.instance);
+    Ok(member.nodes.iter().filter_map(|id| nodes.get(id)).filter(is_still_ours).collect())
+}
+
+/// The member's nodes.
+pub fn nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
+    let mut own = known_nodes(pass, member, as_of)?;
+    if own.iter().all(|node| node.status == NodeStatus::Silent) {
+        let alive = namesakes(pass, member)?.into_iter().find(|node| node.status != NodeStatus::Silent);
+        if let Some(node) = alive
+            && owns_its_name(pass, member)?
+        {
+            member.nodes.insert(node.id.clone());
+            own.push(node);
+        }
+    }
+    Ok(own)
+}
+
+/// The nodes that have the member's host name and belong to nobody.
+pub fn namesakes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
+    if !member.takes_work() {
+        return Ok(Vec::new());
+    }
+    let nodes = pass.nodes(EVER)?;
+    if !nodes.any_anonymous() {
+        return Ok(Vec::new());
+    }
+    let host = host(pass, member)?;
+    let is_free = |node: &&Node| !member.nodes.contains(&node.id) && !pass.claimed().nodes.contains(&node.id);
+    Ok(nodes.named_like(&host).filter(is_free).collect())
+}
+
+/// The member's agents that are known without asking EC2, or `None` in a cluster without a registry.
+pub fn known_agents<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Option<Vec<&'a Agent>>> {
+    let Some(agents) = pass.agents(as_of)? else { return Ok(None) };
+    member.agents.extend(agents.on(&member.instance).iter().cloned());
+    let is_still_ours = |agent: &&Agent| agent.name.parse().ok().is_none_or(|instance| member.instance == instance);
+    Ok(Some(member.agents.iter().filter_map(|id| agents.get(id)).filter(is_still_ours).collect()))
+}
+
+/// Whether the member has a live agent, or needs none.
+pub fn agent_is_alive(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp) -> Step<bool> {
+    let (Some(own), Some(agents)) = (known_agents(pass, member, as_of)?, pass.agents(as_of)?) else { return Ok(true) };
+    if own.iter().any(|agent| agent.alive) {
+        return Ok(true);
+    }
+    if !agents.any_anonymous() {
+        return Ok(false);
+    }
+    let host = host(pass, member)?;
+    let Some(agent) = agents.found_at(&host).find(|agent| agent.alive && !pass.claimed().agents.contains(&agent.id))
+    else {
+        return Ok(false);
+    };
+    if !owns_its_name(pass, member)? {
+        return Ok(false);
+    }
+    // The agent must have looked alive after a predecessor's would have been found dead.
+    pass.agents(host.launched + PREDECESSOR_NOTICED)?;
+    member.agents.insert(agent.id.clone());
+    Ok(true)
+}
+
+/// Whether whatever is alive under the member's host name can only be the member itself.
+fn owns_its_name(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
+    let launched = host(pass, member)?.launched;
+    if !pass.reached(launched + PREDECESSOR_NOTICED) {
+        return Ok(false);
+    }
+    let machine = pass.machine(&member.instance, pass.now - STILL_RUNNING, DESCRIBE_POLL)?;
+    Ok(machine.is_some_and(|machine| machine.state == MachineState::Running))
+}
