@@ -1,6 +1,20 @@
 //! The loop that observes, plans, commits and acts, and the ports it works through.
+//!
+//! It decides nothing, and needs no runtime: all its concurrency lies inside the future that [`handle`] returns, so
+//! nothing outlives an invocation, and a simulation can freeze or drop it at any await.
 
+mod actor;
+mod context;
 mod event;
+mod heart;
+mod holder;
+mod intake;
+mod invocation;
+mod lease;
+mod log;
+mod observer;
 pub mod ports;
+mod reads;
 
 pub use event::Event;
+pub use invocation::{Invocation, handle};

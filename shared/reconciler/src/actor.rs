@@ -1,0 +1,108 @@
+//! Carries out a plan's effects, side by side, and notes how each went.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::pending,
+};
+
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use muster_planner::{Attempt, Effect, GroupName, InstanceId, Outcome, Pool, Target};
+
+use crate::{
+    context::Context,
+    log,
+    ports::{Pending, Ports, Result},
+};
+
+/// The rest wait for a later plan, which asks for them only if they are still right.
+const EFFECTS_AT_ONCE: usize = 32;
+
+pub struct Actor<'a> {
+    cx: &'a Context<'a>,
+    running: BTreeSet<Target>,
+    tries: BTreeMap<Target, u32>,
+    flights: FuturesUnordered<LocalBoxFuture<'a, Vec<(Effect, Outcome)>>>,
+}
+
+impl<'a> Actor<'a> {
+    pub fn new(cx: &'a Context<'a>) -> Self {
+        Self { cx, running: BTreeSet::new(), tries: BTreeMap::new(), flights: FuturesUnordered::new() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.flights.is_empty()
+    }
+
+    pub fn start(&mut self, effects: Vec<Effect>) {
+        let ports = self.cx.ports;
+        let mut batches = BTreeMap::<GroupName, Vec<InstanceId>>::new();
+        for effect in effects {
+            let has_room = self.flights.len() < EFFECTS_AT_ONCE || matches!(effect, Effect::Bootstrap(..));
+            if !has_room || !self.running.insert(effect.target()) {
+                continue;
+            }
+            let call = match effect.clone() {
+                Effect::Bootstrap(instance, group) => {
+                    batches.entry(group).or_default().push(instance);
+                    continue;
+                }
+                Effect::Answer(action, verdict) => {
+                    async move { Ok(ports.scaling.answer(&action, verdict).await? == Pending::Yes) }.boxed_local()
+                }
+                Effect::Cordon(node) => done(async move { ports.orchestrator.cordon(&node).await }),
+                Effect::Drain(node, drain) => done(async move { ports.orchestrator.drain(&node, drain).await }),
+                Effect::RemoveNode(node) => done(async move { ports.orchestrator.remove(&node).await }),
+                Effect::RemoveAgent(agent) => done(async move { ports.registry.remove(&agent).await }),
+            };
+            self.flights.push(call.map(|taken| vec![(effect, outcome(taken))]).boxed_local());
+        }
+        for (group, instances) in batches {
+            let pool = self.cx.observed.borrow().pools.value().and_then(|pools| pools.get(&group)?.clone().ok());
+            self.flights.push(bootstrap(ports, group, pool, instances).boxed_local());
+        }
+    }
+
+    /// Waits for a call to end, and notes how its effects went.
+    pub async fn next(&mut self) {
+        let Some(ended) = self.flights.next().await else { return pending().await };
+        let now = self.cx.now();
+        for (effect, outcome) in ended {
+            log::effect(&effect, &outcome);
+            let target = effect.target();
+            let tries = self.tries.entry(target.clone()).or_default();
+            *tries += 1;
+            let attempt = Attempt { effect, outcome, ended: now, retry: now + self.cx.backoff(*tries) };
+            self.running.remove(&target);
+            self.cx.observed.borrow_mut().attempts.insert(target, attempt);
+        }
+    }
+}
+
+fn done<'a>(call: impl Future<Output = Result<()>> + 'a) -> LocalBoxFuture<'a, Result<bool>> {
+    call.map(|result| result.map(|()| true)).boxed_local()
+}
+
+fn outcome(taken: Result<bool>) -> Outcome {
+    match taken {
+        Ok(true) => Outcome::Done,
+        Ok(false) => Outcome::Declined,
+        Err(fault) => Outcome::Failed(fault),
+    }
+}
+
+async fn bootstrap(
+    ports: Ports<'_>,
+    group: GroupName,
+    pool: Option<Pool>,
+    instances: Vec<InstanceId>,
+) -> Vec<(Effect, Outcome)> {
+    let refused = match pool {
+        Some(pool) => ports.commands.bootstrap(&pool, &instances).await,
+        None => Ok(instances.iter().cloned().collect()),
+    };
+    let conclude = |instance| {
+        let taken = refused.as_ref().map(|refused| !refused.contains(&instance)).map_err(Clone::clone);
+        (Effect::Bootstrap(instance, group.clone()), outcome(taken))
+    };
+    instances.into_iter().map(conclude).collect()
+}

@@ -1,0 +1,86 @@
+//! What the parts of one invocation share.
+
+use std::{
+    cell::RefCell,
+    hash::{DefaultHasher, Hash, Hasher},
+    pin::pin,
+};
+
+use futures::future::{Either, select};
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{Fault, Observed, Settings};
+
+use crate::{
+    heart::Heart,
+    ports::{Ports, Result},
+};
+
+const FIRST_BACKOFF_MILLIS: i64 = 250;
+const LONGEST_BACKOFF_MILLIS: i64 = 8_000;
+
+pub struct Context<'a> {
+    pub ports: Ports<'a>,
+    pub settings: Settings,
+    pub id: &'a str,
+    /// Never borrowed across an await.
+    pub observed: RefCell<Observed>,
+    pub heart: Heart,
+    jitter: RefCell<fastrand::Rng>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(ports: Ports<'a>, settings: Settings, id: &'a str) -> Self {
+        // Seeded by the id, jitter differs between invocations and yet a simulation repeats.
+        let mut seed = DefaultHasher::new();
+        id.hash(&mut seed);
+        let jitter = RefCell::new(fastrand::Rng::with_seed(seed.finish()));
+        Self { ports, settings, id, observed: RefCell::default(), heart: Heart::default(), jitter }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.ports.clock.now()
+    }
+
+    pub async fn sleep(&self, duration: SignedDuration) {
+        self.ports.clock.sleep(duration).await;
+    }
+
+    pub async fn sleep_until(&self, time: Timestamp) {
+        self.sleep(time.duration_since(self.now())).await;
+    }
+
+    /// The result of `work`, unless `time` comes first.
+    pub async fn until<T>(&self, time: Timestamp, work: impl Future<Output = T>) -> Option<T> {
+        let time_up = async {
+            self.sleep_until(time).await;
+            None
+        };
+        first(time_up, async { Some(work.await) }).await
+    }
+
+    /// How long to wait after so many tries in a row.
+    pub fn backoff(&self, tries: u32) -> SignedDuration {
+        let most = (FIRST_BACKOFF_MILLIS << tries.min(16)).min(LONGEST_BACKOFF_MILLIS);
+        SignedDuration::from_millis(self.jitter.borrow_mut().i64(most / 2..=most))
+    }
+
+    /// Tries until it works. Callers bound it in time, and `failed` hears of each fault on the way.
+    pub async fn persist<T>(&self, attempt: impl AsyncFn() -> Result<T>, failed: impl Fn(Fault)) -> T {
+        let mut tries = 0;
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(fault) => failed(fault),
+            }
+            self.sleep(self.backoff(tries)).await;
+            tries += 1;
+        }
+    }
+}
+
+/// Whichever ends first, `a` if both have. The other is dropped.
+pub async fn first<T>(a: impl Future<Output = T>, b: impl Future<Output = T>) -> T {
+    match select(pin!(a), pin!(b)).await {
+        Either::Left((value, _)) | Either::Right((value, _)) => value,
+    }
+}

@@ -1,0 +1,177 @@
+//! The holder's loop: observe, plan, commit, act.
+
+use std::{future::pending, pin::pin};
+
+use futures::{FutureExt, join, select_biased};
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{Change, Facts, Notice, Observed, Plan, Records, plan};
+
+use crate::{
+    actor::Actor,
+    context::{Context, first},
+    lease::{Interruption, Tenure},
+    log,
+    observer::Observer,
+    ports::{Result, Written},
+};
+
+const COUNTER_POLL: SignedDuration = SignedDuration::from_millis(200);
+/// With no hook to answer, slow reads keep the holder no longer than this.
+const LONGEST_LINGER: SignedDuration = SignedDuration::from_secs(20);
+
+/// Reconciles until there is nothing to stay for, or another has the lease.
+pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
+    cx.heart.cover_cluster();
+    loop {
+        let work = async {
+            Holder::new(cx, tenure).run().await;
+            Interruption::Relieved
+        };
+        // The lease comes first, so that nothing runs on old knowledge once it has lapsed.
+        if let Interruption::Relieved = first(tenure.keep(cx), work).await {
+            return;
+        }
+        if !cx.persist(|| tenure.renew(cx), |fault| log::fault(&fault)).await {
+            return;
+        }
+        cx.observed.replace(Observed::default());
+    }
+}
+
+/// The notices, and the value that the counter had before they were read.
+struct Inbox {
+    counter: u64,
+    notices: Vec<Notice>,
+}
+
+struct Holder<'a> {
+    cx: &'a Context<'a>,
+    tenure: &'a Tenure,
+    observer: Observer<'a>,
+    actor: Actor<'a>,
+    last_needed: Timestamp,
+}
+
+impl<'a> Holder<'a> {
+    fn new(cx: &'a Context<'a>, tenure: &'a Tenure) -> Self {
+        Self { cx, tenure, observer: Observer::new(cx), actor: Actor::new(cx), last_needed: cx.now() }
+    }
+
+    async fn run(mut self) {
+        let cx = self.cx;
+        for failures in 0.. {
+            // A commit that failed may have been applied, so only the table knows what is on record.
+            match self.reconcile().await {
+                Ok(()) => return,
+                Err(fault) => log::fault(&fault),
+            }
+            cx.sleep(cx.backoff(failures)).await;
+        }
+    }
+
+    async fn reconcile(&mut self) -> Result<()> {
+        let cx = self.cx;
+        let (records, inbox) = join!(cx.ports.store.records(), read_inbox(cx));
+        let (mut records, mut inbox) = (records?, inbox?);
+        log::unreadable(&records);
+        records.members.values().for_each(|member| cx.heart.follow(member));
+
+        let mut news = pin!(await_news(cx, inbox.counter).fuse());
+        loop {
+            let mut plan = self.plan(&records, &inbox);
+            if !plan.changes.is_empty() {
+                if cx.ports.store.commit(self.tenure.epoch, &plan.changes).await? != Written::Yes {
+                    return Ok(());
+                }
+                self.apply(std::mem::take(&mut plan.changes), &mut records, &mut inbox);
+            }
+            self.actor.start(std::mem::take(&mut plan.effects));
+            let reading = self.observer.pursue(&plan);
+
+            if !self.is_needed(&plan, reading.outstanding) {
+                match self.tenure.let_go(cx, Some(inbox.counter)).await? {
+                    Written::Yes | Written::LeaseLost => return Ok(()),
+                    Written::CounterMoved => inbox = read_inbox(cx).await?,
+                }
+                self.last_needed = cx.now();
+                news.set(await_news(cx, inbox.counter).fuse());
+                continue;
+            }
+
+            let alarm = async {
+                match plan.wake.into_iter().chain(reading.next_start).min() {
+                    Some(time) => cx.sleep_until(time).await,
+                    None => pending().await,
+                }
+            };
+            select_biased! {
+                fresh = news => {
+                    inbox = fresh;
+                    news.set(await_news(cx, inbox.counter).fuse());
+                }
+                () = self.actor.next().fuse() => {}
+                () = self.observer.next().fuse() => {}
+                () = alarm.fuse() => {}
+            }
+            // One plan serves all that has come in meanwhile.
+            while self.actor.next().now_or_never().is_some() {}
+            while self.observer.next().now_or_never().is_some() {}
+        }
+    }
+
+    fn plan(&self, records: &Records, inbox: &Inbox) -> Plan {
+        let Context { observed, settings, .. } = self.cx;
+        plan(Facts {
+            records,
+            notices: &inbox.notices,
+            observed: &observed.borrow(),
+            settings: *settings,
+            now: self.cx.now(),
+        })
+    }
+
+    /// Brings the holder's copy of the table up to date with a commit. Only what is stored is logged.
+    fn apply(&self, changes: Vec<Change>, records: &mut Records, inbox: &mut Inbox) {
+        for change in changes {
+            match change {
+                Change::Member(member) => {
+                    log::member(records.members.get(&member.instance), &member);
+                    self.cx.heart.follow(&member);
+                    records.members.insert(member.instance.clone(), *member);
+                }
+                Change::Breaker(breaker) => {
+                    log::breaker(records.breakers.get(&breaker.group), &breaker);
+                    records.breakers.insert(breaker.group.clone(), breaker);
+                }
+                Change::Consume(notice) => inbox.notices.retain(|other| *other != notice),
+            }
+        }
+    }
+
+    fn is_needed(&mut self, plan: &Plan, reading: bool) -> bool {
+        let now = self.cx.now();
+        if plan.holding {
+            self.last_needed = now;
+        }
+        plan.holding || self.actor.is_busy() || (reading && now < self.last_needed + LONGEST_LINGER)
+    }
+}
+
+async fn read_inbox(cx: &Context<'_>) -> Result<Inbox> {
+    // An event is stored before it is counted, so this order misses none.
+    let counter = cx.ports.store.counter().await?;
+    Ok(Inbox { counter, notices: cx.ports.store.notices().await? })
+}
+
+async fn await_news(cx: &Context<'_>, seen: u64) -> Inbox {
+    let look = async || match cx.ports.store.counter().await? {
+        counter if counter == seen => Ok(None),
+        counter => Ok(Some(Inbox { counter, notices: cx.ports.store.notices().await? })),
+    };
+    loop {
+        cx.sleep(COUNTER_POLL).await;
+        if let Some(inbox) = cx.persist(look, |fault| log::fault(&fault)).await {
+            return inbox;
+        }
+    }
+}

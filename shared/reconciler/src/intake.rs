@@ -1,0 +1,82 @@
+//! An event only wakes the reconciler: what concerns others is dropped, and what only the event knows is stored.
+
+use futures::join;
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{FaultKind, InstanceId, Member, Mode, Notice};
+use tracing::{debug, info};
+
+use crate::{Event, context::Context, ports::Result};
+
+/// No hook waits longer, so no event's time can matter further back.
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(48);
+
+/// Takes in one event, and says whether it calls for a pass. It is safe to repeat.
+pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
+    let concerns_us = match event {
+        Event::Tick => return Ok(true),
+        Event::Ignored(what) => {
+            info!(event = what, "nothing to do");
+            return Ok(false);
+        }
+        Event::Hint(instances) => any_unfinished(cx, instances).await?,
+        Event::Notice(notice) => store(cx, &with_plausible_time(notice, cx.now())).await?,
+    };
+    if concerns_us {
+        cx.ports.store.bump().await?;
+    } else {
+        debug!("the event is not news of this cluster");
+    }
+    Ok(concerns_us)
+}
+
+fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
+    let mut notice = notice.clone();
+    let (Notice::Hook { at, .. } | Notice::Ended { at, .. }) = &mut notice;
+    // A time from before any hook could have begun is a placeholder, and must not make the hook look overdue.
+    if !(now - LONGEST_WAIT..=now).contains(at) {
+        *at = now;
+    }
+    notice
+}
+
+async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
+    let is_news = match notice {
+        Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
+        Notice::Hook { action, .. } if !action.hook.is_ours() => false,
+        Notice::Hook { action, at, .. } => {
+            let is_ours = async {
+                match cx.ports.scaling.group(&action.group).await {
+                    Ok(Some(group)) if group.mode != Mode::Observe => cx.heart.track(action, *at),
+                    Ok(_) => return false,
+                    // The token must not be lost for want of this check, which the planner repeats.
+                    Err(_) => {}
+                }
+                true
+            };
+            let (is_ours, member) = join!(is_ours, member(cx, &action.instance));
+            let is_over = |member: Member| member.already_knows(notice) && member.open_hooks().next().is_none();
+            is_ours && !member?.is_some_and(is_over)
+        }
+    };
+    if is_news {
+        cx.ports.store.add_notice(notice).await?;
+    }
+    Ok(is_news)
+}
+
+async fn any_unfinished(cx: &Context<'_>, instances: &[InstanceId]) -> Result<bool> {
+    for instance in instances {
+        if member(cx, instance).await?.is_some_and(|member| !member.phase.is_finished()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A record that this release cannot read tells it nothing, and no retry will change that.
+async fn member(cx: &Context<'_>, instance: &InstanceId) -> Result<Option<Member>> {
+    match cx.ports.store.member(instance).await {
+        Err(fault) if fault.kind == FaultKind::Invalid => Ok(None),
+        result => result,
+    }
+}

@@ -1,0 +1,62 @@
+//! The reconciler's log lines.
+
+use muster_planner::{Breaker, Cause, Effect, Failure, Fault, Groups, Member, Outcome, Records};
+use tracing::{debug, error, field::display, info, warn};
+
+/// One line for each transition that has just been stored.
+pub fn member(before: Option<&Member>, member: &Member) {
+    let (instance, group) = (member.instance.as_str(), member.group.as_str());
+    for transition in member.transitions_after(before) {
+        let (phase, cause) = (display(transition.phase), display(&transition.cause));
+        match (&transition.cause, &member.failure, &member.left) {
+            (Cause::LaunchFailed, Some(failure), _) => {
+                let output = if let Failure::ScriptFailed(report) = failure { Some(&report.output) } else { None };
+                warn!(instance, group, phase, cause, %failure, output, "transition");
+            }
+            (Cause::Overdue, _, Some(left)) => warn!(instance, group, phase, cause, %left, "transition"),
+            _ => info!(instance, group, phase, cause, "transition"),
+        }
+    }
+    for rehearsal in member.rehearsals.iter().skip(before.map_or(0, |before| before.rehearsals.len())) {
+        info!(instance, group, %rehearsal, "observed");
+    }
+    if let Some(reason) = member.reason.as_ref().filter(|_| before.is_none_or(|before| before.reason != member.reason))
+    {
+        debug!(instance, group, %reason, "waiting");
+    }
+}
+
+pub fn breaker(before: Option<&Breaker>, breaker: &Breaker) {
+    let group = breaker.group.as_str();
+    match (before.is_some_and(Breaker::is_open), breaker.is_open()) {
+        (false, true) => error!(group, "breaker open: failed launches are held until one succeeds"),
+        (true, false) => info!(group, "breaker closed"),
+        _ => {}
+    }
+}
+
+pub fn effect(effect: &Effect, outcome: &Outcome) {
+    match outcome {
+        Outcome::Done => debug!(%effect, "done"),
+        Outcome::Declined => debug!(%effect, "declined"),
+        Outcome::Failed(fault) => warn!(%effect, service = %fault.service, error = fault.detail, "call failed"),
+    }
+}
+
+pub fn fault(fault: &Fault) {
+    warn!(service = %fault.service, error = fault.detail, "call failed");
+}
+
+pub fn problems(groups: &Groups) {
+    for group in groups.iter() {
+        for problem in &group.problems {
+            error!(group = group.name.as_str(), problem, "bad tag");
+        }
+    }
+}
+
+pub fn unreadable(records: &Records) {
+    for (instance, problem) in &records.unreadable {
+        error!(instance = instance.as_str(), problem, "unreadable record: the instance is left alone");
+    }
+}

@@ -1,0 +1,172 @@
+//! Which call answers each of the planner's questions, and where its answer goes.
+
+use std::collections::BTreeMap;
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{CommandId, Fault, GroupName, Groups, InstanceId, NodeId, Observed, Read, Run, Seen};
+
+use crate::{
+    context::Context,
+    log,
+    ports::{Cursor, Result},
+};
+
+/// One call's worth of reads. Questions about single instances share a call.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Groups,
+    Hooks(GroupName),
+    Pools,
+    Machines,
+    Online,
+    Runs,
+    Report(InstanceId, CommandId),
+    Nodes,
+    Tasks(NodeId),
+    Agents,
+}
+
+pub struct Answer {
+    pub fault: Option<Fault>,
+    pub cursor: Option<Cursor>,
+    pub record: Box<dyn FnOnce(&mut Observed)>,
+}
+
+impl Answer {
+    fn new<T: 'static>(result: Result<T>, record: impl FnOnce(&mut Observed, Result<T>) + 'static) -> Self {
+        let fault = result.as_ref().err().cloned();
+        Self { fault, cursor: None, record: Box::new(|observed| record(observed, result)) }
+    }
+
+    fn watched<T: 'static>(
+        result: Result<(T, Cursor)>,
+        record: impl FnOnce(&mut Observed, Result<T>) + 'static,
+    ) -> Self {
+        let cursor = result.as_ref().ok().map(|(_, cursor)| *cursor);
+        Self { cursor, ..Self::new(result.map(|(value, _)| value), record) }
+    }
+}
+
+impl Source {
+    pub fn of(read: &Read) -> Self {
+        match read {
+            Read::Groups => Self::Groups,
+            Read::Hooks(group) => Self::Hooks(group.clone()),
+            Read::Pools => Self::Pools,
+            Read::Machine(_) => Self::Machines,
+            Read::Online(_) => Self::Online,
+            Read::Runs(..) => Self::Runs,
+            Read::Report(instance, command) => Self::Report(instance.clone(), command.clone()),
+            Read::Nodes => Self::Nodes,
+            Read::Tasks(node) => Self::Tasks(node.clone()),
+            Read::Agents => Self::Agents,
+        }
+    }
+
+    /// The least time between two calls. AWS's rate limits are shared with the whole account, and a burst of events
+    /// should share its reads.
+    pub fn pace(&self) -> SignedDuration {
+        SignedDuration::from_millis(match self {
+            Self::Machines | Self::Online | Self::Runs => 1_000,
+            Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) => 500,
+            Self::Agents => 100,
+            Self::Nodes | Self::Tasks(_) => 20,
+        })
+    }
+
+    /// Drops an answer that is only good while it is watched, and says whether this source has such answers.
+    pub fn forget(&self, observed: &mut Observed) -> bool {
+        match self {
+            Self::Nodes => observed.nodes = Seen::default(),
+            Self::Tasks(node) => drop(observed.tasks.remove(node)),
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn read<'a>(&self, cx: &'a Context<'a>, batch: &[&Read], after: Option<Cursor>) -> LocalBoxFuture<'a, Answer> {
+        let (source, ports, asked) = (self.clone(), cx.ports, cx.now());
+        let (instances, since) = subjects(batch);
+        let read = async move {
+            match source {
+                Self::Groups => Answer::new(ports.scaling.groups().await, move |observed, groups| {
+                    let groups = groups.map(Groups::from);
+                    if let (Ok(groups), None) = (&groups, observed.groups.value()) {
+                        log::problems(groups);
+                    }
+                    observed.groups.update(groups, asked);
+                }),
+                Self::Hooks(group) => Answer::new(ports.scaling.hooks(&group).await, move |observed, hooks| {
+                    observed.hooks.entry(group).or_default().update(hooks, asked);
+                }),
+                Self::Pools => {
+                    Answer::new(ports.store.pools().await, move |observed, pools| observed.pools.update(pools, asked))
+                }
+                Self::Machines => Answer::new(ports.compute.machines(&instances).await, move |observed, machines| {
+                    let machines = machines.map(|all| all.into_iter().map(|one| (one.id.clone(), Some(one))).collect());
+                    spread(&mut observed.machines, instances, machines, asked);
+                }),
+                Self::Online => Answer::new(ports.commands.online(&instances).await, move |observed, online| {
+                    let online = online.map(|all| all.into_iter().map(|instance| (instance, true)).collect());
+                    spread(&mut observed.online, instances, online, asked);
+                }),
+                Self::Runs => Answer::new(ports.commands.runs(since).await, move |observed, runs| {
+                    spread(&mut observed.runs, instances, runs.map(by_instance), asked);
+                }),
+                Self::Report(instance, command) => {
+                    Answer::new(ports.commands.report(&command, &instance).await, move |observed, report| {
+                        observed.reports.entry(instance).or_default().update(report, asked);
+                    })
+                }
+                Self::Nodes => Answer::watched(ports.orchestrator.nodes(after).await, move |observed, nodes| {
+                    observed.nodes.update(nodes.map(Into::into), asked);
+                }),
+                Self::Tasks(node) => {
+                    Answer::watched(ports.orchestrator.tasks(&node, after).await, move |observed, tasks| {
+                        observed.tasks.entry(node).or_default().update(tasks, asked);
+                    })
+                }
+                Self::Agents => Answer::new(ports.registry.agents().await, move |observed, agents| {
+                    observed.agents.update(agents.map(|agents| agents.map(Into::into)), asked);
+                }),
+            }
+        };
+        read.boxed_local()
+    }
+}
+
+/// The instances that a batch asks about, and how far back.
+fn subjects(batch: &[&Read]) -> (Vec<InstanceId>, Timestamp) {
+    let (mut instances, mut earliest) = (Vec::new(), Timestamp::MAX);
+    for read in batch {
+        if let Read::Machine(instance) | Read::Online(instance) | Read::Runs(instance, _) = read {
+            instances.push(instance.clone());
+        }
+        if let Read::Runs(_, since) = read {
+            earliest = earliest.min(*since);
+        }
+    }
+    (instances, earliest)
+}
+
+/// Gives each instance its part of a shared answer.
+fn spread<T: Default>(
+    seen: &mut BTreeMap<InstanceId, Seen<T>>,
+    instances: Vec<InstanceId>,
+    mut answer: Result<BTreeMap<InstanceId, T>>,
+    asked: Timestamp,
+) {
+    for instance in instances {
+        let part = answer.as_mut().map(|all| all.remove(&instance).unwrap_or_default()).map_err(|fault| fault.clone());
+        seen.entry(instance).or_default().update(part, asked);
+    }
+}
+
+fn by_instance(runs: Vec<Run>) -> BTreeMap<InstanceId, Vec<Run>> {
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for run in runs {
+        all.entry(run.instance.clone()).or_default().push(run);
+    }
+    all
+}
