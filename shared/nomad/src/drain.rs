@@ -15,12 +15,14 @@ const DEADLINE_KEY: &str = "muster_deadline";
 const DURATION_KEY: &str = "muster_duration_ns";
 
 const NO_DEADLINE: i64 = 0;
-const FORCE: i64 = -1;
+/// A negative duration is documented to force a drain. But Nomad files it under the zero time, which it also takes
+/// for "none yet", and so can overlook it for as long as another node has a deadline.
+const AT_ONCE: i64 = 1;
 
 /// The body of a request for `drain`, sent at `now`.
 pub(crate) fn order(drain: Drain, now: Timestamp) -> Value {
     let duration = match drain.deadline.duration_since(now).as_nanos() {
-        ..=0 => FORCE,
+        ..=0 => AT_ONCE,
         // What does not fit is centuries away, as `Timestamp::MAX` is.
         remaining => i64::try_from(remaining).unwrap_or(NO_DEADLINE),
     };
@@ -78,10 +80,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_deadline_that_has_come_forces_and_only_an_endless_one_sends_zero() {
+    fn a_duration_is_never_negative_and_only_an_endless_one_is_zero() {
         let now = Timestamp::constant(1_800_000_000, 0);
         let after = |nanos| now + SignedDuration::from_nanos(nanos);
-        for (deadline, sent) in [(Timestamp::MIN, -1), (now, -1), (after(1), 1), (Timestamp::MAX, 0)] {
+        for (deadline, sent) in [(Timestamp::MIN, 1), (now, 1), (after(7), 7), (Timestamp::MAX, 0)] {
             assert_eq!(order(Drain { deadline, scope: Scope::Work }, now)["DrainSpec"]["Deadline"], sent);
         }
     }

@@ -13,6 +13,8 @@ use crate::{Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Phase, S
 
 /// A pause shorter than this is not worth a write before the drain is sent.
 const BRIEF_PAUSE: SignedDuration = SignedDuration::from_secs(5);
+/// A drain that is still there this long after its deadline has been overlooked, as an operator's forced one can be.
+const OVERLOOKED: SignedDuration = SignedDuration::from_secs(15);
 
 type Placed<'a> = (&'a Node, &'a Task);
 
@@ -54,7 +56,8 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> St
     }
 
     let drain = Drain { scope: evacuation.scope, deadline: deadline(pass, member, SignedDuration::ZERO) };
-    let mut untold: Vec<_> = tasks.iter().filter(|placed| !is_told(placed, drain)).map(|(node, _)| *node).collect();
+    let mut untold: Vec<_> =
+        tasks.iter().filter(|placed| !is_told(placed, drain, pass.now)).map(|(node, _)| *node).collect();
     untold.dedup_by_key(|node| &node.id);
     if !untold.is_empty() {
         return send(pass, member, evacuation, &untold, uncordoned);
@@ -96,8 +99,9 @@ pub fn waiting_for(tasks: &[Placed<'_>]) -> Wait {
 }
 
 /// Whether the task will stop in time as things stand, or is not this stage's concern. Anyone's drain will do.
-fn is_told((node, task): &Placed<'_>, wanted: Drain) -> bool {
-    let in_force = node.drain.is_some_and(|drain| drain.deadline <= wanted.deadline && drain.scope >= wanted.scope);
+fn is_told((node, task): &Placed<'_>, wanted: Drain, now: Timestamp) -> bool {
+    let in_time = |drain: Drain| (now - OVERLOOKED..=wanted.deadline).contains(&drain.deadline);
+    let in_force = node.drain.is_some_and(|drain| in_time(drain) && drain.scope >= wanted.scope);
     in_force || task.stopping || (task.system && wanted.scope == Scope::Work)
 }
 

@@ -166,6 +166,23 @@ async fn a_drain_shows_as_it_was_sent_and_stops_what_its_scope_says() -> Result<
 }
 
 #[tokio::test]
+async fn a_deadline_that_has_passed_forces_while_other_nodes_have_later_ones() -> Result<()> {
+    let cluster = Cluster::start_with(NOMAD_ALONE).await?;
+    try_join_all(["a", "b", "c"].map(|name| cluster.start_client(name))).await?;
+    cluster.run_job(&job("work", "sysbatch", "default")).await?;
+    cluster.eventually("it runs on all", async || Ok(cluster.running_on("work").await?.len() == 3)).await?;
+    let nomad = Setup::of(&cluster).nomad()?;
+    let (nodes, _) = nomad.nodes(None).await?;
+
+    try_join_all(nodes.iter().map(|node| nomad.drain(&node.id, drain_in(3600, Scope::Work)))).await?;
+    for node in &nodes {
+        nomad.drain(&node.id, drain_in(-1, Scope::Work)).await?;
+        cluster.eventually("its work has stopped", async || Ok(jobs_on(&nomad, &node.id).await?.is_empty())).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_silent_nodes_tasks_count_until_it_reports_their_end() -> Result<()> {
     let cluster = Cluster::start_with(NOMAD_ALONE).await?;
     let host = cluster.start_client(INSTANCE).await?;
