@@ -12,6 +12,7 @@ mod cluster;
 mod lambda;
 mod programs;
 mod sandbox;
+pub mod show;
 mod site;
 mod wait;
 

@@ -56,7 +56,7 @@ pub struct FunctionError {
 }
 
 impl FunctionError {
-    fn new(error_type: &str, message: impl Into<String>) -> Self {
+    pub(crate) fn new(error_type: &str, message: impl Into<String>) -> Self {
         Self { error_type: error_type.into(), error_message: message.into() }
     }
 }

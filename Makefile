@@ -1,0 +1,38 @@
+# Programs and build output live outside the checkout, so a fresh clone finds them again.
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/muster
+export CARGO_TARGET_DIR ?= $(CACHE)/target
+export PATH := $(PATH):$(CACHE)/bin
+
+# A test mostly waits on its sandbox, so two share a core. More would starve the agents into missing heartbeats.
+export RUST_TEST_THREADS ?= $(shell cores=$$(nproc); echo $$((cores < 6 ? cores * 2 : 12)))
+
+SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
+SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -name '*.sh')
+
+.PHONY: help demo sandbox test lint build agents
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: agents build ## Scale a real cluster out and in under load, and count the failed requests
+	@"$(SANDBOX)" demo
+
+sandbox: agents build ## Keep a cluster running, for `cargo lambda invoke` to drive
+	@"$(SANDBOX)" serve
+
+test: lint agents build ## Lint, and run every test
+	cargo test --workspace --locked --no-fail-fast
+
+lint: ## Run rustfmt, ShellCheck and Clippy
+	@scripts/install shellcheck
+	cargo fmt --all --check
+	shellcheck $(SCRIPTS)
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+# Always the whole workspace: a part of it has other features, and would compile the AWS SDKs again.
+build: ## Build the binaries, which the sandbox runs as they are
+	cargo build --workspace --locked
+
+agents: ## Install Nomad and Consul, unless they are on the PATH
+	@scripts/install nomad consul

@@ -1,0 +1,15 @@
+//! The sandbox as people see it: `make demo` and `make sandbox`.
+
+mod demo;
+mod invoke_api;
+mod playground;
+mod timeline;
+mod web;
+
+pub use demo::{demo, demo_without_muster};
+pub use invoke_api::DEFAULT_PORT;
+pub use playground::Playground;
+pub use web::Tally;
+
+/// The group that both of them scale.
+const GROUP: &str = "workers";
