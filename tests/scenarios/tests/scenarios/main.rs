@@ -2,4 +2,12 @@
 
 mod connection;
 mod consul;
+mod demo;
+mod events;
+mod expect;
+mod job;
+mod joining;
+mod leaving;
 mod nomad;
+mod sandbox;
+mod secured;

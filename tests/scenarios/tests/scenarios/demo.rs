@@ -1,0 +1,50 @@
+//! `make demo` and `make sandbox` do what they say.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result};
+use muster_planner::{HookKind, Phase, Verdict};
+use muster_sandbox::show::{Playground, demo, demo_without_muster};
+
+#[tokio::test]
+async fn scaling_in_loses_no_request() -> Result<()> {
+    let tally = demo().await?;
+    assert!(tally.sent > 0 && tally.failed() == 0, "{tally}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_same_scaling_loses_requests_without_muster() -> Result<()> {
+    let tally = demo_without_muster().await?;
+    assert!(0 < tally.failed() && tally.failed() < tally.sent, "{tally}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_sample_event_does_something() -> Result<()> {
+    // Each with the instance that it acts on, counted in the order of launch.
+    let samples = [
+        ("launch", 4, Phase::InService, Some(HookKind::Launch)),
+        ("launch-sns", 5, Phase::InService, Some(HookKind::Launch)),
+        ("schedule", 6, Phase::InService, Some(HookKind::Launch)),
+        ("terminate", 0, Phase::CleanedUp, Some(HookKind::Terminate)),
+        ("terminate-sqs", 1, Phase::CleanedUp, Some(HookKind::Terminate)),
+        ("instance-died", 2, Phase::CleanedUp, None),
+    ];
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events");
+    let files = fs::read_dir(&directory)?.flatten().filter(|file| file.path().extension() == Some("json".as_ref()));
+    assert_eq!(files.count(), samples.len(), "a sample is not tested");
+
+    let playground = Playground::start().await?;
+    let sandbox = &playground.sandbox;
+    for (name, index, phase, hook) in samples {
+        playground.invoke(serde_json::from_slice(&fs::read(directory.join(format!("{name}.json")))?)?).await?;
+        let instance = sandbox.aws.instances("workers").get(index).cloned().context(name)?;
+        sandbox.await_phase(&instance, phase).await.context(name)?;
+        if let Some(kind) = hook {
+            let end = sandbox.eventually("its hook has ended", async || Ok(instance.hook_end(kind))).await?;
+            assert_eq!(end.answer(), Some(Verdict::Continue), "{name}");
+        }
+    }
+    Ok(())
+}

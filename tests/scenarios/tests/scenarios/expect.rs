@@ -1,0 +1,56 @@
+//! What many scenarios expect, judged by the sandbox's truth and not by Muster's records.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use muster_planner::{HookKind, Member, Phase, Verdict, Wait};
+use muster_sandbox::{HookEnd, Instance, Sandbox, throughout};
+
+/// Long enough for many plans, so that a step which is going to be taken too soon is taken.
+pub const A_WHILE: Duration = Duration::from_secs(3);
+
+/// Waits for a hook to end, which it must do by this answer.
+pub async fn answered(sandbox: &Sandbox, instance: &Instance, kind: HookKind, verdict: Verdict) -> Result<HookEnd> {
+    let what = format!("the {kind:?} hook of {} has ended", instance.id());
+    let end = sandbox.eventually(&what, async || Ok(instance.hook_end(kind))).await?;
+    ensure!(end.answer() == Some(verdict), "expected {verdict}, not {end:?}\n{}", sandbox.report());
+    Ok(end)
+}
+
+/// Waits for the terminate hook's answer, which must come with no task left.
+pub async fn released_empty(sandbox: &Sandbox, instance: &Instance) -> Result<HookEnd> {
+    let end = answered(sandbox, instance, HookKind::Terminate, Verdict::Continue).await?;
+    ensure!(end.tasks.is_empty(), "released while {:?} ran\n{}", end.tasks, sandbox.report());
+    Ok(end)
+}
+
+/// Checks that a hook holds the instance for [`A_WHILE`].
+pub async fn held(instance: &Instance, kind: HookKind) -> Result<()> {
+    let is_pending = async || Ok(instance.hook(kind).is_some_and(|hook| hook.is_pending()));
+    throughout(A_WHILE, &format!("the {kind:?} hook holds {}", instance.id()), is_pending).await
+}
+
+/// Waits until the record gives a reason that `fits`.
+pub async fn waiting(sandbox: &Sandbox, instance: &Instance, fits: impl Fn(&Wait) -> bool) -> Result<Member> {
+    let record = async || Ok(Some(sandbox.member(instance.id())?).filter(|one| one.reason.as_ref().is_some_and(&fits)));
+    sandbox.eventually(&format!("{} waits for the right reason", instance.id()), record).await
+}
+
+/// Waits until the record is finished, by when neither Nomad nor Consul may know the instance.
+pub async fn cleaned_up(sandbox: &Sandbox, instance: &Instance) -> Result<Member> {
+    let member = sandbox.await_phase(instance, Phase::CleanedUp).await?;
+    ensure!(instance.is_terminated(), "{instance:?} was cleaned up alive");
+    ensure!(sandbox.cluster.node(instance.name()).await?.is_none(), "Nomad still knows {}", instance.id());
+    ensure!(sandbox.cluster.consul_member(instance.name()).await?.is_none(), "Consul still knows {}", instance.id());
+    Ok(member)
+}
+
+/// Waits until no invocation runs.
+pub async fn idle(sandbox: &Sandbox) -> Result<()> {
+    sandbox.eventually("the function is idle", async || Ok(sandbox.lifecycle.is_idle())).await
+}
+
+/// The phases that a record has been through.
+pub fn phases(member: &Member) -> Vec<Phase> {
+    member.history.iter().map(|transition| transition.phase).collect()
+}

@@ -1,0 +1,10 @@
+//! The sandbox itself: every other test is only as good as it is.
+
+mod agents;
+mod auto_scaling;
+mod caller;
+mod clean_up;
+mod lambda;
+mod run_command;
+mod strictness;
+mod table;
