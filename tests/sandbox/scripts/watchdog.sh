@@ -12,6 +12,7 @@ empty_scans=0
 scans=0
 while [ $empty_scans -lt 2 ] && [ $((scans += 1)) -le 500 ]; do
     empty_scans=$((empty_scans + 1))
+    # shellcheck disable=SC2013 # Each line is one number.
     for pid in $(grep -lsxzF "MUSTER_SANDBOX=$sandbox" /proc/[0-9]*/environ | cut -d / -f 3); do
         kill -KILL "$pid"
         empty_scans=0
