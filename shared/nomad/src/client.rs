@@ -92,7 +92,8 @@ impl Orchestrator for Nomad {
                 (listed.iter().filter_map(Allocation::task).collect::<Vec<_>>(), Cursor(response.index()))
             };
             // Rights widened after the read began prove nothing about it, so they must be the same on both sides.
-            if tasks.iter().any(|task| !task.system) || Some(self.access.prove(&self.connection).await?) == proof_before
+            if tasks.iter().any(Task::is_unmoved_work)
+                || Some(self.access.prove(&self.connection).await?) == proof_before
             {
                 return Ok((tasks, cursor));
             }

@@ -16,22 +16,22 @@ use crate::{
 };
 
 const COUNTER_POLL: SignedDuration = SignedDuration::from_millis(200);
+/// Well within the lease, which is not renewed meanwhile.
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 /// With no hook to answer, slow reads keep the holder no longer than this.
 const LONGEST_LINGER: SignedDuration = SignedDuration::from_secs(20);
 
 /// Reconciles until there is nothing to stay for, or another has the lease.
 pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
     cx.heart.cover_cluster();
-    loop {
-        let work = async {
-            Holder::new(cx, tenure).run().await;
-            Interruption::Relieved
-        };
+    for setbacks in 0.. {
         // The lease comes first, so that nothing runs on old knowledge once it has lapsed.
-        if let Interruption::Relieved = first(tenure.keep(cx), work).await {
-            return;
+        match first(tenure.keep(cx), Holder::new(cx, tenure).run()).await {
+            Interruption::Relieved => return,
+            Interruption::InDoubt => cx.sleep(cx.backoff(setbacks).min(LONGEST_PAUSE)).await,
+            Interruption::Lapsed => {}
         }
-        if !cx.persist(|| tenure.renew(cx), |fault| log::fault(&fault)).await {
+        if !cx.persist(|| tenure.fence(cx), |fault| log::fault(&fault)).await {
             return;
         }
         cx.observed.replace(Observed::default());
@@ -57,19 +57,19 @@ impl<'a> Holder<'a> {
         Self { cx, tenure, observer: Observer::new(cx), actor: Actor::new(cx), last_needed: cx.now() }
     }
 
-    async fn run(mut self) {
-        let cx = self.cx;
-        for failures in 0.. {
-            // A commit that failed may have been applied, so only the table knows what is on record.
+    async fn run(mut self) -> Interruption {
+        let (cx, mut failures) = (self.cx, 0);
+        loop {
             match self.reconcile().await {
-                Ok(()) => return,
+                Ok(interruption) => return interruption,
                 Err(fault) => log::fault(&fault),
             }
             cx.sleep(cx.backoff(failures)).await;
+            failures += 1;
         }
     }
 
-    async fn reconcile(&mut self) -> Result<()> {
+    async fn reconcile(&mut self) -> Result<Interruption> {
         let cx = self.cx;
         let (records, inbox) = join!(cx.ports.store.records(), read_inbox(cx));
         let (mut records, mut inbox) = (records?, inbox?);
@@ -80,17 +80,18 @@ impl<'a> Holder<'a> {
         loop {
             let mut plan = self.plan(&records, &inbox);
             if !plan.changes.is_empty() {
-                if cx.ports.store.commit(self.tenure.epoch, &plan.changes).await? != Written::Yes {
-                    return Ok(());
+                match cx.ports.store.commit(self.tenure.epoch(), &plan.changes).await.inspect_err(log::fault) {
+                    Ok(Written::Yes) => self.apply(std::mem::take(&mut plan.changes), &mut records, &mut inbox),
+                    Ok(Written::LeaseLost | Written::CounterMoved) => return Ok(Interruption::Relieved),
+                    Err(_) => return Ok(Interruption::InDoubt),
                 }
-                self.apply(std::mem::take(&mut plan.changes), &mut records, &mut inbox);
             }
             self.actor.start(std::mem::take(&mut plan.effects));
             let reading = self.observer.pursue(&plan);
 
             if !self.is_needed(&plan, reading.outstanding) {
                 match self.tenure.let_go(cx, Some(inbox.counter)).await? {
-                    Written::Yes | Written::LeaseLost => return Ok(()),
+                    Written::Yes | Written::LeaseLost => return Ok(Interruption::Relieved),
                     Written::CounterMoved => inbox = read_inbox(cx).await?,
                 }
                 self.last_needed = cx.now();

@@ -18,14 +18,16 @@ const TRIES_TO_RELIEVE: usize = 3;
 
 /// The lease, in this invocation's hands.
 pub struct Tenure {
-    pub epoch: u64,
+    epoch: Cell<u64>,
     until: Cell<Timestamp>,
 }
 
 /// Why a holder has to stop.
 pub enum Interruption {
-    /// Another has the lease.
+    /// The lease is free, or another has it.
     Relieved,
+    /// A commit failed, and may have been applied, or yet be.
+    InDoubt,
     /// The lease could not be renewed in time, so another may have it, and what was observed may be old.
     Lapsed,
 }
@@ -40,17 +42,27 @@ impl Tenure {
             }
             let lease = Lease { epoch: stored.epoch + 1, holder: cx.id.to_owned(), until: cx.now() + LENGTH };
             if cx.ports.store.put_lease(stored.epoch, &lease, None).await? == Written::Yes {
-                return Ok(Some(Self { epoch: lease.epoch, until: Cell::new(lease.until) }));
+                return Ok(Some(Self { epoch: Cell::new(lease.epoch), until: Cell::new(lease.until) }));
             }
         }
         Ok(None)
     }
 
-    /// Extends the lease, and says whether it was still ours.
-    pub async fn renew(&self, cx: &Context<'_>) -> Result<bool> {
-        let lease = Lease { epoch: self.epoch, holder: cx.id.to_owned(), until: cx.now() + LENGTH };
-        let renewed = cx.ports.store.put_lease(self.epoch, &lease, None).await? == Written::Yes;
+    pub fn epoch(&self) -> u64 {
+        self.epoch.get()
+    }
+
+    /// Moves to a new epoch, so that a commit still on its way cannot land on top of later ones. Says whether the
+    /// lease was still ours.
+    pub async fn fence(&self, cx: &Context<'_>) -> Result<bool> {
+        self.extend(cx, self.epoch() + 1).await
+    }
+
+    async fn extend(&self, cx: &Context<'_>, epoch: u64) -> Result<bool> {
+        let lease = Lease { epoch, holder: cx.id.to_owned(), until: cx.now() + LENGTH };
+        let renewed = cx.ports.store.put_lease(self.epoch(), &lease, None).await? == Written::Yes;
         if renewed {
+            self.epoch.set(epoch);
             self.until.set(lease.until);
         }
         Ok(renewed)
@@ -67,7 +79,7 @@ impl Tenure {
         let renewals = async {
             loop {
                 cx.sleep(RENEW_EVERY).await;
-                if !cx.persist(|| self.renew(cx), |fault| log::fault(&fault)).await {
+                if !cx.persist(|| self.extend(cx, self.epoch()), |fault| log::fault(&fault)).await {
                     return Interruption::Relieved;
                 }
             }
@@ -79,7 +91,7 @@ impl Tenure {
     /// Frees the lease, on condition that the counter has not moved if one is given. The epoch rises, so that a
     /// renewal still on its way cannot make the lease look held.
     pub async fn let_go(&self, cx: &Context<'_>, counter: Option<u64>) -> Result<Written> {
-        let free = Lease { epoch: self.epoch + 1, holder: cx.id.to_owned(), until: Timestamp::UNIX_EPOCH };
-        cx.ports.store.put_lease(self.epoch, &free, counter).await
+        let free = Lease { epoch: self.epoch() + 1, holder: cx.id.to_owned(), until: Timestamp::UNIX_EPOCH };
+        cx.ports.store.put_lease(self.epoch(), &free, counter).await
     }
 }

@@ -170,8 +170,8 @@ pub trait Orchestrator {
     /// Every node.
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)>;
 
-    /// What runs on a node, or may. An answer with nothing but system tasks lets Muster stop those or release the
-    /// instance, so it is given only with proof that no task is hidden from our token.
+    /// What runs on a node, or may. An answer in which [no work is left to move](Task::is_unmoved_work) lets Muster stop
+    /// system tasks or release the instance, so it is given only with proof that no task is hidden from our token.
     async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)>;
 
     /// Closes a node to new work. An unknown node is success.

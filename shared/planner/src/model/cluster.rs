@@ -65,6 +65,13 @@ pub struct Task {
     pub stopping: bool,
 }
 
+impl Task {
+    /// Whether it is neither a system task nor on its way out.
+    pub fn is_unmoved_work(&self) -> bool {
+        !self.system && !self.stopping
+    }
+}
+
 /// An agent of the registry.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Agent {

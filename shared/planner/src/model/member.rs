@@ -1,6 +1,9 @@
 //! The record of one instance.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -130,6 +133,9 @@ pub struct Member {
     pub nodes: BTreeSet<NodeId>,
     /// Its agents in the registry.
     pub agents: BTreeSet<AgentId>,
+    /// The ids of nodes and agents that have its host name and may be its own, with when each was first seen.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub candidates: BTreeMap<String, Timestamp>,
     /// What EC2 said of it.
     pub host: Option<Host>,
     /// Our hooks, open and ended.
@@ -167,6 +173,7 @@ impl Member {
             reason: None,
             nodes: BTreeSet::new(),
             agents: BTreeSet::new(),
+            candidates: BTreeMap::new(),
             host: None,
             hooks: Vec::new(),
             bootstrap: None,

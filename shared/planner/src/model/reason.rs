@@ -59,7 +59,7 @@ sentences! {
         BreakerOpen = "held: its group abandoned three launches in a row; mend the cause, then close the breaker",
         NotCordoned(Sample) = "leaving instances are still to be cordoned: {0}",
         NodeMayRegister = "it has no node, but one may be about to register",
-        Namesake(String) = "the node {0:?} has its host name, but cannot be shown to be its own",
+        Namesake(String) = "{0:?} has its host name, but has not been shown to be its own",
         TasksRunning(Sample) = "tasks still run: {0}",
         NodeSilent(Sample) = "its node is silent, so these tasks may still run: {0}",
         HookNotFired = "Auto Scaling has not reached its terminate hook yet",

@@ -74,7 +74,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
         && (!member.agents.is_empty() || no_registry);
     member.open_hooks().next().is_none()
         && match (member.phase, listing) {
-            (Phase::CleanedUp | Phase::Untracked, None) => true,
+            (Phase::CleanedUp | Phase::Untracked, None) => member.deadline.is_none_or(|due| pass.now < due),
             (Phase::InService, Some((group, LifecycleState::InService))) => {
                 tied && member.reason.is_none() && member.unlisted.is_none() && describes(member, group)
             }

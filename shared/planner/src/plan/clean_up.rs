@@ -11,7 +11,8 @@ use crate::{Cause, Effect, Machine, MachineState, Member, Phase, Wait};
 const PRESENCE_POLL: SignedDuration = SignedDuration::from_secs(5);
 const AGENT_POLL: SignedDuration = SignedDuration::from_secs(2);
 /// EC2 and Auto Scaling both omit a new instance for a while, but not for this long.
-const ABSENT_FOR_GOOD: SignedDuration = SignedDuration::from_mins(10);
+pub const ABSENT_FOR_GOOD: SignedDuration = SignedDuration::from_mins(10);
+const SECOND_LOOK: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
@@ -62,12 +63,27 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if presence(pass, member)? != Presence::Gone {
         return Err(Wait::NotYetGone.into());
     }
-    if member.managed {
-        let (nodes, agents) = (remove_nodes(pass, member), remove_agents(pass, member));
-        nodes.and(agents)?;
-    }
+    remove(pass, member)?;
     finish(pass, member, Phase::CleanedUp, Cause::Gone);
+    member.deadline = member.managed.then(|| pass.now + SECOND_LOOK);
     Ok(())
+}
+
+/// Removes what gossip has brought back, or had yet to show at the first look.
+pub fn look_again(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.deadline.is_some_and(|due| pass.reached(due)) {
+        remove(pass, member)?;
+        member.deadline = None;
+    }
+    Ok(())
+}
+
+fn remove(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if !member.managed {
+        return Ok(());
+    }
+    let (nodes, agents) = (remove_nodes(pass, member), remove_agents(pass, member));
+    nodes.and(agents)
 }
 
 fn remove_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {

@@ -36,11 +36,13 @@ pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// What successful reads show the member to lack.
 fn missing(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
-    let nodes = ties::nodes(pass, member, as_of)?;
+    // Both are asked for at once, since either may have to be watched for a while before it is tied.
+    let (nodes, agent_is_alive) = (ties::nodes(pass, member, as_of), ties::agent_is_alive(pass, member, as_of));
+    let nodes = nodes?;
     if member.takes_work() && nodes.iter().all(|node| node.status != NodeStatus::Ready) {
         return Ok(Some(if nodes.is_empty() { Wait::NodeMissing } else { Wait::NodeNotReady }));
     }
-    if ties::agent_is_alive(pass, member, as_of)? {
+    if agent_is_alive? {
         return Ok(None);
     }
     pass.poll_agents(poll);

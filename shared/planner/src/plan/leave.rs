@@ -34,7 +34,13 @@ pub fn cordon_all(pass: &mut Pass<'_>, members: &mut [Member]) -> Sample {
         }
         let open = ties::nodes(pass, member, EVER).map(|nodes| nodes.into_iter().filter(|node| !node.cordoned));
         let open: Step<Vec<_>> = open.map(Iterator::collect);
-        if open.as_ref().map_or(member.phase == Phase::Released, Vec::is_empty) {
+        let is_closed = match &open {
+            Ok(open) => open.is_empty(),
+            // EC2 may never list it, and until it does no node is known to be its own.
+            Err(Hold::On(Wait::NotDescribed)) => true,
+            Err(_) => member.phase == Phase::Released,
+        };
+        if is_closed {
             continue;
         }
         uncordoned.push(member.instance.clone());

@@ -92,7 +92,7 @@ fn advance<'a>(pass: &mut Pass<'a>, member: &mut Member, step: impl Fn(&mut Pass
 fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let group = pass.group(member);
     if member.phase.is_finished() {
-        return hooks::answer(pass, member);
+        return hooks::answer(pass, member).and(clean_up::look_again(pass, member));
     }
     if clean_up::untrack(pass, member) {
         return Ok(());

@@ -5,13 +5,16 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::pass::{EVER, Pass, Step};
+use super::{
+    clean_up::ABSENT_FOR_GOOD,
+    pass::{EVER, Hold, Pass, Step},
+};
 use crate::{Agent, Host, MachineState, Member, Node, NodeStatus, Wait};
 
 /// The agent of a dead instance still looks alive for a while, and a new instance may have its name by then.
 const PREDECESSOR_NOTICED: SignedDuration = SignedDuration::from_mins(1);
-/// Less than a successor needs to take over a name and join.
-const STILL_RUNNING: SignedDuration = SignedDuration::from_secs(10);
+/// EC2 may call an instance running for a while after its name has passed on.
+const EC2_CAUGHT_UP: SignedDuration = SignedDuration::from_secs(30);
 const DESCRIBE_POLL: SignedDuration = SignedDuration::from_secs(5);
 
 /// What EC2 says identifies the instance. It is read once, and stored.
@@ -44,8 +47,9 @@ pub fn nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> 
     if own.iter().all(|node| node.status == NodeStatus::Silent) {
         let alive = namesakes(pass, member)?.into_iter().find(|node| node.status != NodeStatus::Silent);
         if let Some(node) = alive
-            && owns_its_name(pass, member)?
+            && is_own(pass, member, &node.name, node.id.as_str())?
         {
+            member.candidates.remove(node.id.as_str());
             member.nodes.insert(node.id.clone());
             own.push(node);
         }
@@ -62,7 +66,15 @@ pub fn namesakes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a N
     if !nodes.any_anonymous() {
         return Ok(Vec::new());
     }
-    let host = host(pass, member)?;
+    let host = match host(pass, member) {
+        // It ended before EC2 was ever asked, and EC2 has forgotten it.
+        Err(Hold::On(Wait::NotDescribed))
+            if member.phase.is_leaving() && pass.reached(member.since + ABSENT_FOR_GOOD) =>
+        {
+            return Ok(Vec::new());
+        }
+        host => host?,
+    };
     let is_free = |node: &&Node| !member.nodes.contains(&node.id) && !pass.claimed().nodes.contains(&node.id);
     Ok(nodes.named_like(&host).filter(is_free).collect())
 }
@@ -89,21 +101,29 @@ pub fn agent_is_alive(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp
     else {
         return Ok(false);
     };
-    if !owns_its_name(pass, member)? {
+    if !is_own(pass, member, &agent.name, agent.id.as_str())? {
         return Ok(false);
     }
     // The agent must have looked alive after a predecessor's would have been found dead.
     pass.agents(host.launched + PREDECESSOR_NOTICED)?;
+    member.candidates.remove(agent.id.as_str());
     member.agents.insert(agent.id.clone());
     Ok(true)
 }
 
-/// Whether whatever is alive under the member's host name can only be the member itself.
-fn owns_its_name(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
+/// Whether `candidate`, which is alive under the member's host name, is the member's own. It is if the member still
+/// ran well after the candidate was first seen, so that it is no successor's, and is old enough for a predecessor's to
+/// have been missed.
+fn is_own(pass: &mut Pass<'_>, member: &mut Member, name: &str, candidate: &str) -> Step<bool> {
     let launched = host(pass, member)?.launched;
-    if !pass.reached(launched + PREDECESSOR_NOTICED) {
-        return Ok(false);
+    let seen = *member.candidates.entry(candidate.to_owned()).or_insert(pass.now);
+    let settled = (seen + EC2_CAUGHT_UP).max(launched + PREDECESSOR_NOTICED);
+    if !pass.reached(settled) {
+        return Err(Wait::Namesake(name.to_owned()).into());
     }
-    let machine = pass.machine(&member.instance, pass.now - STILL_RUNNING, DESCRIBE_POLL)?;
-    Ok(machine.is_some_and(|machine| machine.state == MachineState::Running))
+    match pass.machine(&member.instance, settled, DESCRIBE_POLL)? {
+        Some(machine) => Ok(machine.state == MachineState::Running),
+        None if pass.reached(seen + ABSENT_FOR_GOOD) => Ok(false),
+        None => Err(Wait::NotDescribed.into()),
+    }
 }
