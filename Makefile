@@ -6,10 +6,12 @@ export PATH := $(PATH):$(CACHE)/bin
 # A test mostly waits on its sandbox, so two share a core. More would starve the agents into missing heartbeats.
 export RUST_TEST_THREADS ?= $(shell cores=$$(nproc); echo $$((cores < 6 ? cores * 2 : 12)))
 
+SEEDS ?= 2000
+FROM ?= 0
 SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
 SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -name '*.sh')
 
-.PHONY: help demo sandbox test lint build agents
+.PHONY: help demo sandbox test simulate breaks lint build agents
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -21,13 +23,20 @@ demo: agents build ## Scale a real cluster out and in under load, and count the 
 sandbox: agents build ## Keep a cluster running, for `cargo lambda invoke` to drive
 	@"$(SANDBOX)" serve
 
-test: lint agents build ## Lint, and run every test
+test: lint simulate agents build ## Lint, and run every test
 	cargo test --workspace --locked --no-fail-fast
+
+simulate: ## Play SEEDS seeds of the simulation, starting with FROM
+	@cargo run --quiet --locked --profile simulation --package muster-simulation -- $(SEEDS) $(FROM)
+
+breaks: ## Break each promise in a copy of the code, and see the simulation catch it
+	@scripts/break-promises $(SEEDS)
 
 lint: ## Run rustfmt, ShellCheck and Clippy
 	@scripts/install shellcheck
 	cargo fmt --all --check
 	shellcheck $(SCRIPTS)
+	for break in tests/simulation/breaks/*.patch; do patch --quiet --dry-run --strip 1 <"$$break" || exit; done
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 # Always the whole workspace: a part of it has other features, and would compile the AWS SDKs again.

@@ -1,0 +1,170 @@
+//! Lambda and its event sources: events go astray, failed ones come again, and invocations run side by side.
+
+use std::{
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll, Wake, Waker},
+};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use jiff::{SignedDuration, Timestamp};
+use muster_reconciler::{
+    Event, Invocation, handle,
+    ports::{Clock, Result},
+};
+
+use crate::{
+    Link, Trouble, mins,
+    ports::Health,
+    secs,
+    simulation::Stage,
+    time::START,
+    world::{World, trace},
+};
+
+const TIMEOUT: SignedDuration = secs(300);
+const RETRIES: i64 = 2;
+
+/// Whether a task has been woken.
+#[derive(Default)]
+pub struct Woken(pub AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+struct Delivery {
+    at: Timestamp,
+    event: Event,
+    failures: i64,
+}
+
+struct Process {
+    link: Rc<Link>,
+    deliveries: Vec<Delivery>,
+    future: LocalBoxFuture<'static, Vec<Result<()>>>,
+    woken: Arc<Woken>,
+    waker: Waker,
+    deadline: Timestamp,
+}
+
+pub struct Lambda {
+    stage: Rc<Stage>,
+    /// Whether events come in batches, through a queue.
+    pub has_queue: bool,
+    waiting: Vec<Delivery>,
+    running: Vec<Process>,
+    next_minute: Timestamp,
+    invocations: usize,
+}
+
+impl Lambda {
+    pub fn new(stage: Rc<Stage>) -> Self {
+        Self { stage, has_queue: false, waiting: Vec::new(), running: Vec::new(), next_minute: START, invocations: 0 }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Takes the world's new events, and delivers those that are due.
+    pub fn tick(&mut self) {
+        let stage = self.stage.clone();
+        let world = &mut *stage.world();
+        for event in std::mem::take(&mut world.outbox) {
+            self.post(world, event);
+        }
+        if world.now >= self.next_minute {
+            self.next_minute += mins(1);
+            if !world.weather.has(Trouble::NoSchedule, world.now) {
+                for _ in 0..if world.dice.chance(world.weather.odds.event_repeated) { 2 } else { 1 } {
+                    self.waiting.push(Delivery {
+                        at: world.now + world.dice.secs(0..=9),
+                        event: Event::Tick,
+                        failures: 0,
+                    });
+                }
+            }
+        }
+        let now = world.now;
+        let due: Vec<_> = self.waiting.extract_if(.., |delivery| delivery.at <= now).collect();
+        let (batch, single) = due.into_iter().partition::<Vec<_>, _>(|one| self.has_queue && one.event != Event::Tick);
+        single.into_iter().for_each(|delivery| self.invoke(world, vec![delivery], false));
+        if !batch.is_empty() {
+            self.invoke(world, batch, true);
+        }
+    }
+
+    fn post(&mut self, world: &mut World, event: Event) {
+        let odds = world.weather.odds;
+        if world.dice.chance(odds.event_lost) {
+            return trace!(world, "  lost: {event:?}");
+        }
+        let longest = if world.dice.chance(odds.event_late) { 300 } else { 1 };
+        self.waiting.push(Delivery { at: world.now + world.dice.secs(0..=longest), event: event.clone(), failures: 0 });
+        if world.dice.chance(odds.event_repeated) {
+            self.waiting.push(Delivery { at: world.now + world.dice.secs(0..=300), event, failures: 0 });
+        }
+    }
+
+    fn invoke(&mut self, world: &mut World, deliveries: Vec<Delivery>, from_queue: bool) {
+        self.invocations += 1;
+        let (id, events) = (format!("#{}", self.invocations), deliveries.iter().map(|one| one.event.clone()).collect());
+        let most = world.weather.skew.as_secs();
+        let skew = world.dice.secs(-most..=most);
+        trace!(world, "  {id} begins, its clock off by {skew:#}, with {events:?}");
+
+        let link = Rc::new(Link::new(self.stage.clone(), id.clone(), skew, true));
+        let invocation = Invocation { id, deadline: link.now() + TIMEOUT, from_queue, events };
+        let (own, settings) = (link.clone(), world.settings);
+        let future = async move { handle(own.ports(), settings, invocation).await }.boxed_local();
+        let woken = Arc::new(Woken(true.into()));
+        let (waker, deadline) = (woken.clone().into(), world.now + TIMEOUT);
+        self.running.push(Process { link, deliveries, future, woken, waker, deadline });
+    }
+
+    /// Runs the invocations until all of them wait.
+    pub fn run(&mut self) {
+        let now = self.stage.timers.now();
+        let mut index = 0;
+        while let Some(process) = self.running.get_mut(index) {
+            if matches!(process.link.health.get(), Health::FrozenUntil(thaw) if thaw <= now) {
+                process.link.health.set(Health::Well);
+            }
+            let results = match process.link.health.get() {
+                Health::Crashed => Vec::new(),
+                _ if now >= process.deadline => Vec::new(),
+                Health::Well if process.woken.0.swap(false, Relaxed) => {
+                    // It may have woken any other.
+                    let polled = std::mem::take(&mut index);
+                    let Poll::Ready(results) = process.future.poll_unpin(&mut Context::from_waker(&process.waker))
+                    else {
+                        continue;
+                    };
+                    index = polled;
+                    results
+                }
+                _ => {
+                    index += 1;
+                    continue;
+                }
+            };
+            let deliveries = self.running.remove(std::mem::take(&mut index)).deliveries;
+            self.retry(deliveries, &results, now);
+        }
+    }
+
+    /// An invocation that died has no results, and has failed all its events.
+    fn retry(&mut self, deliveries: Vec<Delivery>, results: &[Result<()>], now: Timestamp) {
+        for (index, Delivery { event, failures, .. }) in deliveries.into_iter().enumerate() {
+            if results.get(index).is_none_or(Result::is_err) && failures < RETRIES {
+                self.waiting.push(Delivery { at: now + mins(failures + 1), event, failures: failures + 1 });
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The ports of Auto Scaling, EC2 and Run Command.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use muster_planner::{
+    Action, CommandId, Effect, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Run,
+    Service::{AutoScaling, Ec2, Ssm},
+    Verdict,
+};
+use muster_reconciler::ports::{Commands, Compute, Pending, Result, Scaling};
+
+use super::Link;
+use crate::world::EndedBy;
+
+#[async_trait(?Send)]
+impl Scaling for Link {
+    async fn groups(&self) -> Result<Vec<Group>> {
+        self.read(AutoScaling, |world| Ok(world.list_groups())).await
+    }
+
+    async fn group(&self, name: &GroupName) -> Result<Option<Group>> {
+        Ok(self.groups().await?.into_iter().find(|group| group.name == *name))
+    }
+
+    async fn hooks(&self, name: &GroupName) -> Result<Vec<HookSpec>> {
+        self.read(AutoScaling, |world| {
+            Ok(world.groups.iter().filter(|group| group.name == *name).flat_map(|group| group.hooks.clone()).collect())
+        })
+        .await
+    }
+
+    async fn heartbeat(&self, action: &Action) -> Result<Pending> {
+        let (what, action) = (format!("heartbeat for {} of {}", action.hook, action.instance), action.clone());
+        self.write(AutoScaling, Some(&what), move |world, _| {
+            let Some((place, index)) = world.pending(&action) else { return Ok(Pending::No) };
+            world.judge_touch_of_hook(place, index);
+            world.instances[place].hooks[index].refreshed = world.now;
+            Ok(Pending::Yes)
+        })
+        .await
+    }
+
+    async fn answer(&self, action: &Action, verdict: Verdict) -> Result<Pending> {
+        let (what, action) = (Effect::Answer(action.clone(), verdict), action.clone());
+        self.write(AutoScaling, Some(&what), move |world, sent| {
+            let Some((place, index)) = world.pending(&action) else { return Ok(Pending::No) };
+            world.judge_answer(place, index, verdict, sent);
+            world.end_hook(place, index, EndedBy::Muster(verdict));
+            Ok(Pending::Yes)
+        })
+        .await
+    }
+}
+
+#[async_trait(?Send)]
+impl Compute for Link {
+    async fn machines(&self, instances: &[InstanceId]) -> Result<Vec<Machine>> {
+        self.read(Ec2, |world| Ok(instances.iter().filter_map(|id| world.describe(id)).collect())).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Commands for Link {
+    async fn online(&self, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
+        self.read(Ssm, |world| Ok(instances.iter().filter(|id| world.is_online(id)).cloned().collect())).await
+    }
+
+    async fn bootstrap(&self, _: &Pool, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
+        let (what, instances) = (format!("bootstrap {instances:?}"), instances.to_vec());
+        self.write(Ssm, Some(&what), move |world, _| {
+            Ok(instances.iter().filter(|id| !world.send_script(id)).cloned().collect())
+        })
+        .await
+    }
+
+    async fn runs(&self, since: Timestamp) -> Result<Vec<Run>> {
+        self.read(Ssm, |world| Ok(world.list_runs(since))).await
+    }
+
+    async fn report(&self, _: &CommandId, _: &InstanceId) -> Result<Report> {
+        self.read(Ssm, |_| Ok(Report { ending: "exit status 1".into(), output: "no such package\n".into() })).await
+    }
+}

@@ -1,0 +1,72 @@
+//! The table's port.
+
+use async_trait::async_trait;
+use muster_planner::{Change, Fault, FaultKind, InstanceId, Member, Notice, Pools, Records, Service::Table};
+use muster_reconciler::ports::{Lease, Result, Store, Written};
+
+use super::Link;
+
+#[async_trait(?Send)]
+impl Store for Link {
+    async fn add_notice(&self, notice: &Notice) -> Result<()> {
+        let notice = notice.clone();
+        self.write(Table, None, move |world, _| {
+            world.table.notices.insert(notice.key(), notice.clone());
+            Ok(())
+        })
+        .await
+    }
+
+    async fn notices(&self) -> Result<Vec<Notice>> {
+        self.read(Table, |world| Ok(world.table.notices.values().cloned().collect())).await
+    }
+
+    async fn bump(&self) -> Result<()> {
+        self.write(Table, None, |world, _| {
+            world.table.counter += 1;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn counter(&self) -> Result<u64> {
+        self.read(Table, |world| Ok(world.table.counter)).await
+    }
+
+    async fn lease(&self) -> Result<Lease> {
+        self.read(Table, |world| Ok(world.table.lease.clone())).await
+    }
+
+    async fn put_lease(&self, epoch: u64, lease: &Lease, counter: Option<u64>) -> Result<Written> {
+        let what = if lease.until < self.ports().clock.now() { "let go of the lease" } else { "take the lease" };
+        let (what, lease) = ((lease.epoch != epoch).then_some(&what as _), lease.clone());
+        self.write(Table, what, move |world, _| Ok(world.table.put_lease(epoch, &lease, counter))).await
+    }
+
+    async fn member(&self, instance: &InstanceId) -> Result<Option<Member>> {
+        self.read(Table, |world| Ok(world.table.records.members.get(instance).cloned())).await
+    }
+
+    async fn records(&self) -> Result<Records> {
+        self.read(Table, |world| Ok(world.table.records.clone())).await
+    }
+
+    async fn pools(&self) -> Result<Pools> {
+        self.read(Table, |world| Ok(world.table.pools.clone())).await
+    }
+
+    async fn commit(&self, epoch: u64, changes: &[Change]) -> Result<Written> {
+        let changes = changes.to_vec();
+        self.write(Table, None, move |world, _| {
+            // A long commit is several transactions, and may stop between two.
+            if changes.len() < 2 || !world.dice.chance(world.weather.odds.call_fails) {
+                return Ok(world.commit(epoch, &changes));
+            }
+            let applied = world.dice.count(1..=changes.len() - 1);
+            let _ = world.commit(epoch, &changes[..applied]);
+            world.judge.saw_torn_commit = true;
+            Err(Fault::new(Table, FaultKind::Unavailable, "a simulated fault"))
+        })
+        .await
+    }
+}

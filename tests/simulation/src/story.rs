@@ -1,0 +1,200 @@
+//! What a seed makes: a cluster, some stormy minutes, and a calm in which all must come right.
+//!
+//! Each story draws its own mix of faults, since one that is always on hides the others.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use jiff::SignedDuration;
+use muster_planner::{Service, Settings};
+
+use crate::{
+    Odds, Simulation, Trouble, Violation, Weather,
+    dice::Dice,
+    mins, secs,
+    world::{EndedBy, GroupSpec, HookRun, Instance, JobKind, JobSpec, Nature, Owner, World, trace},
+};
+
+/// Beyond the longest drain: late events, a launch's timeouts, two stop graces, and an instance that EC2 has forgotten.
+const TIME_TO_SETTLE: SignedDuration = mins(30);
+
+/// How a story ended.
+pub struct Outcome {
+    /// The first promise that was broken.
+    pub violation: Option<Violation>,
+    /// All that happened, if it was asked for.
+    pub trace: String,
+    /// How many hooks Muster answered.
+    pub answers: usize,
+}
+
+/// Plays the story of a seed.
+pub fn play(seed: u64, traced: bool) -> Outcome {
+    let simulation = Simulation::new(seed, traced);
+    let violation = catch_unwind(AssertUnwindSafe(|| tell(&simulation).err()))
+        .unwrap_or_else(|_| Some(Violation { promise: 6, what: "the function panicked".into() }));
+    let is_answered = |hook: &&HookRun| matches!(hook.end, Some((_, EndedBy::Muster(_))));
+    let answers = simulation.world().instances.iter().flat_map(|instance| &instance.hooks).filter(is_answered).count();
+    Outcome { violation, trace: simulation.trace(), answers }
+}
+
+fn tell(simulation: &Simulation) -> Result<(), Violation> {
+    let storm = simulation.world().dice.secs(60..=360);
+    build(&mut simulation.world());
+    forecast(&mut simulation.world(), storm);
+    if simulation.world().dice.chance(0.25) {
+        simulation.use_queue();
+    }
+    let happenings = simulation.world().dice.count(2..=7);
+    for _ in 0..happenings {
+        let delay = simulation.world().dice.secs(1..=storm.as_secs());
+        simulation.later(delay, happen);
+    }
+    simulation.run_until(storm + secs(1), |_| false)?;
+
+    let longest_drain = {
+        let world = &mut *simulation.world();
+        trace!(world, "the faults stop");
+        world.weather.odds = Odds::default();
+        world.groups.iter().map(|group| group.drain_deadline).max().unwrap_or_default()
+    };
+    let is_done = |world: &World| (simulation.is_idle() || world.any_held()) && world.unfinished().is_none();
+    if simulation.run_until(longest_drain + TIME_TO_SETTLE, is_done)? {
+        return Ok(());
+    }
+    Err(simulation.world().unfinished().unwrap_or(Violation { promise: 6, what: "the function never rests".into() }))
+}
+
+fn build(world: &mut World) {
+    world.settings = Settings { join_timeout: mins(3), stop_grace: mins(1), ..Settings::default() };
+    world.has_consul = world.dice.chance(0.8);
+    for index in 0..world.dice.count(1..=3) {
+        let group = group(&mut world.dice, index, world.has_consul);
+        let group = world.create_group(group);
+        for _ in 0..world.dice.count(1..=3) {
+            let nature = nature(&mut world.dice, 0.1);
+            world.add_veteran(group, nature);
+        }
+    }
+    for _ in 0..world.dice.count(1..=3) {
+        let dice = &mut world.dice;
+        let copies = dice.count(1..=3);
+        let kind =
+            dice.one_of([JobKind::Service(copies), JobKind::Service(2), JobKind::Batch(copies), JobKind::System]);
+        let spec = JobSpec { kind, stops_in: secs(dice.one_of([0, 1, 5, 10, 40, 9000])), hidden: dice.chance(0.4) };
+        world.run_job(spec);
+    }
+}
+
+fn group(dice: &mut Dice, index: usize, has_consul: bool) -> GroupSpec {
+    let name = format!("group-{index}");
+    let owner = if index == 0 { Owner::Muster } else { dice.one_of([Owner::Muster, Owner::Observed, Owner::Stranger]) };
+    let mut group =
+        if owner == Owner::Muster && dice.chance(0.5) { GroupSpec::pool(&name) } else { GroupSpec::adopted(&name) };
+    // Only the shortest heartbeat timeout has a global timeout that a story can reach.
+    let (heartbeat, deadline) = match dice.chance(0.01) {
+        true => (30, 3600),
+        false => (dice.one_of([180, 300]), dice.one_of([0, 30, 30, 90, 90, 240])),
+    };
+    group = group.with_hooks("muster", secs(heartbeat));
+    if owner == Owner::Observed {
+        group.hooks.clear();
+    }
+    if dice.chance(0.25) {
+        group = group.with_hooks("backup", mins(60));
+    }
+    GroupSpec {
+        owner,
+        drain_deadline: secs(deadline),
+        balancer_delay: secs(dice.one_of([0, 0, 0, 20, 120])),
+        anonymous: dice.chance(0.25),
+        takes_work: !has_consul || dice.chance(0.9),
+        ..group
+    }
+}
+
+fn nature(dice: &mut Dice, odds_of_flaw: f64) -> Nature {
+    let mut nature = Nature {
+        shown_after: secs(dice.one_of([0, 0, 5, 60])),
+        forgotten_after: secs(if dice.chance(0.05) { 0 } else { 3600 }),
+        ssm_after: dice.secs(0..=40),
+        script_takes: dice.secs(1..=30),
+        script_fails: false,
+        joins_after: dice.secs(1..=40),
+    };
+    if dice.chance(odds_of_flaw) {
+        // About as long as a timeout, so that it comes good just as it is given up.
+        let too_long = if dice.chance(0.5) { Nature::NEVER } else { dice.secs(100..=220) };
+        match dice.count(0..=4) {
+            0 => nature.ssm_after = too_long,
+            1 => nature.script_takes = too_long,
+            2 => nature.script_fails = true,
+            _ => nature.joins_after = too_long,
+        }
+    }
+    nature
+}
+
+fn forecast(world: &mut World, storm: SignedDuration) {
+    use Service::{AutoScaling, Consul, Ec2, Nomad, Ssm, Table};
+    let dice = &mut world.dice;
+    let odds = Odds {
+        event_lost: dice.one_of([0.0, 0.0, 0.3, 1.0]),
+        event_repeated: dice.one_of([0.0, 0.3]),
+        event_late: dice.one_of([0.0, 0.3]),
+        call_fails: dice.one_of([0.0, 0.01, 0.1]),
+        crash: dice.one_of([0.0, 0.0, 0.005, 0.05]),
+        freeze: dice.one_of([0.0, 0.0, 0.005, 0.05]),
+    };
+    let spell = |dice: &mut Dice| {
+        let any = dice.one_of([AutoScaling, Ec2, Ssm, Table, Table, Nomad, Nomad, Consul]);
+        let (stale, filtered) = (dice.one_of([AutoScaling, Ec2, Ssm, Consul]), dice.one_of([Nomad, Nomad, Consul]));
+        let (down, throttled) = (Trouble::Down(any), Trouble::Throttled(any));
+        let trouble = match dice.chance(0.05) {
+            true => Trouble::NoSchedule,
+            false => dice.one_of([down, down, throttled, Trouble::Stale(stale), Trouble::Filtered(filtered)]),
+        };
+        let start = world.now + dice.secs(0..=storm.as_secs());
+        (trouble, start..start + dice.secs(10..=360))
+    };
+    let spells = (0..dice.count(0..=3)).map(|_| spell(dice)).collect();
+    world.weather = Weather { spells, odds, skew: secs(dice.one_of([0, 0, 2, 15])) };
+    trace!(world, "for {storm:#}: {:?}", world.weather);
+}
+
+fn happen(world: &mut World) {
+    let pick = |world: &mut World, fits: fn(&Instance) -> bool| {
+        world.dice.pick((0..world.instances.len()).filter(|&place| fits(&world.instances[place])))
+    };
+    match world.dice.count(0..=9) {
+        0..=2 => {
+            let (group, odds_of_flaw) =
+                (world.dice.count(0..=world.groups.len() - 1), world.dice.one_of([0.0, 0.2, 0.9]));
+            for _ in 0..world.dice.count(1..=3) {
+                let nature = nature(&mut world.dice, odds_of_flaw);
+                world.launch(group, nature);
+            }
+        }
+        3..=6 => {
+            for _ in 0..world.dice.count(1..=3) {
+                pick(world, Instance::is_staying).into_iter().for_each(|place| world.terminate(place));
+            }
+        }
+        7 => {
+            // Its address goes straight to another, of any group.
+            let Some(place) = pick(world, Instance::is_alive) else { return };
+            let (hook, group) = (world.dice.chance(0.5), world.dice.count(0..=world.groups.len() - 1));
+            world.kill(place, hook);
+            let nature = nature(&mut world.dice, 0.2);
+            world.launch(group, nature);
+        }
+        8 => {
+            let duration = world.dice.secs(10..=240);
+            pick(world, Instance::is_alive).into_iter().for_each(|place| world.cut_off(place, duration));
+        }
+        _ => {
+            let Some(place) = pick(world, |instance| instance.hooks.iter().any(HookRun::is_pending)) else { return };
+            let at = world.now + world.dice.secs(0..=200);
+            world.instances[place].hooks.iter_mut().for_each(|hook| hook.others_answer = Some(at));
+        }
+    }
+}

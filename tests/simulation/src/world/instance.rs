@@ -1,0 +1,148 @@
+//! An instance, and the hooks that hold it.
+
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Verdict};
+
+use super::commands::Script;
+use crate::{mins, secs, time::History};
+
+/// How an instance comes up, and goes.
+#[derive(Debug, Clone, Copy)]
+pub struct Nature {
+    /// How long after its launch EC2 first lists it.
+    pub shown_after: SignedDuration,
+    /// How long after its termination EC2 last does.
+    pub forgotten_after: SignedDuration,
+    /// How long after its launch its SSM agent comes.
+    pub ssm_after: SignedDuration,
+    /// How long a pool's script runs on it.
+    pub script_takes: SignedDuration,
+    /// Whether the script then fails.
+    pub script_fails: bool,
+    /// How long its agents take to join, after the script or, in an adopted group, the launch.
+    pub joins_after: SignedDuration,
+}
+
+impl Nature {
+    /// Longer than any simulation.
+    pub const NEVER: SignedDuration = mins(1_000_000);
+
+    /// Nothing is wrong with it.
+    pub const SOUND: Self = Self {
+        shown_after: secs(0),
+        forgotten_after: mins(60),
+        ssm_after: secs(10),
+        script_takes: secs(10),
+        script_fails: false,
+        joins_after: secs(5),
+    };
+
+    /// Whether it does all that it should, well within every timeout.
+    pub(crate) fn is_sound(&self) -> bool {
+        !self.script_fails && self.ssm_after.max(self.script_takes).max(self.joins_after) <= secs(50)
+    }
+}
+
+/// An EC2 instance.
+#[derive(Debug, Clone)]
+pub struct Instance {
+    /// Its id.
+    pub id: InstanceId,
+    /// Every hook that has held it.
+    pub hooks: Vec<HookRun>,
+    /// When its group chose it to leave.
+    pub chosen: Option<Timestamp>,
+    pub(crate) group: usize,
+    pub(crate) host: Host,
+    pub(crate) nature: Nature,
+    /// `None` while its group does not list it.
+    pub(crate) state: History<Option<LifecycleState>>,
+    /// `None` before its launch.
+    pub(crate) power: History<Option<MachineState>>,
+    /// When it next moves by itself.
+    pub(crate) due: Timestamp,
+    pub(crate) script: Script,
+    /// When its agents join, once that is settled.
+    pub(crate) joins: Option<Timestamp>,
+    /// When it was last cut off from the cluster, and until when.
+    pub(crate) cut_off: Option<(Timestamp, Timestamp)>,
+}
+
+impl Instance {
+    /// Whether its processes run.
+    pub fn is_alive(&self) -> bool {
+        self.power.get() != Some(MachineState::Terminated)
+    }
+
+    /// Whether its group says `InService`.
+    pub fn is_in_service(&self) -> bool {
+        self.state.get() == Some(LifecycleState::InService)
+    }
+
+    /// Muster's hook of this kind, once it has begun.
+    pub fn hook(&self, kind: HookKind) -> Option<&HookRun> {
+        self.hooks.iter().rfind(|hook| hook.spec.kind == kind && hook.spec.name.is_ours())
+    }
+
+    /// Whether it counts towards its group's capacity.
+    pub(crate) fn is_staying(&self) -> bool {
+        self.is_alive() && self.chosen.is_none()
+    }
+
+    /// Since when the cluster has not heard from it, if that is so.
+    pub(crate) fn unheard_since(&self, now: Timestamp) -> Option<Timestamp> {
+        let cut_off = self.cut_off.filter(|(_, until)| now < *until || !self.is_alive()).map(|(since, _)| since);
+        cut_off.or((!self.is_alive()).then(|| self.power.since()))
+    }
+
+    /// Whether its agents run and reach the cluster.
+    pub(crate) fn is_heard(&self, now: Timestamp) -> bool {
+        self.joins.is_some_and(|joins| joins <= now) && self.unheard_since(now).is_none()
+    }
+
+    /// What its agents call themselves.
+    pub(crate) fn agent_name(&self, anonymous: bool) -> String {
+        self.host.name.clone().filter(|_| anonymous).unwrap_or_else(|| self.id.to_string())
+    }
+}
+
+/// A lifecycle action, pending or past.
+#[derive(Debug, Clone)]
+pub struct HookRun {
+    /// Its hook.
+    pub spec: HookSpec,
+    /// Its token.
+    pub token: HookToken,
+    /// When it began.
+    pub began: Timestamp,
+    /// When its heartbeat timeout last started.
+    pub refreshed: Timestamp,
+    /// When and how it ended.
+    pub end: Option<(Timestamp, EndedBy)>,
+    /// When someone else will answer it.
+    pub(crate) others_answer: Option<Timestamp>,
+}
+
+/// What ended a lifecycle action.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EndedBy {
+    /// Muster's answer.
+    Muster(Verdict),
+    /// Someone else's CONTINUE.
+    Other,
+    /// A timeout.
+    Lapse,
+    /// The instance's termination or death.
+    Cancellation,
+}
+
+impl HookRun {
+    /// Whether it still waits.
+    pub fn is_pending(&self) -> bool {
+        self.end.is_none()
+    }
+
+    pub(crate) fn global_end(&self) -> Timestamp {
+        self.began + self.spec.global_timeout
+    }
+}

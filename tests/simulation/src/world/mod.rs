@@ -1,0 +1,108 @@
+//! The truth: what AWS and the cluster really hold, and how they move by themselves.
+
+mod commands;
+mod consul;
+mod group;
+mod instance;
+mod nomad;
+mod scaling;
+mod table;
+
+use std::fmt;
+
+use jiff::Timestamp;
+use muster_planner::{InstanceId, Service, Settings};
+use muster_reconciler::Event;
+
+use self::{consul::Agent, nomad::Nomad};
+pub use self::{
+    group::{GroupSpec, Owner},
+    instance::{EndedBy, HookRun, Instance, Nature},
+    nomad::{Allocation, JobKind, JobSpec, Node},
+    table::Table,
+};
+use crate::{Weather, dice::Dice, judge::Judge, time::START};
+
+/// Adds a line to the trace. Unless one is kept, nothing is formatted.
+macro_rules! trace {
+    ($world:expr, $($line:tt)*) => {
+        $world.trace.add($world.now, format_args!($($line)*))
+    };
+}
+pub(crate) use trace;
+
+/// Everything but the function.
+pub struct World {
+    /// The true time.
+    pub now: Timestamp,
+    /// The faults.
+    pub weather: Weather,
+    /// What the function is deployed with.
+    pub settings: Settings,
+    /// Whether the cluster has Consul.
+    pub has_consul: bool,
+    /// Every instance that there has been. An instance is known by its place here.
+    pub instances: Vec<Instance>,
+    /// Muster's table.
+    pub table: Table,
+    /// When each service was called.
+    pub calls: Vec<(Service, Timestamp)>,
+    pub(crate) groups: Vec<GroupSpec>,
+    pub(crate) nomad: Nomad,
+    pub(crate) agents: Vec<Agent>,
+    pub(crate) outbox: Vec<Event>,
+    pub(crate) dice: Dice,
+    pub(crate) judge: Judge,
+    pub(crate) trace: Trace,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64, traced: bool) -> Self {
+        Self {
+            now: START,
+            weather: Weather::default(),
+            settings: Settings::default(),
+            has_consul: true,
+            instances: Vec::new(),
+            table: Table::default(),
+            calls: Vec::new(),
+            groups: Vec::new(),
+            nomad: Nomad::default(),
+            agents: Vec::new(),
+            outbox: Vec::new(),
+            dice: Dice::new(seed),
+            judge: Judge::default(),
+            trace: Trace(traced.then(Vec::new)),
+        }
+    }
+
+    /// Makes whatever is due happen.
+    pub(crate) fn tick(&mut self) {
+        for instance in 0..self.instances.len() {
+            self.advance_lifecycle(instance);
+            self.advance_script(instance);
+            self.advance_agent(instance);
+        }
+        self.advance_nomad();
+        self.judge_time();
+    }
+
+    pub(crate) fn find(&self, id: &InstanceId) -> Option<usize> {
+        self.instances.iter().position(|instance| instance.id == *id)
+    }
+
+    pub(crate) fn group_of(&self, instance: usize) -> &GroupSpec {
+        &self.groups[self.instances[instance].group]
+    }
+}
+
+/// What happened, in words.
+pub(crate) struct Trace(pub Option<Vec<String>>);
+
+impl Trace {
+    pub fn add(&mut self, now: Timestamp, line: fmt::Arguments<'_>) {
+        if let Some(lines) = &mut self.0 {
+            lines.push(format!("{:>9.3}  {line}", now.duration_since(START).as_secs_f64()));
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Nomad's scheduler and drainer, and the tasks that really run.
+
+use std::task::Waker;
+
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{Drain, NodeId, NodeStatus, Scope, Task};
+
+use super::{World, trace};
+use crate::secs;
+
+/// A missed heartbeat, and its grace.
+const DOWN_AFTER: SignedDuration = secs(20);
+/// How long a replacement takes to be healthy, before the job's next copy may move.
+const MIGRATION: SignedDuration = secs(10);
+
+/// How a job is scheduled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobKind {
+    /// This many copies, which a drain moves one at a time.
+    Service(usize),
+    /// This many copies, which a drain leaves to finish until its deadline.
+    Batch(usize),
+    /// A copy on each node, which stops last.
+    System,
+}
+
+/// A job.
+#[derive(Debug, Clone, Copy)]
+pub struct JobSpec {
+    /// How it is scheduled.
+    pub kind: JobKind,
+    /// How long a task takes to stop once it is told to.
+    pub stops_in: SignedDuration,
+    /// Whether a narrow token cannot see it.
+    pub hidden: bool,
+}
+
+/// A Nomad client.
+#[derive(Debug, Clone)]
+pub struct Node {
+    /// What the server says of it.
+    pub listed: muster_planner::Node,
+    /// When it was first closed to new work.
+    pub cordoned: Option<Timestamp>,
+    /// Whether the server has forgotten it.
+    pub purged: bool,
+    /// What has been placed on it.
+    pub allocations: Vec<Allocation>,
+    pub(crate) instance: usize,
+    pub(crate) registered: Timestamp,
+    /// When its drain is forced, by the server's clock.
+    forced: Timestamp,
+    /// Moves with every change to its allocations.
+    pub(crate) index: u64,
+}
+
+/// One copy of a job, on one node.
+#[derive(Debug, Clone)]
+pub struct Allocation {
+    /// Its job's place.
+    pub job: usize,
+    /// When the server ordered it to stop, or gave it up for lost.
+    pub ordered: Option<Timestamp>,
+    /// When its process ends, once it has been told to.
+    pub ends: Option<Timestamp>,
+    pub(crate) name: String,
+    /// Whether the server has heard of its end.
+    reported: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Nomad {
+    pub nodes: Vec<Node>,
+    pub jobs: Vec<Job>,
+    /// Moves with every change to a node.
+    pub index: u64,
+    pub watchers: Vec<Waker>,
+}
+
+pub(crate) struct Job {
+    pub spec: JobSpec,
+    next_move: Timestamp,
+}
+
+impl Node {
+    fn is_open(&self) -> bool {
+        !self.purged && !self.listed.cordoned && self.listed.status == NodeStatus::Ready
+    }
+
+    fn copies(&self, job: usize) -> usize {
+        self.allocations.iter().filter(|one| one.job == job && one.ordered.is_none()).count()
+    }
+
+    fn order_stop(&mut self, now: Timestamp, mut is_meant: impl FnMut(&Allocation) -> bool) {
+        for allocation in self.allocations.iter_mut().filter(|one| one.ordered.is_none() && is_meant(one)) {
+            allocation.ordered = Some(now);
+            self.index += 1;
+        }
+    }
+}
+
+impl World {
+    /// Submits a job.
+    pub fn run_job(&mut self, spec: JobSpec) {
+        trace!(self, "job-{} is {spec:?}", self.nomad.jobs.len());
+        self.nomad.jobs.push(Job { spec, next_move: self.now });
+    }
+
+    /// An instance's node, once it has registered.
+    pub fn node_of(&self, place: usize) -> Option<&Node> {
+        self.nomad.nodes.iter().find(|node| node.instance == place)
+    }
+
+    /// The allocations that have a live process on an instance.
+    pub fn running_on(&self, place: usize) -> impl Iterator<Item = &Allocation> {
+        let node = self.node_of(place).filter(|_| self.instances[place].is_alive());
+        node.into_iter().flat_map(|node| &node.allocations).filter(|one| one.ends.is_none_or(|ends| self.now < ends))
+    }
+
+    pub(crate) fn is_system(&self, allocation: &Allocation) -> bool {
+        self.nomad.jobs[allocation.job].spec.kind == JobKind::System
+    }
+
+    pub(super) fn advance_nomad(&mut self) {
+        let version = |nomad: &Nomad| nomad.index + nomad.nodes.iter().map(|node| node.index).sum::<u64>();
+        let before = version(&self.nomad);
+        (0..self.instances.len()).for_each(|place| self.register(place));
+        for node in 0..self.nomad.nodes.len() {
+            self.exchange_heartbeat(node);
+            self.advance_drain(node);
+        }
+        (0..self.nomad.jobs.len()).for_each(|job| self.place(job));
+        if version(&self.nomad) != before {
+            self.nomad.watchers.drain(..).for_each(Waker::wake);
+        }
+    }
+
+    fn register(&mut self, place: usize) {
+        let (instance, group) = (&self.instances[place], self.group_of(place));
+        if !group.takes_work || !instance.is_heard(self.now) || self.node_of(place).is_some() {
+            return;
+        }
+        let listed = muster_planner::Node {
+            id: format!("node-{place}").into(),
+            name: instance.agent_name(group.anonymous),
+            instance: (!group.anonymous).then(|| instance.id.clone()),
+            status: NodeStatus::Starting,
+            cordoned: false,
+            drain: None,
+        };
+        trace!(self, "{} registers as {}", listed.id, listed.name);
+        self.nomad.index += 1;
+        self.nomad.nodes.push(Node {
+            listed,
+            cordoned: None,
+            purged: false,
+            allocations: Vec::new(),
+            instance: place,
+            registered: self.now,
+            forced: self.now,
+            index: 1,
+        });
+    }
+
+    /// Orders and reports pass only while the node is heard.
+    fn exchange_heartbeat(&mut self, node: usize) {
+        let (now, Nomad { nodes, jobs, index, .. }) = (self.now, &mut self.nomad);
+        let node = &mut nodes[node];
+        let status = match self.instances[node.instance].unheard_since(now) {
+            Some(since) if now >= since + DOWN_AFTER => {
+                node.order_stop(now, |_| true);
+                NodeStatus::Silent
+            }
+            Some(_) => return,
+            None if now == node.registered => return,
+            None => {
+                for allocation in node.allocations.iter_mut().filter(|one| one.ordered.is_some() && !one.reported) {
+                    allocation.reported =
+                        now >= *allocation.ends.get_or_insert(now + jobs[allocation.job].spec.stops_in);
+                    node.index += u64::from(allocation.reported);
+                }
+                if std::mem::take(&mut node.purged) {
+                    (node.listed.cordoned, node.listed.drain, *index) = (false, None, *index + 1);
+                }
+                NodeStatus::Ready
+            }
+        };
+        if std::mem::replace(&mut node.listed.status, status) != status {
+            trace!(self, "{} is {status:?}", node.listed.id);
+            *index += 1;
+        }
+    }
+
+    /// The drain is over as soon as the last tasks have been asked to stop.
+    fn advance_drain(&mut self, node: usize) {
+        let Some(drain) = self.nomad.nodes[node].listed.drain else { return };
+        let has_room = self.nomad.nodes.iter().any(Node::is_open);
+        let (now, Nomad { nodes, jobs, index, .. }) = (self.now, &mut self.nomad);
+        let node = &mut nodes[node];
+        node.order_stop(now, |allocation| {
+            let job = &mut jobs[allocation.job];
+            let moves = matches!(job.spec.kind, JobKind::Service(_)) && now >= job.next_move;
+            if moves {
+                job.next_move = now + if has_room { MIGRATION } else { MIGRATION * 30 };
+            }
+            moves
+        });
+        let is_work = |allocation: &Allocation| jobs[allocation.job].spec.kind != JobKind::System;
+        if now >= node.forced || node.allocations.iter().all(|one| one.reported || !is_work(one)) {
+            node.order_stop(now, |one| drain.scope == Scope::Everything || is_work(one));
+            (node.listed.drain, *index) = (None, *index + 1);
+            trace!(self, "Nomad calls the drain of {} complete", node.listed.id);
+        }
+    }
+
+    fn place(&mut self, job: usize) {
+        loop {
+            let nodes = &self.nomad.nodes;
+            let open = (0..nodes.len()).filter(|&node| nodes[node].is_open());
+            let chosen = match self.nomad.jobs[job].spec.kind {
+                JobKind::System => open.into_iter().find(|&node| nodes[node].copies(job) == 0),
+                JobKind::Service(wanted) | JobKind::Batch(wanted) => {
+                    let is_short = nodes.iter().map(|node| node.copies(job)).sum::<usize>() < wanted;
+                    is_short.then(|| open.min_by_key(|&node| nodes[node].copies(job))).flatten()
+                }
+            };
+            let Some(node) = chosen.map(|node| &mut self.nomad.nodes[node]) else { return };
+            let name = format!("job-{job}@{}#{}", node.listed.id, node.allocations.len());
+            trace!(self, "{name} starts");
+            node.allocations.push(Allocation { job, name, ordered: None, ends: None, reported: false });
+            node.index += 1;
+        }
+    }
+
+    pub(crate) fn known_node(&self, id: &NodeId) -> Option<&Node> {
+        self.nomad.nodes.iter().find(|node| node.listed.id == *id && !node.purged)
+    }
+
+    /// What the server lists on a node, each with whether a narrow token misses it.
+    pub(crate) fn list_tasks(&self, id: &NodeId) -> impl Iterator<Item = (Task, bool)> {
+        let allocations = self.known_node(id).into_iter().flat_map(|node| &node.allocations);
+        allocations.filter(|one| !one.reported).map(|one| {
+            let task = Task { name: one.name.clone(), system: self.is_system(one), stopping: one.ordered.is_some() };
+            (task, self.nomad.jobs[one.job].spec.hidden)
+        })
+    }
+
+    pub(crate) fn cordon(&mut self, id: &NodeId) {
+        let now = self.now;
+        self.change_node(id, |node| {
+            node.listed.cordoned = true;
+            node.cordoned.get_or_insert(now);
+        });
+    }
+
+    /// Nomad counts `remaining` from now, and gathers deadlines in windows of 5 s.
+    pub(crate) fn drain(&mut self, id: &NodeId, drain: Drain, remaining: SignedDuration) {
+        let forced = self.now.checked_add(remaining + self.dice.secs(0..=4)).unwrap_or(Timestamp::MAX);
+        self.cordon(id);
+        self.change_node(id, |node| (node.listed.drain, node.forced) = (Some(drain), forced));
+    }
+
+    pub(crate) fn purge(&mut self, id: &NodeId) {
+        self.change_node(id, |node| (node.purged, node.index) = (true, node.index + 1));
+    }
+
+    fn change_node(&mut self, id: &NodeId, change: impl FnOnce(&mut Node)) {
+        if let Some(node) = self.nomad.nodes.iter_mut().find(|node| node.listed.id == *id && !node.purged) {
+            change(node);
+            self.nomad.index += 1;
+            self.nomad.watchers.drain(..).for_each(Waker::wake);
+            self.advance_nomad();
+        }
+    }
+}

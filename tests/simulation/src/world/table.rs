@@ -1,0 +1,60 @@
+//! Muster's table.
+
+use std::collections::BTreeMap;
+
+use muster_planner::{Change, Notice, Pools, Records};
+use muster_reconciler::ports::{Lease, Written};
+
+use super::{World, trace};
+
+/// One cluster's items.
+#[derive(Debug, Clone, Default)]
+pub struct Table {
+    /// Members and breakers.
+    pub records: Records,
+    pub(crate) pools: Pools,
+    pub(crate) notices: BTreeMap<String, Notice>,
+    pub(crate) lease: Lease,
+    pub(crate) counter: u64,
+}
+
+impl Table {
+    pub(crate) fn put_lease(&mut self, epoch: u64, lease: &Lease, counter: Option<u64>) -> Written {
+        if self.lease.epoch != epoch {
+            let was_applied = self.lease.epoch == lease.epoch && self.lease.holder == lease.holder;
+            return if was_applied { Written::Yes } else { Written::LeaseLost };
+        }
+        if counter.is_some_and(|counter| counter != self.counter) {
+            return Written::CounterMoved;
+        }
+        self.lease = lease.clone();
+        Written::Yes
+    }
+}
+
+impl World {
+    pub(crate) fn commit(&mut self, epoch: u64, changes: &[Change]) -> Written {
+        if self.table.lease.epoch != epoch {
+            return Written::LeaseLost;
+        }
+        let Table { records, notices, .. } = &mut self.table;
+        for change in changes {
+            match change {
+                Change::Member(member) => {
+                    let before = records.members.insert(member.instance.clone(), *member.clone());
+                    for step in member.transitions_after(before.as_ref()) {
+                        trace!(self, "    on record, {} is {}: {}", member.instance, step.phase, step.cause);
+                    }
+                    if let Some(reason) =
+                        member.reason.as_ref().filter(|_| before.is_none_or(|old| old.reason != member.reason))
+                    {
+                        trace!(self, "    on record, {} waits: {reason}", member.instance);
+                    }
+                }
+                Change::Breaker(breaker) => drop(records.breakers.insert(breaker.group.clone(), breaker.clone())),
+                Change::Consume(notice) => drop(notices.remove(&notice.key())),
+            }
+        }
+        Written::Yes
+    }
+}

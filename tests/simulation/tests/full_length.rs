@@ -1,0 +1,130 @@
+//! Scenarios that need more instances or more time than real agents can be given.
+
+use muster_planner::{Failure, HookKind, Phase, Service, Verdict, Wait};
+use muster_simulation::{
+    Simulation, Trouble, Violation, mins, play, secs,
+    world::{EndedBy, GroupSpec, JobKind, JobSpec, Nature, World},
+};
+
+type Result<T = ()> = std::result::Result<T, Violation>;
+
+const CONTINUED: Option<EndedBy> = Some(EndedBy::Muster(Verdict::Continue));
+
+/// A group of so many instances, on record, with a copy of a service on each.
+fn cluster(group: GroupSpec, size: usize) -> Result<Simulation> {
+    let simulation = Simulation::new(0, false);
+    {
+        let mut world = simulation.world();
+        let group = world.create_group(group);
+        (0..size).for_each(|_| _ = world.add_veteran(group, Nature::SOUND));
+        world.run_job(JobSpec { kind: JobKind::Service(size), stops_in: secs(40), hidden: false });
+    }
+    simulation.run_until(mins(2), |_| false)?;
+    Ok(simulation)
+}
+
+fn ending(world: &World, place: usize, kind: HookKind) -> Option<EndedBy> {
+    world.instances[place].hook(kind)?.end.map(|(_, by)| by)
+}
+
+fn bring(simulation: &Simulation, trouble: Trouble, minutes: i64) {
+    let mut world = simulation.world();
+    let now = world.now;
+    world.weather.spells.push((trouble, now..now + mins(minutes)));
+}
+
+#[test]
+fn a_seed_tells_the_same_story_each_time_and_another_seed_another() {
+    let [first, again, other] = [7, 7, 8].map(|seed| play(seed, true).trace);
+    assert!(first == again && first != other);
+    assert_eq!(play(7, false).answers, play(7, true).answers, "tracing changes the story");
+}
+
+#[test]
+fn an_instance_is_drained_while_its_load_balancer_lets_it_go() -> Result {
+    let simulation = cluster(GroupSpec { balancer_delay: mins(5), ..GroupSpec::adopted("web") }, 2)?;
+    simulation.world().terminate(0);
+    assert!(simulation.run_until(mins(4), |world| world.running_on(0).count() == 0)?);
+    assert!(simulation.world().instances[0].hook(HookKind::Terminate).is_none());
+    assert!(simulation.run_until(mins(5), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    Ok(())
+}
+
+#[test]
+fn thirty_leave_together_on_shared_reads_while_ec2_throttles() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 35)?;
+    bring(&simulation, Trouble::Throttled(Service::Ec2), 60);
+    let start = simulation.world().now;
+    (0..30).for_each(|place| simulation.world().terminate(place));
+    let all_released = |world: &World| (0..30).all(|place| ending(world, place, HookKind::Terminate) == CONTINUED);
+    assert!(simulation.run_until(mins(20), all_released)?);
+
+    let world = simulation.world();
+    let reads = world.calls.iter().filter(|(service, at)| *service == Service::Ec2 && *at >= start).count();
+    let seconds = world.now.duration_since(start).as_secs();
+    assert!(reads > 0 && reads as i64 <= seconds, "{reads} reads of EC2 in {seconds} s");
+    assert!(
+        (0..30).all(|place| world.node_of(place).is_some_and(|node| node.allocations.len() == 1)),
+        "work moved twice"
+    );
+    Ok(())
+}
+
+#[test]
+fn an_outage_of_nomad_longer_than_the_deadline_releases_nothing() -> Result {
+    let simulation = cluster(GroupSpec { drain_deadline: secs(90), ..GroupSpec::adopted("web") }, 2)?;
+    bring(&simulation, Trouble::Down(Service::Nomad), 20);
+    simulation.world().terminate(0);
+    assert!(!simulation.run_until(mins(19), |world| ending(world, 0, HookKind::Terminate).is_some())?);
+    let reason = simulation.world().table.records.members.values().find_map(|member| member.reason.clone());
+    assert!(matches!(reason, Some(Wait::Unreadable(fault)) if fault.service == Service::Nomad));
+
+    assert!(simulation.run_until(mins(5), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert_eq!(simulation.world().running_on(0).count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_drain_of_hours_passes_from_holder_to_holder() -> Result {
+    let simulation = cluster(GroupSpec { drain_deadline: mins(180), ..GroupSpec::adopted("web") }, 1)?;
+    simulation.world().run_job(JobSpec { kind: JobKind::Batch(1), stops_in: secs(5), hidden: false });
+    simulation.world().terminate(0);
+    assert!(!simulation.run_until(mins(179), |world| ending(world, 0, HookKind::Terminate).is_some())?);
+    assert!(simulation.run_until(mins(5), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    Ok(())
+}
+
+#[test]
+fn a_deadline_beyond_the_global_timeout_is_brought_forward() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web").with_hooks("muster", secs(30)), 1)?;
+    simulation.world().run_job(JobSpec { kind: JobKind::Batch(1), stops_in: secs(60), hidden: false });
+    simulation.world().terminate(0);
+    assert!(simulation.run_until(mins(50), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert_eq!(simulation.world().running_on(0).count(), 0);
+    Ok(())
+}
+
+#[test]
+fn the_breaker_holds_the_fourth_failure_until_a_launch_succeeds() -> Result {
+    const ABANDONED: Option<EndedBy> = Some(EndedBy::Muster(Verdict::Abandon));
+    let simulation = cluster(GroupSpec::pool("web"), 0)?;
+    let launch = |script_fails| simulation.world().launch(0, Nature { script_fails, ..Nature::SOUND });
+    for _ in 0..3 {
+        let place = launch(true);
+        assert!(simulation.run_until(mins(2), |world| ending(world, place, HookKind::Launch) == ABANDONED)?);
+    }
+
+    let held = launch(true);
+    assert!(!simulation.run_until(mins(30), |world| ending(world, held, HookKind::Launch).is_some())?);
+    {
+        let world = simulation.world();
+        let member = &world.table.records.members[&world.instances[held].id];
+        assert_eq!((member.phase, &member.reason), (Phase::Failed, &Some(Wait::BreakerOpen)));
+        assert!(matches!(member.failure, Some(Failure::ScriptFailed(_))));
+    }
+
+    let sound = launch(false);
+    assert!(simulation.run_until(mins(2), |world| ending(world, held, HookKind::Launch) == ABANDONED)?);
+    assert_eq!(ending(&simulation.world(), sound, HookKind::Launch), CONTINUED);
+    Ok(())
+}
