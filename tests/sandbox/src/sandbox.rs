@@ -35,6 +35,12 @@ impl SandboxBuilder {
         Self { cluster, ..self }
     }
 
+    /// Leaves Consul out of the cluster.
+    pub fn without_consul(mut self) -> Self {
+        self.cluster.consul = false;
+        self
+    }
+
     /// Gives the function a variable.
     pub fn setting(mut self, name: &str, value: &str) -> Self {
         self.settings.insert(name.into(), Some(value.into()));

@@ -130,6 +130,16 @@ impl Aws {
         self.front.set_health(service, Health::Well);
     }
 
+    /// Answers every call of one action, such as `SendCommand`, with 503.
+    pub fn refuse(&self, action: &str) {
+        lock(&self.front.refused).insert(action.into());
+    }
+
+    /// Ends that.
+    pub fn allow(&self, action: &str) {
+        lock(&self.front.refused).remove(action);
+    }
+
     /// Every call so far, oldest first.
     pub fn calls(&self) -> Vec<Call> {
         lock(&self.front.calls).clone()

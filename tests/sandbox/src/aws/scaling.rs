@@ -1,5 +1,7 @@
 //! What an operator or a scaling policy would do to groups. Hooks have begun, and events left, when a call returns.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
@@ -27,6 +29,11 @@ impl Aws {
         tags.remove(key);
         tags.extend(value.map(|value| (key.into(), value.into())));
         Ok(())
+    }
+
+    /// Has a group's load balancer let go of its instances at once, from now on.
+    pub fn end_balancer_delay(&self, group: &str) -> Result<()> {
+        lock(&self.world).group(group).map(|group| group.spec.balancer_delay = Duration::ZERO)
     }
 
     /// Sets the desired capacity, and returns the instances that this launches or terminates. The oldest go first.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use muster_planner::{HookKind, Member, Phase, Verdict, Wait};
-use muster_sandbox::{HookEnd, Instance, Sandbox, throughout};
+use muster_sandbox::{HookEnd, HookRun, Instance, Sandbox, throughout};
 
 /// Long enough for many plans, so that a step which is going to be taken too soon is taken.
 pub const A_WHILE: Duration = Duration::from_secs(3);
@@ -28,6 +28,15 @@ pub async fn released_empty(sandbox: &Sandbox, instance: &Instance) -> Result<Ho
 pub async fn held(instance: &Instance, kind: HookKind) -> Result<()> {
     let is_pending = async || Ok(instance.hook(kind).is_some_and(|hook| hook.is_pending()));
     throughout(A_WHILE, &format!("the {kind:?} hook holds {}", instance.id()), is_pending).await
+}
+
+/// Waits until the terminate hook has been pending for longer than it could be without heartbeats.
+pub async fn outlives_its_timeout(sandbox: &Sandbox, instance: &Instance, timeout: Duration) -> Result<()> {
+    let is_old = |hook: &HookRun| hook.heartbeats.iter().any(|beat| *beat > hook.began + timeout);
+    let outcome = async || Ok(instance.hook(HookKind::Terminate).filter(|hook| is_old(hook) || !hook.is_pending()));
+    let hook = sandbox.eventually("its hook has outlived its timeout", outcome).await?;
+    ensure!(hook.is_pending(), "the hook has ended: {:?}\n{}", hook.end, sandbox.report());
+    Ok(())
 }
 
 /// Waits until the record gives a reason that `fits`.

@@ -1,5 +1,6 @@
 //! Every integration test, in one binary so that it is linked once.
 
+mod chaos;
 mod connection;
 mod consul;
 mod demo;
@@ -9,5 +10,8 @@ mod job;
 mod joining;
 mod leaving;
 mod nomad;
+mod ports;
+mod recovery;
 mod sandbox;
 mod secured;
+mod table;

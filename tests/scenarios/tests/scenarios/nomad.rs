@@ -30,7 +30,7 @@ namespace "*" { capabilities = ["read-job"] }
 "#;
 
 /// A job whose one task runs until it is stopped.
-fn job(name: &str, kind: &str, namespace: &str) -> String {
+pub fn job(name: &str, kind: &str, namespace: &str) -> String {
     format!(
         r#"
 job "{name}" {{

@@ -9,7 +9,7 @@ mod secrets;
 mod wire;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
 };
 
@@ -87,6 +87,7 @@ pub struct Front {
     pub endpoint: String,
     pub calls: Mutex<Vec<Call>>,
     pub violations: Mutex<Vec<String>>,
+    pub refused: Mutex<HashSet<String>>,
     health: Mutex<HashMap<Service, Health>>,
     world: Arc<Mutex<World>>,
     dynamodb: String,
@@ -101,6 +102,7 @@ impl Front {
             endpoint: format!("http://{}", listener.local_addr()?),
             calls: Mutex::default(),
             violations: Mutex::default(),
+            refused: Mutex::default(),
             health: Mutex::default(),
             world,
             dynamodb: format!("http://{}", dynamodb.local_addr()?),
@@ -119,6 +121,9 @@ impl Front {
     async fn answer(&self, call: &mut Call, headers: HeaderMap, body: String) -> Result<Response, Refusal> {
         let (service, action) = (call.service, call.action.as_str());
         lock(&self.health).entry(service).or_insert(Health::Well).admit(service)?;
+        if lock(&self.refused).contains(action) {
+            return Err(Refusal::unavailable());
+        }
         let reply = match service {
             Service::AutoScaling => autoscaling::answer(&mut lock(&self.world), action, Query::parse(&body))?,
             Service::Ec2 => ec2::answer(&lock(&self.world), action, Query::parse(&body))?,

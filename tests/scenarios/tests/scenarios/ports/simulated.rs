@@ -1,0 +1,68 @@
+//! The in-memory ports.
+
+use anyhow::{Context, Result};
+use muster_planner::{InstanceId, Pool};
+use muster_reconciler::ports::Ports;
+use muster_simulation::{
+    Link, Simulation, secs,
+    world::{GroupSpec, JobKind, JobSpec, Nature, Owner},
+};
+
+use super::{ADOPTED, POOL, Rig, STRANGERS};
+
+pub struct Simulated {
+    pub simulation: Simulation,
+    link: Link,
+    pool: usize,
+    adopted: usize,
+}
+
+impl Simulated {
+    pub fn new() -> Self {
+        let simulation = Simulation::new(0, false);
+        let create = |group| simulation.world().create_group(group);
+        let pool = create(GroupSpec { pool: Some(Pool::new(POOL.into(), "join")), ..GroupSpec::pool(POOL) });
+        let adopted = create(GroupSpec::adopted(ADOPTED));
+        create(GroupSpec { owner: Owner::Stranger, ..GroupSpec::adopted(STRANGERS) });
+        Self { link: simulation.link(), simulation, pool, adopted }
+    }
+
+    fn id(&self, place: usize) -> InstanceId {
+        self.simulation.world().instances[place].id.clone()
+    }
+}
+
+impl Rig for Simulated {
+    fn ports(&self) -> Ports<'_> {
+        self.link.ports()
+    }
+
+    fn pool(&self) -> Pool {
+        Pool::new(POOL.into(), "join")
+    }
+
+    fn launch(&self, has_ssm_agent: bool, script_fails: bool) -> Result<InstanceId> {
+        let ssm_after = if has_ssm_agent { secs(1) } else { Nature::NEVER };
+        let place = self.simulation.world().launch(self.pool, Nature { ssm_after, script_fails, ..Nature::SOUND });
+        Ok(self.id(place))
+    }
+
+    fn add_member(&self) -> Result<InstanceId> {
+        let place = self.simulation.world().add_veteran(self.adopted, Nature::SOUND);
+        Ok(self.id(place))
+    }
+
+    async fn kill(&self, instance: &InstanceId) -> Result<()> {
+        let mut world = self.simulation.world();
+        let place = world.instances.iter().position(|one| one.id == *instance).context("no such instance")?;
+        world.kill(place, false);
+        Ok(())
+    }
+
+    async fn run_jobs(&self) -> Result<()> {
+        for kind in [JobKind::Batch(1), JobKind::System] {
+            self.simulation.world().run_job(JobSpec { kind, stops_in: secs(1), hidden: false });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,30 @@
+//! Items that this release did not write.
+
+use anyhow::Result;
+use muster_aws::Table;
+use muster_planner::{Cause, Change, FaultKind, Member, Phase};
+use muster_reconciler::ports::Store;
+use muster_sandbox::{Aws, CLUSTER, TABLE};
+use serde_json::json;
+
+use crate::connection::assert_fault;
+
+#[tokio::test]
+async fn a_newer_or_damaged_item_is_reported_and_a_newer_one_is_never_overwritten() -> Result<()> {
+    let aws = Aws::start().await?;
+    let table = Table::new(&muster_aws::Aws::stand_in(aws.endpoint()).await, TABLE, CLUSTER);
+    aws.table().put("member#i-0000000a", &json!({ "schema": 999, "phase": "levitating" }))?;
+    aws.table().put("member#i-0000000b", &json!({ "phase": 7 }))?;
+    aws.table().put("pool#web", &json!({ "group": "web", "script": "true", "join_timeout": "soon" }))?;
+    let before = aws.table().items()?;
+
+    let unreadable = Vec::from_iter(table.records().await?.unreadable.into_values());
+    assert!(unreadable[0].contains("newer release") && unreadable[1].contains("damaged"), "{unreadable:?}");
+    assert!(table.pools().await?[&"web".into()].as_ref().is_err_and(|why| why.contains("not a duration")));
+
+    let member =
+        Member::new("i-0000000a".parse()?, "web".into(), Phase::InService, Cause::Found, jiff::Timestamp::now());
+    assert_fault(table.commit(0, &[Change::Member(Box::new(member))]).await, FaultKind::Invalid, "newer release");
+    assert_eq!(aws.table().items()?, before);
+    Ok(())
+}
