@@ -23,6 +23,10 @@ impl Orchestrator for Misconfigured {
         Err(self.0.clone())
     }
 
+    async fn restore(&self, _: &NodeId) -> Result<()> {
+        Err(self.0.clone())
+    }
+
     async fn drain(&self, _: &NodeId, _: Drain) -> Result<()> {
         Err(self.0.clone())
     }

@@ -107,6 +107,11 @@ impl Orchestrator for Nomad {
         self.write(request.body(|| json!({ "Eligibility": "ineligible" }))).await
     }
 
+    async fn restore(&self, node: &NodeId) -> Result<()> {
+        let request = Request::put(&["node", node.as_str(), "drain"]);
+        self.write(request.body(|| json!({ "DrainSpec": null, "MarkEligible": true }))).await
+    }
+
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
         let request = Request::put(&["node", node.as_str(), "drain"]);
         self.write(request.body(move || drain::order(drain, Timestamp::now()))).await

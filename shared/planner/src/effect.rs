@@ -15,6 +15,8 @@ pub enum Effect {
     Bootstrap(InstanceId, GroupName),
     /// Close a node to new work.
     Cordon(NodeId),
+    /// End a node's drain, and open it to work again.
+    Restore(NodeId),
     /// Empty a node.
     Drain(NodeId, Drain),
     /// Forget the node of an instance that is gone.
@@ -29,7 +31,7 @@ impl Effect {
         match self {
             Self::Answer(action, _) => Target::Hook(action.instance.clone(), action.hook.clone()),
             Self::Bootstrap(instance, _) => Target::Script(instance.clone()),
-            Self::Cordon(node) => Target::Eligibility(node.clone()),
+            Self::Cordon(node) | Self::Restore(node) => Target::Eligibility(node.clone()),
             Self::Drain(node, drain) => Target::Drain(node.clone(), drain.scope),
             Self::RemoveNode(node) => Target::Node(node.clone()),
             Self::RemoveAgent(agent) => Target::Agent(agent.id.clone()),
@@ -45,6 +47,7 @@ impl fmt::Display for Effect {
             Self::Cordon(node) => write!(f, "cordon node {node}"),
             Self::Drain(node, Drain { scope: Scope::Work, deadline }) => write!(f, "drain node {node} by {deadline}"),
             Self::Drain(node, Drain { scope: Scope::Everything, .. }) => write!(f, "stop system tasks of node {node}"),
+            Self::Restore(node) => write!(f, "restore node {node}"),
             Self::RemoveNode(node) => write!(f, "remove node {node}"),
             Self::RemoveAgent(agent) => write!(f, "remove agent {:?}", agent.name),
         }

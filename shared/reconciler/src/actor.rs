@@ -50,6 +50,7 @@ impl<'a> Actor<'a> {
                     async move { Ok(ports.scaling.answer(&action, verdict).await? == Pending::Yes) }.boxed_local()
                 }
                 Effect::Cordon(node) => done(async move { ports.orchestrator.cordon(&node).await }),
+                Effect::Restore(node) => done(async move { ports.orchestrator.restore(&node).await }),
                 Effect::Drain(node, drain) => done(async move { ports.orchestrator.drain(&node, drain).await }),
                 Effect::RemoveNode(node) => done(async move { ports.orchestrator.remove(&node).await }),
                 Effect::RemoveAgent(agent) => done(async move { ports.registry.remove(&agent).await }),

@@ -177,6 +177,9 @@ pub trait Orchestrator {
     /// Closes a node to new work. An unknown node is success.
     async fn cordon(&self, node: &NodeId) -> Result<()>;
 
+    /// Ends any drain, and opens the node to work. An unknown node is success.
+    async fn restore(&self, node: &NodeId) -> Result<()>;
+
     /// Starts a drain, or replaces the one under way; [`Self::nodes`] then shows exactly this `drain` while it lasts,
     /// whatever the server's clock says. A deadline in the past forces at once. An unknown node is success.
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()>;

@@ -72,6 +72,10 @@ impl Lambda {
         self.running.is_empty()
     }
 
+    pub fn has_events_in_transit(&self) -> bool {
+        self.waiting.iter().any(|delivery| delivery.event != Event::Tick)
+    }
+
     /// Takes the world's new events, and delivers those that are due.
     pub fn tick(&mut self) {
         let stage = self.stage.clone();

@@ -74,6 +74,12 @@ impl Simulation {
         self.lambda.borrow().is_idle()
     }
 
+    /// Whether every fault has played out: no spell lasts, and no event or call is still on its way.
+    pub(crate) fn is_calm(&self, world: &World) -> bool {
+        let spells_are_over = world.weather.spells.iter().all(|(_, span)| span.end <= world.now);
+        spells_are_over && self.stage.ahead.borrow().is_empty() && !self.lambda.borrow().has_events_in_transit()
+    }
+
     /// Runs for `longest`, or until `done` holds at a whole second, and says whether it did.
     pub fn run_until(&self, longest: SignedDuration, done: impl Fn(&World) -> bool) -> Result<bool, Violation> {
         let end = self.stage.timers.now() + longest;

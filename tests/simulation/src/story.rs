@@ -57,8 +57,12 @@ fn tell(simulation: &Simulation) -> Result<(), Violation> {
         world.weather.odds = Odds::default();
         world.groups.iter().map(|group| group.drain_deadline).max().unwrap_or_default()
     };
-    let is_done = |world: &World| (simulation.is_idle() || world.any_held()) && world.unfinished().is_none();
-    if simulation.run_until(longest_drain + TIME_TO_SETTLE, is_done)? {
+    let is_done = |world: &World| {
+        simulation.is_calm(world) && (simulation.is_idle() || world.any_held()) && world.unfinished().is_none()
+    };
+    let settle = || simulation.run_until(longest_drain + TIME_TO_SETTLE, is_done);
+    // What has finished must also stay finished.
+    if settle()? && !simulation.run_until(mins(3), |_| false)? && settle()? {
         return Ok(());
     }
     Err(simulation.world().unfinished().unwrap_or(Violation { promise: 6, what: "the function never rests".into() }))
@@ -193,7 +197,7 @@ fn happen(world: &mut World) {
         }
         _ => {
             let Some(place) = pick(world, |instance| instance.hooks.iter().any(HookRun::is_pending)) else { return };
-            let at = world.now + world.dice.secs(0..=200);
+            let at = world.now + world.dice.secs(0..=240);
             world.instances[place].hooks.iter_mut().for_each(|hook| hook.others_answer = Some(at));
         }
     }

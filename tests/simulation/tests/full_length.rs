@@ -3,7 +3,7 @@
 use muster_planner::{Failure, HookKind, Phase, Service, Verdict, Wait};
 use muster_simulation::{
     Simulation, Trouble, Violation, mins, play, secs,
-    world::{EndedBy, GroupSpec, JobKind, JobSpec, Nature, World},
+    world::{EndedBy, GroupSpec, JobKind, JobSpec, Nature, Owner, World},
 };
 
 type Result<T = ()> = std::result::Result<T, Violation>;
@@ -13,12 +13,10 @@ const CONTINUED: Option<EndedBy> = Some(EndedBy::Muster(Verdict::Continue));
 /// A group of so many instances, on record, with a copy of a service on each.
 fn cluster(group: GroupSpec, size: usize) -> Result<Simulation> {
     let simulation = Simulation::new(0, false);
-    {
-        let mut world = simulation.world();
-        let group = world.create_group(group);
-        (0..size).for_each(|_| _ = world.add_veteran(group, Nature::SOUND));
-        world.run_job(JobSpec { kind: JobKind::Service(size), stops_in: secs(40), hidden: false });
-    }
+    let group = simulation.world().create_group(group);
+    (0..size).for_each(|_| _ = simulation.world().add_veteran(group, Nature::SOUND));
+    simulation.run_until(secs(10), |_| false)?;
+    simulation.world().run_job(JobSpec { kind: JobKind::Service(size), stops_in: secs(40), hidden: false });
     simulation.run_until(mins(2), |_| false)?;
     Ok(simulation)
 }
@@ -67,6 +65,56 @@ fn thirty_leave_together_on_shared_reads_while_ec2_throttles() -> Result {
         (0..30).all(|place| world.node_of(place).is_some_and(|node| node.allocations.len() == 1)),
         "work moved twice"
     );
+    Ok(())
+}
+
+#[test]
+fn failing_reads_back_off() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 2)?;
+    simulation.world().run_job(JobSpec { kind: JobKind::Batch(2), stops_in: secs(5), hidden: false });
+    bring(&simulation, Trouble::Down(Service::Ec2), 10);
+    simulation.world().calls.clear();
+    simulation.world().terminate(0);
+    simulation.run_until(mins(10), |_| false)?;
+    // Unchecked, they would come every one to four seconds.
+    let reads = simulation.world().calls.iter().filter(|(service, _)| *service == Service::Ec2).count();
+    assert!((10..=600 / 5).contains(&reads), "{reads} reads of EC2 in 600 s");
+    Ok(())
+}
+
+#[test]
+fn tasks_that_the_token_cannot_see_are_still_told_to_stop() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web").with_hooks("muster", secs(30)), 0)?;
+    simulation.world().add_veteran(0, Nature::SOUND);
+    for kind in [JobKind::Service(1), JobKind::Batch(1), JobKind::System] {
+        simulation.world().run_job(JobSpec { kind, stops_in: secs(30), hidden: true });
+    }
+    bring(&simulation, Trouble::Filtered(Service::Nomad), 120);
+    simulation.run_until(mins(1), |_| false)?;
+    simulation.world().terminate(0);
+    assert!(simulation.run_until(mins(50), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert_eq!(simulation.world().running_on(0).count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_node_that_could_not_join_during_an_outage_is_given_time_after_it() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 0)?;
+    bring(&simulation, Trouble::Down(Service::Nomad), 20);
+    simulation.world().launch(0, Nature { joins_after: mins(20) + secs(30), ..Nature::SOUND });
+    assert!(simulation.run_until(mins(25), |world| ending(world, 0, HookKind::Launch) == CONTINUED)?);
+    Ok(())
+}
+
+#[test]
+fn a_hook_is_found_again_when_its_group_is_managed_again() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 1)?;
+    simulation.world().terminate(0);
+    simulation.run_until(secs(10), |_| false)?;
+    simulation.world().groups[0].owner = Owner::Observed;
+    assert!(!simulation.run_until(mins(2), |world| ending(world, 0, HookKind::Terminate).is_some())?);
+    simulation.world().groups[0].owner = Owner::Muster;
+    assert!(simulation.run_until(mins(2), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
     Ok(())
 }
 

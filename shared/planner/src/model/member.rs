@@ -101,6 +101,25 @@ pub struct Bootstrap {
     pub command: Option<CommandId>,
 }
 
+/// Why a member leaves, and since when. Unlike a phase, it does not start over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departure {
+    /// Why.
+    pub motive: Motive,
+    /// Since when.
+    pub since: Timestamp,
+}
+
+/// Why a member leaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Motive {
+    /// Its launch failed. Someone else may yet let it into service.
+    Abandoned,
+    /// It is being terminated, or is dead.
+    Terminated,
+}
+
 /// How far a member's drain has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Evacuation {
@@ -144,6 +163,10 @@ pub struct Member {
     pub bootstrap: Option<Bootstrap>,
     /// Why its launch failed.
     pub failure: Option<Failure>,
+    /// Why it leaves.
+    pub departure: Option<Departure>,
+    /// The nodes that Muster, and not someone else, has closed to new work.
+    pub cordoned: BTreeSet<NodeId>,
     /// Its drain.
     pub evacuation: Option<Evacuation>,
     /// What may still have run when its time was up.
@@ -178,6 +201,8 @@ impl Member {
             hooks: Vec::new(),
             bootstrap: None,
             failure: None,
+            departure: None,
+            cordoned: BTreeSet::new(),
             evacuation: None,
             left: None,
             rehearsals: Vec::new(),
@@ -200,6 +225,11 @@ impl Member {
     pub fn transitions_after(&self, earlier: Option<&Self>) -> impl Iterator<Item = &Transition> {
         let last = earlier.and_then(|earlier| earlier.history.last()).map(|transition| transition.number);
         self.history.iter().filter(move |transition| Some(transition.number) > last)
+    }
+
+    /// When it began to leave, or else entered its phase.
+    pub fn leaving_since(&self) -> Timestamp {
+        self.departure.map_or(self.since, |departure| departure.since)
     }
 
     /// Whether the orchestrator should have a node for it.

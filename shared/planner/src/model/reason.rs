@@ -122,6 +122,7 @@ sentences! {
         Unverified = "its hook was about to time out, and no read showed that the launch had failed",
         LaunchFailed = "its launch failed",
         Abandoning = "its launch is being abandoned",
+        Reprieved = "its group has put it into service after all",
         Terminating = "Auto Scaling is terminating it",
         NodeAppeared = "a node of its own is open to work",
         NodeVanished = "its node was purged, and may register again",

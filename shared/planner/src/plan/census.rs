@@ -76,7 +76,10 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
         && match (member.phase, listing) {
             (Phase::CleanedUp | Phase::Untracked, None) => member.deadline.is_none_or(|due| pass.now < due),
             (Phase::InService, Some((group, LifecycleState::InService))) => {
-                tied && member.reason.is_none() && member.unlisted.is_none() && describes(member, group)
+                tied && member.cordoned.is_empty()
+                    && member.reason.is_none()
+                    && member.unlisted.is_none()
+                    && describes(member, group)
             }
             _ => false,
         }
@@ -126,6 +129,7 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
         Some((group, _)) => {
             if member.phase == Phase::Untracked {
                 member.enter(Phase::InService, Cause::Found, pass.now);
+                (member.departure, member.evacuation, member.left) = (None, None, None);
             }
             (member.group, member.roles) = (group.name.clone(), group.roles.clone());
             member.managed = group.mode == Mode::Manage;

@@ -9,7 +9,9 @@ use super::{
     leave,
     pass::{Hold, Pass, Step},
 };
-use crate::{Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Phase, Sample, Scope, Task, Wait};
+use crate::{
+    Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome, Phase, Sample, Scope, Target, Task, Wait,
+};
 
 /// A pause shorter than this is not worth a write before the drain is sent.
 const BRIEF_PAUSE: SignedDuration = SignedDuration::from_secs(5);
@@ -39,13 +41,11 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> St
         begin(pass, member);
         return step(pass, member, uncordoned);
     };
-    let seen = leave::cordoned_nodes(pass, member).and_then(|nodes| Ok((tasks(pass, &nodes)?, nodes)));
-    let (tasks, nodes) = seen.inspect_err(|hold| {
-        if matches!(hold, Hold::On(_)) {
-            evacuation.paused.get_or_insert(pass.now);
-            member.evacuation = Some(evacuation);
-        }
-    })?;
+    let nodes = leave::cordoned_nodes(pass, member).inspect_err(|hold| pause(pass, member, hold))?;
+    let tasks = match tasks(pass, &nodes) {
+        Err(hold @ Hold::On(_)) => return drain_blind(pass, member, evacuation, &nodes, uncordoned).and(Err(hold)),
+        tasks => tasks?,
+    };
     if nodes.is_empty() {
         leave::start_over(pass, member, Cause::NodeVanished);
         return Ok(());
@@ -80,6 +80,35 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> St
     Err(waiting_for(&tasks).into())
 }
 
+fn pause(pass: &Pass<'_>, member: &mut Member, hold: &Hold) {
+    if let (Some(evacuation), Hold::On(_)) = (&mut member.evacuation, hold) {
+        evacuation.paused.get_or_insert(pass.now);
+    }
+}
+
+/// Tasks that cannot be read must still be told to stop, since the instance goes at its hook's limit in any case.
+fn drain_blind(
+    pass: &mut Pass<'_>,
+    member: &mut Member,
+    mut evacuation: Evacuation,
+    nodes: &[&Node],
+    uncordoned: &Sample,
+) -> Step {
+    if member.limit().is_some_and(|limit| pass.reached(limit - pass.facts.settings.stop_grace)) {
+        evacuation.scope = Scope::Everything;
+    }
+    evacuation.paused.get_or_insert(pass.now);
+    member.evacuation = Some(evacuation);
+    let wanted = Drain { scope: evacuation.scope, deadline: deadline(pass, member, SignedDuration::ZERO) };
+    let was_sent = |node: &Node| {
+        let attempt = pass.facts.observed.attempts.get(&Target::Drain(node.id.clone(), wanted.scope));
+        attempt.is_some_and(|attempt| attempt.outcome == Outcome::Done)
+    };
+    let untold: Vec<_> =
+        nodes.iter().copied().filter(|node| !is_in_force(node, wanted, pass.now) && !was_sent(node)).collect();
+    if untold.is_empty() { Ok(()) } else { send(pass, member, evacuation, &untold, uncordoned) }
+}
+
 /// What runs on the nodes. Every node is asked for, even while an earlier one's answer is missing.
 pub fn tasks<'a>(pass: &mut Pass<'a>, nodes: &[&'a Node]) -> Step<Vec<Placed<'a>>> {
     let reads: Vec<_> = nodes.iter().map(|node| (*node, pass.tasks(&node.id))).collect();
@@ -100,9 +129,13 @@ pub fn waiting_for(tasks: &[Placed<'_>]) -> Wait {
 
 /// Whether the task will stop in time as things stand, or is not this stage's concern. Anyone's drain will do.
 fn is_told((node, task): &Placed<'_>, wanted: Drain, now: Timestamp) -> bool {
-    let in_time = |drain: Drain| (now - OVERLOOKED..=wanted.deadline).contains(&drain.deadline);
-    let in_force = node.drain.is_some_and(|drain| in_time(drain) && drain.scope >= wanted.scope);
-    in_force || task.stopping || (task.system && wanted.scope == Scope::Work)
+    is_in_force(node, wanted, now) || task.stopping || (task.system && wanted.scope == Scope::Work)
+}
+
+fn is_in_force(node: &Node, wanted: Drain, now: Timestamp) -> bool {
+    node.drain.is_some_and(|drain| {
+        (now - OVERLOOKED..=wanted.deadline).contains(&drain.deadline) && drain.scope >= wanted.scope
+    })
 }
 
 /// Moves the stored deadline `later`, as far as the hook allows, and returns it.

@@ -61,6 +61,10 @@ pub fn update(pass: &mut Pass<'_>, member: &mut Member) {
 
     let state = pass.state(member);
     let vanished = member.unlisted.is_some_and(|since| pass.listed_at() >= since + UNLISTED_FOR_GOOD);
+    // These are not known to have ended, and must be found again if the group becomes ours again.
+    if vanished || observed_only {
+        member.hooks.retain(|hook| !hook.is_open());
+    }
     let terminating = member.hooks.iter().any(|hook| hook.kind == HookKind::Terminate);
     for hook in member.hooks.iter_mut().filter(|hook| hook.is_open()) {
         let attempt = pass.facts.observed.attempts.get(&Target::Hook(member.instance.clone(), hook.name.clone()));
@@ -70,7 +74,7 @@ pub fn update(pass: &mut Pass<'_>, member: &mut Member) {
             Some(Attempt { effect: Effect::Answer(_, verdict), outcome: Outcome::Done, .. }) => Some(*verdict),
             // By instance id, "no such action" may also mean that ours has yet to begin.
             Some(Attempt { outcome: Outcome::Declined, .. }) if hook.token.is_some() || state.is_none() => None,
-            _ if passed || vanished || observed_only => None,
+            _ if passed => None,
             _ => continue,
         };
         hook.end = Some(HookEnd { at: pass.now, verdict });

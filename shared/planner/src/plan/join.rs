@@ -3,14 +3,16 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    bootstrap, hooks,
+    bootstrap, hooks, leave,
     pass::{EVER, Hold, Pass, Step},
     ties,
 };
-use crate::{Cause, Failure, HookKind, Member, NodeStatus, Phase, Wait};
+use crate::{Cause, Failure, HookKind, Member, Motive, NodeStatus, Phase, Wait};
 
 /// Gossip has no blocking read, and by now the agent is all that the launch waits for.
 const JOINING_POLL: SignedDuration = SignedDuration::from_millis(200);
+/// Longer than an agent waits before it tries its servers again.
+const REJOIN: SignedDuration = SignedDuration::from_mins(1);
 const IDLE_POLL: SignedDuration = SignedDuration::from_secs(10);
 
 /// How recent a read has to be. Once the deadline has passed, only a read made after it can fail a launch.
@@ -27,7 +29,13 @@ pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Step {
 pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let deadline = *member.deadline.get_or_insert(pass.now + pass.facts.settings.join_timeout);
     let as_of = evidence_time(pass, deadline);
-    match missing(pass, member, as_of, JOINING_POLL)? {
+    let lack = missing(pass, member, as_of, JOINING_POLL);
+    // Servers that cannot be read may not be taking registrations either.
+    let rejoin = REJOIN.min(pass.facts.settings.join_timeout);
+    if matches!(lack, Err(Hold::On(Wait::Unreadable(_)))) && deadline < pass.now + rejoin {
+        member.deadline = Some(pass.now + rejoin * 2);
+    }
+    match lack? {
         None => admit(pass, member),
         Some(wait) if as_of == deadline => fail(pass, member, Failure::NeverJoined(wait)),
         Some(wait) => Err(wait.into()),
@@ -75,7 +83,7 @@ pub fn within_limit(pass: &mut Pass<'_>, member: &mut Member, step: Step) -> Ste
 pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let answered = hooks::answer(pass, member);
     let tied = tie(pass, member);
-    answered.and(tied)
+    answered.and(leave::restore(pass, member)).and(tied)
 }
 
 /// Finds the host, the node and the agent of a member that lacks one, while all are alive to be matched.
@@ -105,7 +113,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let has_hook = member.is_held_by(HookKind::Launch);
     if has_hook && !breaker.is_open() {
         pass.set_abandoned(&member.group, breaker.abandoned + 1);
-        member.enter(Phase::Cordoned, Cause::Abandoning, pass.now);
+        leave::depart(pass, member, Motive::Abandoned, Phase::Cordoned, Cause::Abandoning);
         return Ok(());
     }
     match member.failure {

@@ -8,21 +8,51 @@ use super::{
     pass::{EVER, Hold, Pass, Step},
     ties,
 };
-use crate::{Cause, Effect, HookKind, Left, Member, Mode, Node, Phase, Sample, Wait};
+use crate::{
+    Cause, Departure, Effect, HookKind, Left, LifecycleState, Member, Mode, Motive, Node, Phase, Sample, Wait,
+};
 
 /// An instance younger than this may still be starting its agent.
 const YOUNG: SignedDuration = SignedDuration::from_mins(10);
 /// How long a drain waits for a listing of who else is leaving, while Auto Scaling cannot be read.
 const LISTING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
-/// Starts the member on its way out if it is known to be going.
+/// Starts the member on its way out if it is known to be going, and says whether it is on its way.
 pub fn begin(pass: &mut Pass<'_>, member: &mut Member) -> bool {
-    if member.is_held_by(HookKind::Terminate) || pass.state(member).is_some_and(|state| state.is_leaving()) {
-        member.enter(Phase::Cordoned, Cause::Terminating, pass.now);
-    } else if clean_up::last_known(pass, member) == Some(Presence::Gone) {
-        member.enter(Phase::Drained, Cause::NotRunning, pass.now);
+    let state = pass.state(member);
+    let is_terminating = member.is_held_by(HookKind::Terminate) || state.is_some_and(LifecycleState::is_leaving);
+    match member.departure {
+        Some(departure) if is_terminating => {
+            member.departure = Some(Departure { motive: Motive::Terminated, ..departure })
+        }
+        Some(Departure { motive: Motive::Abandoned, .. }) if state == Some(LifecycleState::InService) => {
+            member.enter(Phase::InService, Cause::Reprieved, pass.now);
+            (member.departure, member.evacuation, member.left) = (None, None, None);
+        }
+        Some(_) => {}
+        None if is_terminating => depart(pass, member, Motive::Terminated, Phase::Cordoned, Cause::Terminating),
+        None if clean_up::last_known(pass, member) == Some(Presence::Gone) => {
+            depart(pass, member, Motive::Terminated, Phase::Drained, Cause::NotRunning);
+        }
+        None => {}
     }
     member.phase.is_leaving()
+}
+
+pub fn depart(pass: &Pass<'_>, member: &mut Member, motive: Motive, phase: Phase, cause: Cause) {
+    member.enter(phase, cause, pass.now);
+    member.departure = Some(Departure { motive, since: pass.now });
+}
+
+/// Opens the nodes that Muster closed, of a member that stays.
+pub fn restore(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.cordoned.is_empty() || !member.managed {
+        return Ok(());
+    }
+    let nodes = ties::known_nodes(pass, member, member.since)?;
+    member.cordoned.retain(|id| nodes.iter().any(|node| node.id == *id && node.cordoned));
+    let holds: Vec<_> = member.cordoned.iter().map(|id| pass.perform(Effect::Restore(id.clone()))).collect();
+    holds.into_iter().next().map_or(Ok(()), Err)
 }
 
 /// Cordons every leaving member, and returns those that may still take work.
@@ -49,6 +79,7 @@ pub fn cordon_all(pass: &mut Pass<'_>, members: &mut [Member]) -> Sample {
             if member.phase != Phase::Cordoned && !pass.out_of_time(member) {
                 start_over(pass, member, Cause::NodeAppeared);
             }
+            member.cordoned.insert(node.id.clone());
             pass.perform(Effect::Cordon(node.id.clone()));
         }
     }
@@ -77,8 +108,8 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> St
             within_limit(pass, member, step)
         }
         Phase::Drained => {
-            if !dead && member.left.is_none() && member.open_hooks().next().is_some() {
-                let step = confirm_empty(pass, member);
+            if !dead && member.open_hooks().next().is_some() {
+                let step = if member.left.is_none() { confirm_empty(pass, member) } else { await_tie(pass, member) };
                 within_limit(pass, member, step)?;
             }
             if member.phase == Phase::Drained { release(pass, member) } else { Ok(()) }
@@ -162,7 +193,7 @@ fn gather(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> Step
 fn await_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if let (Some(namesake), Some(group)) = (ties::namesakes(pass, member)?.first(), pass.group(member)) {
         let wait = Wait::Namesake(namesake.name.clone());
-        let deadline = *member.deadline.insert(member.since + group.drain_deadline);
+        let deadline = *member.deadline.insert(member.leaving_since() + group.drain_deadline);
         if !pass.reached(deadline + pass.facts.settings.stop_grace) {
             return Err(wait.into());
         }
@@ -209,10 +240,18 @@ fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     Ok(())
 }
 
+/// A node that was given up as silent may be back, and about to be shown to be the member's.
+fn await_tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    match ties::nodes(pass, member, EVER) {
+        Err(hold @ (Hold::Reading | Hold::On(Wait::Namesake(_)))) if !pass.out_of_time(member) => Err(hold),
+        _ => Ok(()),
+    }
+}
+
 fn release(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     hooks::answer(pass, member)?;
     let hook_may_come = pass.state(member).is_some_and(|state| !state.is_past(HookKind::Terminate));
-    let abandoned = member.failure.is_some() && member.hooks.iter().all(|hook| hook.kind == HookKind::Launch);
+    let abandoned = member.departure.is_some_and(|departure| departure.motive == Motive::Abandoned);
     let hook_came = member.hooks.iter().any(|hook| hook.kind == HookKind::Terminate);
     if hook_may_come && !hook_came && !abandoned && clean_up::last_known(pass, member) != Some(Presence::Gone) {
         return Err(Wait::HookNotFired.into());

@@ -100,7 +100,7 @@ fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !member.managed && group.is_none_or(|group| group.mode == Mode::Observe) {
         return rehearse::step(pass, member);
     }
-    if member.phase.is_leaving() || leave::begin(pass, member) {
+    if leave::begin(pass, member) {
         return Ok(());
     }
     let group = group.ok_or(Wait::Unlisted)?;

@@ -130,7 +130,9 @@ impl<'a> Pass<'a> {
         let hold = self.trouble(&effect);
         let is_due = self.facts.observed.attempts.get(&effect.target()).is_none_or(|attempt| {
             let read_back = match &effect {
-                Effect::Cordon(_) | Effect::Drain(..) | Effect::RemoveNode(_) => self.nodes(attempt.ended).is_ok(),
+                Effect::Cordon(_) | Effect::Restore(_) | Effect::Drain(..) | Effect::RemoveNode(_) => {
+                    self.nodes(attempt.ended).is_ok()
+                }
                 Effect::RemoveAgent(_) => self.agents(attempt.ended).is_ok(),
                 Effect::Answer(..) | Effect::Bootstrap(..) => true,
             };

@@ -44,7 +44,7 @@ pub fn known_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestam
 /// The member's nodes.
 pub fn nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
     let mut own = known_nodes(pass, member, as_of)?;
-    if own.iter().all(|node| node.status == NodeStatus::Silent) {
+    if own.iter().all(|node| node.status == NodeStatus::Silent && node.instance.is_none()) {
         let alive = namesakes(pass, member)?.into_iter().find(|node| node.status != NodeStatus::Silent);
         if let Some(node) = alive
             && is_own(pass, member, &node.name, node.id.as_str())?
@@ -69,7 +69,7 @@ pub fn namesakes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a N
     let host = match host(pass, member) {
         // It ended before EC2 was ever asked, and EC2 has forgotten it.
         Err(Hold::On(Wait::NotDescribed))
-            if member.phase.is_leaving() && pass.reached(member.since + ABSENT_FOR_GOOD) =>
+            if member.phase.is_leaving() && pass.reached(member.leaving_since() + ABSENT_FOR_GOOD) =>
         {
             return Ok(Vec::new());
         }

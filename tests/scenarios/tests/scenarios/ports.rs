@@ -208,6 +208,11 @@ async fn nodes_and_tasks(rig: &impl Rig) -> Result<()> {
         orchestrator.drain(id, drain).await?;
         assert_eq!(orchestrator.nodes(None).await?.0[0].drain, Some(drain));
     }
+    for _repeat in 0..2 {
+        orchestrator.restore(id).await?;
+        rig.await_node("it is open", |node| node.drain.is_none() && !node.cordoned).await?;
+        orchestrator.cordon(id).await?;
+    }
     await_tasks(&[false, true]).await?;
     orchestrator.drain(id, drain(-1, Scope::Work)).await?;
     await_tasks(&[true]).await?;

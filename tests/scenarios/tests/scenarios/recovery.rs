@@ -115,6 +115,7 @@ async fn the_breaker_holds_launches_until_the_script_is_mended() -> Result<()> {
     let fourth =
         sandbox.eventually("a fourth is launched", async || Ok(sandbox.aws.instances(GROUP).get(3).cloned())).await?;
     waiting(&sandbox, &fourth, |wait| *wait == Wait::BreakerOpen).await?;
+    sandbox.lifecycle.kill();
     held(&fourth, HookKind::Launch).await?;
     assert!(sandbox.lifecycle.logs().iter().any(|line| line["level"] == "ERROR" && line["group"] == GROUP));
 

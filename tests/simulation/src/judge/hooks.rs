@@ -5,7 +5,7 @@ use muster_planner::{HookKind, Left, NodeStatus, Service, Verdict};
 
 use crate::{
     Trouble, mins, secs,
-    world::{HookRun, Instance, Owner, World},
+    world::{EndedBy, HookRun, Instance, Owner, World},
 };
 
 /// A node that registered this shortly before an answer was sent may not have been seen.
@@ -14,6 +14,11 @@ const UNSEEN: SignedDuration = secs(30);
 const LATE_ORDER: SignedDuration = secs(20);
 /// Enough for the schedule to fire, and its invocation to act.
 pub const A_CHANCE: SignedDuration = secs(90);
+
+/// How long before its global timeout a hook is answered.
+fn margin(hook: &HookRun) -> SignedDuration {
+    (hook.spec.global_timeout / 10).min(mins(10))
+}
 
 impl World {
     /// Promise 2: no other hook is answered or kept alive.
@@ -46,11 +51,12 @@ impl World {
 
     /// Whether the hook is so near its global timeout, less `ahead`, that it has to be answered.
     pub(super) fn is_near_limit(&self, hook: &HookRun, ahead: SignedDuration) -> bool {
-        self.now >= hook.global_end() - (hook.spec.global_timeout / 10).min(mins(10)) - ahead - self.disagreement()
+        self.now >= hook.global_end() - margin(hook) - ahead - self.disagreement()
     }
 
     fn judge_admission(&mut self, place: usize, hook: &HookRun) {
-        let has_node = self.node_of(place).is_some() || !self.group_of(place).takes_work;
+        let has_node =
+            self.node_of(place).is_some_and(|node| node.ready <= self.now) || !self.group_of(place).takes_work;
         let has_agent = self.agent_of(place).is_some() || !self.has_consul;
         let may_go_unverified = self.group_of(place).pool.is_none() && self.is_near_limit(hook, SignedDuration::ZERO);
         if !(has_node && has_agent || may_go_unverified) {
@@ -84,7 +90,7 @@ impl World {
         // Nothing can be asked of a silent node, and one known by name alone may never have been tied.
         let all_had_grace = running.iter().all(|task| task.ordered.is_some_and(had_grace))
             || node.listed.status == NodeStatus::Silent
-            || instance.cut_off.is_some();
+            || instance.was_cut_off(began);
         if !(is_overdue && all_had_grace || self.is_near_limit(hook, SignedDuration::ZERO)) {
             let is_blind = [Trouble::Down(Service::Nomad), Trouble::Filtered(Service::Nomad)];
             let promise = if is_blind.into_iter().any(|trouble| self.weather.has(trouble, sent)) { 4 } else { 1 };
@@ -141,7 +147,10 @@ impl World {
             if self.judge.refreshable.contains(&(place, hook.refreshed)) {
                 self.convict(2, place, "had its hook lapse for want of a heartbeat");
             }
-        } else if !self.may_be_held(place) && self.now >= self.weather.last(self.now, |_| true) + A_CHANCE {
+            return;
+        }
+        // No call says when a wait began, so the margin also has to cover the time until a hook is on record.
+        if !self.may_be_held(place) && self.calm_since() + A_CHANCE < hook.began + margin(hook) {
             self.convict(2, place, "had its hook reach the global timeout");
         }
     }
@@ -151,7 +160,10 @@ impl World {
         let own = &self.instances[place];
         let may_have_failed = |instance: &&Instance| {
             let is_faulty = !instance.nature.is_sound() || instance.cut_off.is_some() || !instance.is_alive();
-            instance.group == own.group && instance.hook(HookKind::Launch).is_some() && is_faulty
+            let was_admitted = |hook: &HookRun| matches!(hook.end, Some((_, EndedBy::Muster(Verdict::Continue))));
+            instance.group == own.group
+                && is_faulty
+                && instance.hook(HookKind::Launch).is_some_and(|hook| !was_admitted(hook))
         };
         let is_launching = own.hook(HookKind::Launch).is_some_and(HookRun::is_pending);
         is_launching

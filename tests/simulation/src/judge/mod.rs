@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, fmt};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    time::LONG_AGO,
+    time::{LONG_AGO, START},
     world::{Owner, World, trace},
 };
 
@@ -38,8 +38,10 @@ pub(crate) struct Judge {
     pub saw_torn_commit: bool,
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
-    /// The instances that Muster has had every chance to know, nodes and all.
+    /// The instances whose node Muster has had every chance to know.
     knowable: BTreeSet<usize>,
+    /// Those whose agent it has, even by host name alone.
+    long_served: BTreeSet<usize>,
     /// The hooks that could have had a heartbeat, each by its instance and the time of its last.
     refreshable: BTreeSet<(usize, Timestamp)>,
 }
@@ -73,6 +75,11 @@ impl World {
             self.convict(5, place, format_args!("is not Muster's to change, but {how}"));
         }
         self.judge.is_watching && is_ours
+    }
+
+    /// Since when nothing has been down, slow, stale or halted.
+    pub(crate) fn calm_since(&self) -> Timestamp {
+        self.weather.last(self.now, |_| true).max(self.judge.last_halt()).max(START)
     }
 
     /// How far two invocations may differ on the time.

@@ -45,10 +45,20 @@ impl World {
         Some(place)
     }
 
+    /// Promise 7: a node that is known to be leaving is not opened again.
+    pub(crate) fn judge_restore(&mut self, id: &NodeId) {
+        let Some(place) = self.known_node(id).map(|node| node.instance) else { return };
+        let is_known =
+            self.instances[place].chosen.is_some_and(|chosen| chosen.max(self.calm_since()) + NOTICED < self.now);
+        if self.judge_touch(place, "its node was opened") && is_known {
+            self.convict(7, place, "is leaving, but its node was opened to work");
+        }
+    }
+
     pub(crate) fn judge_drain(&mut self, id: &NodeId, scope: Scope, remaining: SignedDuration, sent: Timestamp) {
         let Some(place) = self.judge_cordon(id) else { return };
         let (instance, grace) = (&self.instances[place], self.settings.stop_grace);
-        let ahead = grace * 2 + remaining.max(SignedDuration::ZERO) + secs(5);
+        let ahead = grace * 2 + remaining.clamp(SignedDuration::ZERO, self.group_of(place).drain_deadline) + secs(5);
         let is_pressed = instance.hooks.iter().any(|hook| self.is_near_limit(hook, ahead));
         let began = self.node_of(place).and_then(|node| node.cordoned).into_iter().chain(instance.chosen).min();
         let deadline = began.unwrap_or(sent) + self.group_of(place).drain_deadline - self.disagreement() - secs(5);

@@ -6,7 +6,6 @@ use muster_planner::HookKind;
 use super::hooks::A_CHANCE;
 use crate::{
     Violation, mins,
-    time::START,
     world::{HookRun, Owner, World},
 };
 
@@ -17,35 +16,46 @@ impl World {
     /// Judges what only the passing of time can show.
     pub(crate) fn judge_time(&mut self) {
         self.note_chances();
-        let calm_since = self.weather.last(self.now, |_| true).max(self.judge.last_halt()).max(START);
         for place in 0..self.instances.len() {
-            let (instance, group) = (&self.instances[place], self.group_of(place));
-            if group.owner != Owner::Muster || instance.state.get().is_none() {
+            let instance = &self.instances[place];
+            if self.group_of(place).owner != Owner::Muster || instance.state.get().is_none() {
                 continue;
             }
-            let settled = |joins| calm_since.max(joins).max(instance.host.launched + mins(2)) + A_CHANCE * 2;
-            let is_knowable = instance.is_staying() && instance.cut_off.is_none();
-            let is_knowable = is_knowable && instance.joins.is_some_and(|joins| self.now >= settled(joins));
-
-            let hook = instance.hook(HookKind::Terminate).filter(|hook| hook.is_pending());
-            let dawdles = hook.is_some_and(|hook| {
-                let tasks = self.node_of(place).into_iter().flat_map(|node| &node.allocations);
-                let empty_since = tasks.map(|task| task.ends.unwrap_or(self.now)).fold(hook.began, Ord::max);
-                // A silent node, or one that may be a namesake's, cannot be shown to be empty.
-                let can_be_shown = instance.cut_off.is_none() && instance.is_alive() && !self.has_anonymous_nodes();
-                can_be_shown && self.now >= empty_since.max(calm_since) + DAWDLING
-            });
-            if is_knowable {
+            let settled = |joins| self.calm_since().max(joins).max(instance.host.launched + mins(2)) + A_CHANCE * 3;
+            if instance.is_staying()
+                && instance.cut_off.is_none()
+                && instance.joins.is_some_and(|at| self.now >= settled(at))
+            {
                 self.judge.knowable.insert(place);
+                self.judge.long_served.insert(place);
             }
-            if dawdles {
-                self.convict(6, place, "is empty, but is still held");
+            if let Some(what) = self.overstay(place) {
+                self.convict(6, place, what);
             }
         }
     }
 
-    fn has_anonymous_nodes(&self) -> bool {
-        self.nomad.nodes.iter().any(|node| node.listed.instance.is_none())
+    /// How a terminate hook has held an instance for too long, if it has.
+    fn overstay(&self, place: usize) -> Option<&'static str> {
+        let instance = &self.instances[place];
+        let since = instance.hook(HookKind::Terminate).filter(|hook| hook.is_pending())?.began.max(self.calm_since());
+        let tasks = self.node_of(place).into_iter().flat_map(|node| &node.allocations);
+        let empty_since = tasks.map(|task| task.ends.unwrap_or(self.now)).fold(since, Ord::max);
+        let has_namesake = || {
+            self.nomad
+                .nodes
+                .iter()
+                .any(|node| Some(&node.listed.name) == instance.host.name.as_ref() && node.instance != place)
+        };
+        // A silent node cannot be shown to be empty, nor can an instance that may be a namesake's host.
+        if self.now >= empty_since + DAWDLING && instance.is_alive() && !instance.was_cut_off(since) && !has_namesake()
+        {
+            return Some("is empty, but is still held");
+        }
+        // An instance that EC2 has forgotten is first waited for, and so is a node that falls silent.
+        let unknown_for = if instance.is_alive() && instance.cut_off.is_none() { mins(0) } else { mins(10) };
+        let longest = unknown_for + self.group_of(place).drain_deadline + self.settings.stop_grace * 2 + DAWDLING;
+        (self.now >= since + longest).then_some("is held long past its deadline")
     }
 
     /// The first thing that Muster has yet to finish.
@@ -66,10 +76,10 @@ impl World {
         } else if instance.is_alive() {
             node.is_some_and(|node| node.listed.cordoned).then_some("is in service, but cordoned")
         } else {
-            let must_be_forgotten = self.judge.knowable.contains(&place);
-            // Nothing is done to an agent before its removal, so nothing shows that an anonymous one was tied.
-            let lingers = node.is_some() || is_listed && !self.group_of(place).anonymous;
-            (must_be_forgotten && lingers).then_some("is gone, but the cluster still knows it")
+            let (by_id, by_name) = (&self.judge.knowable, &self.judge.long_served);
+            let agent_is_known = if self.group_of(place).anonymous { by_name } else { by_id }.contains(&place);
+            let lingers = node.is_some() && by_id.contains(&place) || is_listed && agent_is_known;
+            lingers.then_some("is gone, but the cluster still knows it")
         }
     }
 

@@ -52,6 +52,16 @@ impl Orchestrator for Link {
         .await
     }
 
+    async fn restore(&self, node: &NodeId) -> Result<()> {
+        let node = node.clone();
+        self.write(Nomad, Some(&Effect::Restore(node.clone())), move |world, _| {
+            world.judge_restore(&node);
+            world.restore(&node);
+            Ok(())
+        })
+        .await
+    }
+
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
         let (node, remaining) = (node.clone(), drain.deadline.duration_since(self.now()));
         self.write(Nomad, Some(&Effect::Drain(node.clone(), drain)), move |world, sent| {

@@ -95,6 +95,11 @@ impl Instance {
         cut_off.or((!self.is_alive()).then(|| self.power.since()))
     }
 
+    /// Whether it has been cut off, or was still recovering from that, at any time since.
+    pub(crate) fn was_cut_off(&self, since: Timestamp) -> bool {
+        self.cut_off.is_some_and(|(_, until)| since < until + secs(45))
+    }
+
     /// Whether its agents run and reach the cluster.
     pub(crate) fn is_heard(&self, now: Timestamp) -> bool {
         self.joins.is_some_and(|joins| joins <= now) && self.unheard_since(now).is_none()

@@ -47,7 +47,8 @@ pub struct World {
     pub table: Table,
     /// When each service was called.
     pub calls: Vec<(Service, Timestamp)>,
-    pub(crate) groups: Vec<GroupSpec>,
+    /// The groups, each known by its place.
+    pub groups: Vec<GroupSpec>,
     pub(crate) nomad: Nomad,
     pub(crate) agents: Vec<Agent>,
     pub(crate) outbox: Vec<Event>,

@@ -48,6 +48,8 @@ pub struct Node {
     pub allocations: Vec<Allocation>,
     pub(crate) instance: usize,
     pub(crate) registered: Timestamp,
+    /// When it is first ready.
+    pub(crate) ready: Timestamp,
     /// When its drain is forced, by the server's clock.
     forced: Timestamp,
     /// Moves with every change to its allocations.
@@ -157,6 +159,7 @@ impl World {
             allocations: Vec::new(),
             instance: place,
             registered: self.now,
+            ready: self.now + self.dice.secs(1..=5),
             forced: self.now,
             index: 1,
         });
@@ -172,7 +175,7 @@ impl World {
                 NodeStatus::Silent
             }
             Some(_) => return,
-            None if now == node.registered => return,
+            None if now < node.ready => return,
             None => {
                 for allocation in node.allocations.iter_mut().filter(|one| one.ordered.is_some() && !one.reported) {
                     allocation.reported =
@@ -258,6 +261,10 @@ impl World {
         let forced = self.now.checked_add(remaining + self.dice.secs(0..=4)).unwrap_or(Timestamp::MAX);
         self.cordon(id);
         self.change_node(id, |node| (node.listed.drain, node.forced) = (Some(drain), forced));
+    }
+
+    pub(crate) fn restore(&mut self, id: &NodeId) {
+        self.change_node(id, |node| (node.listed.cordoned, node.listed.drain, node.cordoned) = (false, None, None));
     }
 
     pub(crate) fn purge(&mut self, id: &NodeId) {
