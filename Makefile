@@ -10,6 +10,7 @@ SEEDS ?= 2000
 FROM ?= 0
 SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
 SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -name '*.sh')
+TEMPLATES = $(wildcard infra/cloudformation/*.yaml) $(shell find tests -name '*.yaml')
 
 .PHONY: help demo sandbox test simulate breaks lint build agents
 .NOTPARALLEL:
@@ -24,6 +25,7 @@ sandbox: agents build ## Keep a cluster running, for `cargo lambda invoke` to dr
 	@"$(SANDBOX)" serve
 
 test: lint simulate agents build ## Lint, and run every test
+	@scripts/install ministack
 	cargo test --workspace --locked --no-fail-fast
 
 simulate: ## Play SEEDS seeds of the simulation, starting with FROM
@@ -32,10 +34,11 @@ simulate: ## Play SEEDS seeds of the simulation, starting with FROM
 breaks: ## Break each promise in a copy of the code, and see the simulation catch it
 	@scripts/break-promises $(SEEDS)
 
-lint: ## Run rustfmt, ShellCheck and Clippy
-	@scripts/install shellcheck
+lint: ## Run rustfmt, ShellCheck, cfn-lint and Clippy
+	@scripts/install shellcheck cfn-lint
 	cargo fmt --all --check
 	shellcheck $(SCRIPTS)
+	cfn-lint $(TEMPLATES)
 	for break in tests/simulation/breaks/*.patch; do patch --quiet --dry-run --strip 1 <"$$break" || exit; done
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 

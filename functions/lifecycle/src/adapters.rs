@@ -4,15 +4,12 @@ use std::rc::Rc;
 
 use muster_aws::{AutoScaling, Aws, Ec2, Product, RunCommand, SecretStores, Table, TaggedServers};
 use muster_consul::Consul;
+use muster_function::Env;
 use muster_nomad::Nomad;
 use muster_planner::{Fault, FaultKind, Service};
 use muster_reconciler::ports::{Orchestrator, Ports, Registry};
 
-use crate::{
-    clock::SystemClock,
-    config::{Config, Env},
-    misconfigured::Misconfigured,
-};
+use crate::{clock::SystemClock, config::Config, misconfigured::Misconfigured};
 
 pub struct Adapters {
     table: Table,

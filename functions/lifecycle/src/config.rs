@@ -1,13 +1,7 @@
 //! The function's own settings.
 
+use muster_function::{BadSettings, Env, Home, log_level, setting};
 use muster_planner::{Settings, parse_duration};
-use tracing::Level;
-
-/// Looks up an environment variable.
-pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-/// The longest value of a tag, and so the longest name of a cluster.
-const MAX_CLUSTER_CHARS: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Config {
@@ -18,17 +12,9 @@ pub struct Config {
     pub warnings: Vec<String>,
 }
 
-/// All that is wrong with the required settings.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot start: {}", .0.join("; "))]
-pub struct BadSettings(Vec<&'static str>);
-
 impl Config {
     pub fn read(env: Env) -> Result<Self, BadSettings> {
-        let (cluster, table) = match (cluster(env), table(env)) {
-            (Ok(cluster), Ok(table)) => (cluster, table),
-            (cluster, table) => return Err(BadSettings(cluster.err().into_iter().chain(table.err()).collect())),
-        };
+        let Home { cluster, table } = Home::read(env)?;
         let mut warnings = Vec::from_iter(log_level(env).err());
         let mut settings = Settings::default();
         for (name, duration) in [
@@ -45,35 +31,6 @@ impl Config {
         }
         Ok(Self { cluster, table, settings, warnings })
     }
-}
-
-pub fn cluster(env: Env) -> Result<String, &'static str> {
-    match setting(env, "MUSTER_CLUSTER") {
-        Some(name) if name.chars().count() <= MAX_CLUSTER_CHARS => Ok(name),
-        Some(_) => Err("MUSTER_CLUSTER is longer than the 256 characters that a group's muster:cluster tag can hold"),
-        None => Err("set MUSTER_CLUSTER to the cluster's name, as in its groups' muster:cluster tag"),
-    }
-}
-
-fn table(env: Env) -> Result<String, &'static str> {
-    let is_name = |text: &str| {
-        (3..=255).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
-    };
-    match setting(env, "MUSTER_TABLE") {
-        Some(table) if is_name(&table) || table.starts_with("arn:") => Ok(table),
-        Some(_) => Err("MUSTER_TABLE is neither an ARN nor a table's name: 3 to 255 letters, digits, `_`, `-` or `.`"),
-        None => Err("set MUSTER_TABLE to the name of the DynamoDB table"),
-    }
-}
-
-pub fn log_level(env: Env) -> Result<Level, String> {
-    let Some(text) = setting(env, "MUSTER_LOG") else { return Ok(Level::INFO) };
-    text.parse().map_err(|_| format!("MUSTER_LOG: {text:?} is not error, warn, info, debug or trace; using info"))
-}
-
-/// Templates pass an empty string for a setting that was left out.
-fn setting(env: Env, name: &str) -> Option<String> {
-    env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]

@@ -1,16 +1,14 @@
 //! One invocation: reads the payload, runs the reconciler, and answers in the form that the sender expects.
 
 use aws_lambda_events::sqs::SqsBatchResponse;
-use jiff::Timestamp;
-use lambda_runtime::{Context, Diagnostic};
 use muster_events::{Delivery, NotAnEvent, QueueMessage};
+use muster_function::{Call, Diagnostic};
 use muster_planner::{Fault, FaultKind};
 use muster_reconciler::{Event, Invocation};
 use serde_json::{Value, json};
-use tracing::Instrument;
 use uuid::Uuid;
 
-use crate::{adapters::Adapters, clock, config::Config};
+use crate::{adapters::Adapters, config::Config};
 
 pub struct Handler {
     pub config: Config,
@@ -43,40 +41,36 @@ impl Failure {
 }
 
 impl Handler {
-    pub async fn invoke(&self, payload: Value, context: Context) -> Result<Value, Diagnostic> {
-        // At the highest level, so that the request id is on the line whatever MUSTER_LOG says.
-        let span = tracing::error_span!("invocation", request_id = context.request_id);
-        let answer = self.answer(&payload, &context).instrument(span.clone()).await;
-        answer.map_err(|failure| {
-            tracing::error!(parent: &span, error = %failure, "the invocation failed");
-            Diagnostic { error_type: failure.name().to_owned(), error_message: failure.to_string() }
-        })
+    pub async fn invoke(&self, call: &Call) -> Result<Value, Diagnostic> {
+        let answer = self.answer(call).await;
+        answer
+            .map_err(|failure| Diagnostic { error_type: failure.name().to_owned(), error_message: failure.to_string() })
     }
 
-    async fn answer(&self, payload: &Value, context: &Context) -> Result<Value, Failure> {
+    async fn answer(&self, call: &Call) -> Result<Value, Failure> {
         // Said in every invocation, since the lines of a cold start are hard to find hours later.
         for problem in self.config.warnings.iter().cloned().chain(self.adapters.faults().map(Fault::to_string)) {
             tracing::warn!(problem, "a setting cannot be used");
         }
-        match muster_events::read(payload)? {
+        match muster_events::read(&call.payload)? {
             Delivery::Direct(events) => {
                 let summary =
                     json!({ "cluster": self.config.cluster, "events": Value::from_iter(events.iter().map(describe)) });
-                self.reconcile(events, false, context).await.into_iter().collect::<Result<(), _>>()?;
+                self.reconcile(events, false, call).await.into_iter().collect::<Result<(), _>>()?;
                 Ok(summary)
             }
             Delivery::Queue(messages) => {
                 let events = messages.iter().filter_map(|message| message.event.clone().ok()).collect();
-                Ok(json!(batch_response(messages, self.reconcile(events, true, context).await)))
+                Ok(json!(batch_response(messages, self.reconcile(events, true, call).await)))
             }
         }
     }
 
-    async fn reconcile(&self, events: Vec<Event>, from_queue: bool, context: &Context) -> Vec<Result<(), Fault>> {
+    async fn reconcile(&self, events: Vec<Event>, from_queue: bool, call: &Call) -> Vec<Result<(), Fault>> {
         let invocation = Invocation {
             // Lambda's retries reuse the request id, and one may overlap the try before it.
-            id: format!("{}/{}", context.request_id, Uuid::new_v4().simple()),
-            deadline: clock::deadline(context.deadline, Timestamp::now()),
+            id: format!("{}/{}", call.request_id, Uuid::new_v4().simple()),
+            deadline: call.deadline,
             from_queue,
             events,
         };

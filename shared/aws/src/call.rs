@@ -86,6 +86,9 @@ impl Call {
             (Service::AutoScaling, action) => format!("autoscaling:{action}"),
             (Service::Ec2, action) => format!("ec2:{action}"),
             (Service::Ssm, "GetParameter") => format!("ssm:GetParameter, {DECRYPT}"),
+            (Service::Ssm, "PutParameter") => {
+                "ssm:PutParameter and ssm:AddTagsToResource, and kms:Encrypt if the key is your own".to_owned()
+            }
             (Service::Ssm, "SendCommand") => "ssm:SendCommand on both the document and the instances".to_owned(),
             (Service::Ssm, action) => format!("ssm:{action}"),
             (Service::SecretsManager, action) => format!("secretsmanager:{action}, {DECRYPT}"),

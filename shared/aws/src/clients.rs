@@ -25,6 +25,10 @@ const USUAL: Patience =
 const WITHIN_LEASE: Patience =
     Patience { attempt: Duration::from_secs(2), backoff: Duration::from_millis(250), total: Duration::from_secs(4) };
 
+/// A search by name can take EC2 many seconds.
+const SEARCH: Patience =
+    Patience { attempt: Duration::from_secs(30), backoff: Duration::from_secs(2), total: Duration::from_secs(60) };
+
 /// Access to one account and region. Clones share their clients.
 #[derive(Clone)]
 pub struct Aws(Rc<Clients>);
@@ -35,6 +39,7 @@ struct Clients {
     lifecycle_actions: OnceCell<aws_sdk_autoscaling::Client>,
     dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
     ec2: OnceCell<aws_sdk_ec2::Client>,
+    ec2_images: OnceCell<aws_sdk_ec2::Client>,
     secrets_manager: OnceCell<aws_sdk_secretsmanager::Client>,
     ssm: OnceCell<aws_sdk_ssm::Client>,
 }
@@ -79,11 +84,13 @@ impl Aws {
             loader = loader.http_client(http);
         }
         Self(Rc::new(Clients {
-            config: loader.load().await,
+            // Boxed, or its type is too deep for the compiler to lay out inside a caller's.
+            config: Box::pin(loader.load()).await,
             auto_scaling: OnceCell::new(),
             lifecycle_actions: OnceCell::new(),
             dynamodb: OnceCell::new(),
             ec2: OnceCell::new(),
+            ec2_images: OnceCell::new(),
             secrets_manager: OnceCell::new(),
             ssm: OnceCell::new(),
         }))
@@ -91,6 +98,7 @@ impl Aws {
 
     client!(auto_scaling, aws_sdk_autoscaling, USUAL, TokenBucket::default());
     client!(ec2, aws_sdk_ec2, USUAL, TokenBucket::default());
+    client!(ec2_images, aws_sdk_ec2, SEARCH, TokenBucket::default());
     client!(secrets_manager, aws_sdk_secretsmanager, USUAL, TokenBucket::default());
     client!(ssm, aws_sdk_ssm, USUAL, TokenBucket::default());
 

@@ -79,7 +79,7 @@ impl Commands for RunCommand {
     }
 
     async fn bootstrap(&self, pool: &Pool, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
-        let call = Call::new(Service::Ssm, "SendCommand").on(&pool.group);
+        let call = Call::new(Service::Ssm, "SendCommand").on(&pool.name);
         let command = &self.command(&call, pool)?;
         let send = |batch: Vec<InstanceId>| async move {
             (command.clone().set_instance_ids(Some(as_text(&batch))).send().await, batch)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use crate::{Action, Agent, AgentId, Drain, Fault, GroupName, HookName, InstanceId, NodeId, Scope, Verdict};
+use crate::{Action, Agent, AgentId, Drain, Fault, HookName, InstanceId, NodeId, PoolName, Scope, Verdict};
 
 /// A change to the world. Each is safe to repeat, and follows the commit of its intent.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub enum Effect {
     /// Answer a hook.
     Answer(Action, Verdict),
     /// Send an instance its pool's script.
-    Bootstrap(InstanceId, GroupName),
+    Bootstrap(InstanceId, PoolName),
     /// Close a node to new work.
     Cordon(NodeId),
     /// End a node's drain, and open it to work again.

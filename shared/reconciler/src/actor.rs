@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use muster_planner::{Attempt, Effect, GroupName, InstanceId, Outcome, Pool, Target};
+use muster_planner::{Attempt, Effect, InstanceId, Outcome, Pool, PoolName, Target};
 
 use crate::{
     context::Context,
@@ -35,15 +35,15 @@ impl<'a> Actor<'a> {
 
     pub fn start(&mut self, effects: Vec<Effect>) {
         let ports = self.cx.ports;
-        let mut batches = BTreeMap::<GroupName, Vec<InstanceId>>::new();
+        let mut batches = BTreeMap::<PoolName, Vec<InstanceId>>::new();
         for effect in effects {
             let has_room = self.flights.len() < EFFECTS_AT_ONCE || matches!(effect, Effect::Bootstrap(..));
             if !has_room || !self.running.insert(effect.target()) {
                 continue;
             }
             let call = match effect.clone() {
-                Effect::Bootstrap(instance, group) => {
-                    batches.entry(group).or_default().push(instance);
+                Effect::Bootstrap(instance, name) => {
+                    batches.entry(name).or_default().push(instance);
                     continue;
                 }
                 Effect::Answer(action, verdict) => {
@@ -57,9 +57,9 @@ impl<'a> Actor<'a> {
             };
             self.flights.push(call.map(|taken| vec![(effect, outcome(taken))]).boxed_local());
         }
-        for (group, instances) in batches {
-            let pool = self.cx.observed.borrow().pools.value().and_then(|pools| pools.get(&group)?.clone().ok());
-            self.flights.push(bootstrap(ports, group, pool, instances).boxed_local());
+        for (name, instances) in batches {
+            let pool = self.cx.observed.borrow().pools.value().and_then(|pools| pools.get(&name)?.clone().ok());
+            self.flights.push(bootstrap(ports, name, pool, instances).boxed_local());
         }
     }
 
@@ -93,7 +93,7 @@ fn outcome(taken: Result<bool>) -> Outcome {
 
 async fn bootstrap(
     ports: Ports<'_>,
-    group: GroupName,
+    name: PoolName,
     pool: Option<Pool>,
     instances: Vec<InstanceId>,
 ) -> Vec<(Effect, Outcome)> {
@@ -103,7 +103,7 @@ async fn bootstrap(
     };
     let conclude = |instance| {
         let taken = refused.as_ref().map(|refused| !refused.contains(&instance)).map_err(Clone::clone);
-        (Effect::Bootstrap(instance, group.clone()), outcome(taken))
+        (Effect::Bootstrap(instance, name.clone()), outcome(taken))
     };
     instances.into_iter().map(conclude).collect()
 }

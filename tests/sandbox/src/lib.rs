@@ -9,22 +9,26 @@
 
 mod aws;
 mod cluster;
+mod custom_resource;
 mod lambda;
 mod programs;
 mod sandbox;
 pub mod show;
 mod site;
+mod stack_engine;
 mod wait;
 
 pub use aws::{
-    Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec, Instance, Launch,
-    REGION, Route, Service, TABLE, Table, VPC, When,
+    ACCOUNT, Ami, Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec,
+    Instance, Launch, REGION, Route, Service, TABLE, Table, VPC, When,
 };
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
+pub use custom_resource::CustomResource;
 pub use lambda::{Function, FunctionError, FunctionOptions, Invocation};
 pub use programs::built_binary;
 pub use sandbox::{Sandbox, SandboxBuilder};
 pub use site::{Agent, Host, Task};
+pub use stack_engine::StackEngine;
 pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -7,8 +7,8 @@ use muster_planner::{InstanceId, Member, Phase, Pool};
 use serde_json::Value;
 
 use crate::{
-    Aws, CLUSTER, Cluster, ClusterOptions, Function, FunctionError, FunctionOptions, GroupSpec, Instance, Outcome,
-    PATIENCE, START_AGENTS, TABLE, aws::scheduled, eventually_within,
+    Aws, Cluster, ClusterOptions, Function, FunctionError, FunctionOptions, GroupSpec, Instance, Outcome, PATIENCE,
+    START_AGENTS, aws::scheduled, eventually_within,
 };
 
 /// A cluster and an AWS account, with Muster deployed in it.
@@ -81,7 +81,7 @@ impl SandboxBuilder {
         let aws = Aws::beside(&cluster).await?;
 
         let mut settings = cluster.environment();
-        settings.extend([("MUSTER_CLUSTER".into(), CLUSTER.into()), ("MUSTER_TABLE".into(), TABLE.into())]);
+        settings.extend(FunctionOptions::for_cluster().settings);
         let lifecycle = Function::deploy(&aws, "lifecycle", FunctionOptions { settings, ..self.function })?;
         self.settings.iter().for_each(|(name, value)| lifecycle.configure(name, value.as_deref()));
 

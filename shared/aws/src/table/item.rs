@@ -43,7 +43,7 @@ impl Stored for Pool {
     const PREFIX: &str = "pool#";
 
     fn name(&self) -> String {
-        self.group.to_string()
+        self.name.to_string()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The DynamoDB table: members, pools, notices, breakers, the lease and the counter.
 
 mod item;
+mod pools;
 mod write;
 
 use async_trait::async_trait;
@@ -29,13 +30,6 @@ impl Table {
     /// The items of `cluster` in the table called `name`.
     pub fn new(aws: &Aws, name: &str, cluster: &str) -> Self {
         Self { aws: aws.clone(), name: name.to_owned(), cluster: cluster.to_owned() }
-    }
-
-    /// Stores a pool's settings, unless its script could never be sent.
-    pub async fn put_pool(&self, pool: &Pool) -> Result<()> {
-        muster_bootstrap::check(&pool.script).map_err(|why| self.unusable(&pool.sort_key(), why))?;
-        let outcome = self.put(self.encode(pool)?, Condition::NotNewer).await?;
-        self.insist(&pool.sort_key(), outcome)
     }
 
     fn call(&self, action: &'static str) -> Call {
@@ -102,11 +96,11 @@ impl Table {
         Ok(items.filter_map(|(name, value)| value.inspect_err(|why| warn_skipped::<T>(&name, why)).ok()).collect())
     }
 
-    fn check(&self, sort_key: &str, condition: Condition) -> Write {
+    fn check(&self, sort_key: &str, condition: Condition<'static>) -> Write<'static> {
         Write { verb: Verb::Check, item: self.key(sort_key), condition }
     }
 
-    fn write(&self, change: &Change) -> Result<Write> {
+    fn write(&self, change: &Change) -> Result<Write<'static>> {
         let (verb, item) = match change {
             Change::Member(member) => (Verb::Put, self.encode(member.as_ref())?),
             Change::Breaker(breaker) => (Verb::Put, self.encode(breaker)?),
@@ -184,7 +178,7 @@ impl Store for Table {
 
     async fn pools(&self) -> Result<Pools> {
         let pools = self.list::<Pool>().await?.into_iter();
-        Ok(pools.map(|(group, pool)| (group.into(), pool.map_err(|why| why.to_string()))).collect())
+        Ok(pools.map(|(name, pool)| (name.into(), pool.map_err(|why| why.to_string()))).collect())
     }
 
     async fn commit(&self, epoch: u64, changes: &[Change]) -> Result<Written> {

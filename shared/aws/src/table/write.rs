@@ -10,7 +10,8 @@ use aws_sdk_dynamodb::{
     error::{BuildError, ProvideErrorMetadata, SdkError},
     operation::{put_item::PutItemError, transact_write_items::TransactWriteItemsError, update_item::UpdateItemError},
     types::{
-        CancellationReason, ConditionCheck, Delete, Put, ReturnValuesOnConditionCheckFailure::AllOld, TransactWriteItem,
+        AttributeValue, CancellationReason, ConditionCheck, Delete, Put, ReturnValuesOnConditionCheckFailure::AllOld,
+        TransactWriteItem,
     },
 };
 use backon::{ExponentialBuilder, Retryable};
@@ -30,38 +31,49 @@ const CONFLICT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_millis(160))
     .with_max_times(8);
 
+/// The attribute that says whose an item is.
+pub(super) const OWNER: &str = "owner";
+
 /// What must hold of the stored item for a write to go ahead. An item of a newer schema meets none.
 #[derive(Clone, Copy)]
-pub(super) enum Condition {
+pub(super) enum Condition<'a> {
     /// Nothing more.
     NotNewer,
     /// The attribute has this value. In a missing item it counts as 0.
     Equals(&'static str, u64),
+    /// It is missing, or has this [`OWNER`].
+    OwnedBy(&'a str),
 }
 
-impl Condition {
+impl Condition<'_> {
     fn expression(self) -> &'static str {
         match self {
             Self::NotNewer => "attribute_not_exists(#schema) OR #schema <= :schema",
-            Self::Equals(_, 0) => "attribute_not_exists(pk) OR (#schema <= :schema AND #name = :value)",
+            Self::Equals(_, 0) | Self::OwnedBy(_) => {
+                "attribute_not_exists(pk) OR (#schema <= :schema AND #name = :value)"
+            }
             Self::Equals(..) => "#schema <= :schema AND #name = :value",
         }
     }
 
     fn names(self) -> HashMap<String, String> {
         let mut names = HashMap::from([("#schema".to_owned(), "schema".to_owned())]);
-        if let Self::Equals(name, _) = self {
-            names.insert("#name".to_owned(), name.to_owned());
-        }
+        names.extend(self.attribute().map(|(name, _)| ("#name".to_owned(), name.to_owned())));
         names
     }
 
     fn values(self) -> Item {
         let mut values = Item::from([(":schema".to_owned(), number(SCHEMA))]);
-        if let Self::Equals(_, value) = self {
-            values.insert(":value".to_owned(), number(value));
-        }
+        values.extend(self.attribute().map(|(_, value)| (":value".to_owned(), value)));
         values
+    }
+
+    fn attribute(self) -> Option<(&'static str, AttributeValue)> {
+        match self {
+            Self::NotNewer => None,
+            Self::Equals(name, value) => Some((name, number(value))),
+            Self::OwnedBy(owner) => Some((OWNER, AttributeValue::S(owner.to_owned()))),
+        }
     }
 }
 
@@ -78,11 +90,11 @@ macro_rules! guarded {
 }
 
 /// One part of a transaction.
-pub(super) struct Write {
+pub(super) struct Write<'a> {
     pub verb: Verb,
     /// The item to put, or else just its key.
     pub item: Item,
-    pub condition: Condition,
+    pub condition: Condition<'a>,
 }
 
 pub(super) enum Verb {
@@ -91,7 +103,7 @@ pub(super) enum Verb {
     Check,
 }
 
-impl Write {
+impl Write<'_> {
     fn for_table(&self, table: &str) -> std::result::Result<TransactWriteItem, BuildError> {
         let (part, item, condition) = (TransactWriteItem::builder(), Some(self.item.clone()), self.condition);
         let part = match self.verb {
@@ -126,7 +138,7 @@ enum Setback {
 type Try = std::result::Result<Outcome, Setback>;
 
 impl Table {
-    pub(super) async fn put(&self, item: Item, condition: Condition) -> Result<Outcome> {
+    pub(super) async fn put(&self, item: Item, condition: Condition<'_>) -> Result<Outcome> {
         let call = self.call("PutItem");
         let request = guarded!(self.aws.dynamodb().put_item(), &self.name, condition).set_item(Some(item));
         with_retries(async || {
@@ -161,7 +173,7 @@ impl Table {
         .await
     }
 
-    pub(super) async fn transact(&self, writes: impl IntoIterator<Item = &Write>) -> Result<Outcome> {
+    pub(super) async fn transact<'a>(&self, writes: impl IntoIterator<Item = &'a Write<'a>>) -> Result<Outcome> {
         let call = self.call("TransactWriteItems");
         let parts = writes.into_iter().map(|write| write.for_table(&self.name).map_err(|error| call.invalid(error)));
         let request = self.aws.dynamodb().transact_write_items();
@@ -216,7 +228,7 @@ fn read_cancellation(call: &Call, reasons: &[CancellationReason]) -> Try {
 }
 
 /// Splits writes, in order, into runs that each fit a transaction beside the check of the lease.
-pub(super) fn transactions(writes: &[Write]) -> impl Iterator<Item = &[Write]> {
+pub(super) fn transactions<'a, 'b>(writes: &'a [Write<'b>]) -> impl Iterator<Item = &'a [Write<'b>]> {
     const MAX_WRITES: usize = 99;
     // DynamoDB takes 4 MB, but a call must end well inside the lease, and is sent again after a conflict.
     const MAX_BYTES: usize = 1024 * 1024;
@@ -235,7 +247,6 @@ pub(super) fn transactions(writes: &[Write]) -> impl Iterator<Item = &[Write]> {
 
 #[cfg(test)]
 mod tests {
-    use aws_sdk_dynamodb::types::AttributeValue;
     use muster_planner::Service;
 
     use super::*;

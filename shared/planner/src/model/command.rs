@@ -4,13 +4,13 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::settings::bounded;
-use crate::{CommandId, GroupName, InstanceId};
+use crate::{CommandId, InstanceId, PoolName};
 
 /// The settings of a group whose instances Muster bootstraps. A group without any is adopted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
-    /// The group.
-    pub group: GroupName,
+    /// Its name, which is its group's unless the group's `muster:pool` tag gives it.
+    pub name: PoolName,
     /// The script that makes an instance join. Without a `#!` line, `sh` runs it.
     pub script: String,
     /// How long the SSM agent may take to accept a command.
@@ -26,9 +26,9 @@ pub struct Pool {
 
 impl Pool {
     /// A pool with the default timeouts.
-    pub fn new(group: GroupName, script: impl Into<String>) -> Self {
+    pub fn new(name: PoolName, script: impl Into<String>) -> Self {
         Self {
-            group,
+            name,
             script: script.into(),
             agent_timeout: five_minutes(),
             script_timeout: ten_minutes(),

@@ -8,7 +8,7 @@ use std::{
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupName, HookKind, InstanceId, parse_duration};
+use crate::{GroupName, HookKind, InstanceId, PoolName, parse_duration};
 
 /// The tag whose value names the cluster that a group belongs to.
 pub const CLUSTER_TAG: &str = "muster:cluster";
@@ -18,6 +18,8 @@ pub const ROLE_TAG: &str = "muster:role";
 pub const DRAIN_DEADLINE_TAG: &str = "muster:drain-deadline";
 /// The tag that chooses between `manage` and `observe`.
 pub const MODE_TAG: &str = "muster:mode";
+/// The tag that names a group's pool. A template cannot know its group's name before the group launches.
+pub const POOL_TAG: &str = "muster:pool";
 
 const DEFAULT_DRAIN_DEADLINE: SignedDuration = SignedDuration::from_hours(1);
 
@@ -28,6 +30,8 @@ pub struct Group {
     pub name: GroupName,
     /// What its instances run. Empty if the tag cannot be read.
     pub roles: BTreeSet<Role>,
+    /// The pool that its tag names.
+    pub pool: Option<PoolName>,
     /// How far Muster may go.
     pub mode: Mode,
     /// How long work may take to move off a leaving node.
@@ -55,6 +59,7 @@ impl Group {
         let problems = [roles.as_ref().err(), mode.as_ref().err(), drain_deadline.as_ref().err()];
         Self {
             name,
+            pool: tag(POOL_TAG).map(Into::into),
             problems: problems.into_iter().flatten().cloned().collect(),
             mode: match (mode, &roles) {
                 (Ok(Mode::Manage), Err(_)) | (Err(_), _) => Mode::Halted,

@@ -53,6 +53,8 @@ macro_rules! names {
 names! {
     /// The name of an Auto Scaling group.
     GroupName,
+    /// The name of a pool's settings.
+    PoolName,
     /// The name of a lifecycle hook.
     HookName,
     /// Names one pending lifecycle action.

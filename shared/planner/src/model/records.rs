@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, GroupName, HookKind, InstanceId, Member, Pool};
+use crate::{Action, GroupName, HookKind, InstanceId, Member, Pool, PoolName};
 
 /// What only an event knows, kept until a plan has taken it in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +73,7 @@ impl Breaker {
 }
 
 /// Each pool's settings, or why they cannot be read. Unreadable settings do not make a group adopted.
-pub type Pools = BTreeMap<GroupName, Result<Pool, String>>;
+pub type Pools = BTreeMap<PoolName, Result<Pool, String>>;
 
 /// The items that only the lease's holder writes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -27,7 +27,7 @@ pub fn await_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         member.enter(Phase::Bootstrapping, Cause::AgentOnline, pass.now);
         // Until Run Command takes the script, the agent has not really come.
         member.deadline = Some(deadline.max(pass.now + REPORT_ALLOWANCE));
-        send(pass, member);
+        send(pass, member, pool);
         Ok(())
     } else if as_of == deadline {
         fail(pass, member, Failure::AgentNeverCame)
@@ -59,7 +59,7 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return match command {
             Some(_) if overdue => fail(pass, member, Failure::ScriptTimedOut),
             Some(_) => Err(Wait::ScriptRunning.into()),
-            None => await_listing(pass, member, sent, overdue),
+            None => await_listing(pass, member, pool, sent, overdue),
         };
     };
     member.bootstrap = Some(Bootstrap { sent, command: Some(run.command.clone()) });
@@ -91,13 +91,13 @@ fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<
     Ok(pool)
 }
 
-fn send(pass: &mut Pass<'_>, member: &mut Member) {
+fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
     member.bootstrap = Some(Bootstrap { sent: pass.now, command: None });
-    pass.order(Effect::Bootstrap(member.instance.clone(), member.group.clone()));
+    pass.order(Effect::Bootstrap(member.instance.clone(), pool.name.clone()));
 }
 
 /// No command is listed: it may lag, or have been refused, or never have left a holder that crashed.
-fn await_listing(pass: &mut Pass<'_>, member: &mut Member, sent: Timestamp, overdue: bool) -> Step {
+fn await_listing(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool, sent: Timestamp, overdue: bool) -> Step {
     let attempt = pass.facts.observed.attempts.get(&Target::Script(member.instance.clone()));
     let (wait, patience) = match attempt.filter(|attempt| attempt.ended >= sent) {
         Some(Attempt { outcome: Outcome::Declined, .. }) if overdue => {
@@ -115,7 +115,7 @@ fn await_listing(pass: &mut Pass<'_>, member: &mut Member, sent: Timestamp, over
     };
     let listed_at = pass.facts.observed.runs.get(&member.instance).and_then(|seen| seen.asked());
     if listed_at >= Some(patience) {
-        send(pass, member);
+        send(pass, member, pool);
     }
     Err(wait.into())
 }

@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Facts, Plan};
 use crate::{
     AgentId, Agents, Breaker, Change, Effect, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member,
-    NodeId, Nodes, Notice, Outcome, Pool, Read, Seen, Task, Wait,
+    NodeId, Nodes, Notice, Outcome, POOL_TAG, Pool, Read, Seen, Task, Wait,
 };
 
 /// Any answer will do, however old.
@@ -213,7 +213,14 @@ impl<'a> Pass<'a> {
     /// The settings of a pool, or `None` for an adopted group.
     pub fn pool(&mut self, group: &GroupName, as_of: Timestamp) -> Step<Option<&'a Pool>> {
         let pools = self.poll(Read::Pools, Some(&self.facts.observed.pools), as_of, POOLS_POLL)?;
-        pools.get(group).map(|pool| pool.as_ref().map_err(|why| Wait::BadSettings(why.clone()).into())).transpose()
+        let tagged = self.facts.observed.groups.value().and_then(|groups| groups.get(group)?.pool.as_ref());
+        let why = match (pools.get(tagged.unwrap_or(&group.as_str().into())), tagged) {
+            (Some(Ok(pool)), _) => return Ok(Some(pool)),
+            (None, None) => return Ok(None),
+            (Some(Err(why)), _) => why.clone(),
+            (None, Some(name)) => format!("{POOL_TAG}: the table has no pool {name:?}"),
+        };
+        Err(Wait::BadSettings(why).into())
     }
 
     pub fn machine(&mut self, id: &InstanceId, as_of: Timestamp, every: SignedDuration) -> Step<Option<&'a Machine>> {

@@ -22,7 +22,7 @@ pub use self::{
     instance::Instance,
     spec::{GroupSpec, HookSpec, Launch, When},
     table::Table,
-    world::{EndedBy, HookEnd, HookRun},
+    world::{Ami, EndedBy, HookEnd, HookRun},
 };
 use self::{
     front::{Front, Health},
@@ -39,7 +39,8 @@ pub const REGION: &str = "us-east-1";
 /// The VPC of all its instances.
 pub const VPC: &str = "vpc-0123456789abcdef0";
 
-const ACCOUNT: &str = "123456789012";
+/// Its account.
+pub const ACCOUNT: &str = "123456789012";
 
 /// Auto Scaling, EC2, Systems Manager, Secrets Manager and DynamoDB behind one endpoint.
 ///
@@ -108,6 +109,41 @@ impl Aws {
     /// Stores a `SecureString` in Parameter Store.
     pub fn put_parameter(&self, name: &str, value: &str) {
         lock(&self.world).put_parameter(name, value, "SecureString");
+    }
+
+    /// Stores a `String` there.
+    pub fn put_plain_parameter(&self, name: &str, value: &str) {
+        lock(&self.world).put_parameter(name, value, "String");
+    }
+
+    /// Every parameter's value, by name.
+    pub fn parameters(&self) -> BTreeMap<String, String> {
+        lock(&self.world).parameters.iter().map(|(name, parameter)| (name.clone(), parameter.value.clone())).collect()
+    }
+
+    /// Makes EC2 list an image, and gives its id. A public parameter, if one is named, points to it.
+    pub fn publish(&self, ami: Ami, parameter: Option<&str>) -> String {
+        let (mut world, id) = (lock(&self.world), ami.id.clone());
+        world.amis.push(ami);
+        if let Some(name) = parameter {
+            world.put_parameter(name, &id, "String");
+        }
+        id
+    }
+
+    /// Deregisters an image.
+    pub fn deregister(&self, id: &str) {
+        lock(&self.world).amis.retain(|ami| ami.id != id);
+    }
+
+    /// A presigned URL for a custom resource's answer.
+    pub fn answer_url(&self, key: &str) -> String {
+        format!("{}/answers/{key}?X-Amz-Signature=presigned", self.endpoint())
+    }
+
+    /// What has been put there.
+    pub fn take_answer(&self, key: &str) -> Option<serde_json::Value> {
+        lock(&self.world).answers.remove(key)
     }
 
     /// Stores a secret in Secrets Manager.

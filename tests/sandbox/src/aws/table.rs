@@ -60,7 +60,7 @@ impl Table {
 
     /// Stores a pool's settings.
     pub fn put_pool(&self, pool: &Pool) -> Result<()> {
-        self.put(&format!("pool#{}", pool.group), pool)
+        self.put(&format!("pool#{}", pool.name), pool)
     }
 
     /// An instance's record, if it has one.

@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use self::environment::Environment;
-use crate::{Aws, aws::arn, built_binary, lock, site::Site};
+use crate::{Aws, CLUSTER, TABLE, aws::arn, built_binary, lock, site::Site};
 
 /// Lambda waits one minute and then two.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
@@ -37,6 +37,14 @@ pub struct FunctionOptions {
     pub timeout: Duration,
     /// How many may run at once, while others queue: 8 by default.
     pub concurrency: usize,
+}
+
+impl FunctionOptions {
+    /// The defaults, with the sandbox's cluster and table.
+    pub fn for_cluster() -> Self {
+        let settings = [("MUSTER_CLUSTER", CLUSTER), ("MUSTER_TABLE", TABLE)];
+        Self { settings: settings.map(|(name, value)| (name.into(), value.into())).into(), ..Self::default() }
+    }
 }
 
 impl Default for FunctionOptions {

@@ -25,7 +25,7 @@ use crate::FunctionError;
 pub const DEFAULT_PORT: u16 = 9000;
 
 type Reply = Result<Value, FunctionError>;
-type Request = (Value, oneshot::Sender<Reply>);
+type Request = (String, Value, oneshot::Sender<Reply>);
 
 /// Takes calls from the moment it is bound, and answers them once it is served.
 pub struct InvokeApi {
@@ -48,8 +48,8 @@ impl InvokeApi {
         Ok(Self { requests, _servers: servers.collect() })
     }
 
-    pub async fn serve<F: Future<Output = Reply>>(mut self, function: impl Fn(Value) -> F) -> Result<()> {
-        let answer = async |(payload, caller): Request| drop(caller.send(function(payload).await));
+    pub async fn serve(mut self, function: impl AsyncFn(String, Value) -> Reply) -> Result<()> {
+        let answer = async |(name, payload, caller): Request| drop(caller.send(function(name, payload).await));
         stream::poll_fn(|context| self.requests.poll_recv(context)).for_each_concurrent(None, answer).await;
         Ok(())
     }
@@ -63,13 +63,6 @@ async fn invoke(
     let refuse = |status: StatusCode, error_type, message: String| {
         (status, Json(FunctionError::new(error_type, message))).into_response()
     };
-    if name != "lifecycle" {
-        return refuse(
-            StatusCode::NOT_FOUND,
-            "ResourceNotFoundException",
-            format!("the sandbox runs lifecycle, not {name}"),
-        );
-    }
     let payload = match serde_json::from_slice(&body) {
         Ok(payload) => payload,
         Err(error) => {
@@ -82,7 +75,7 @@ async fn invoke(
     };
     let (caller, reply) = oneshot::channel();
     // If this fails, so does the wait below.
-    let _ = requests.send((payload, caller));
+    let _ = requests.send((name, payload, caller));
     match reply.await {
         Ok(Ok(value)) => Json(value).into_response(),
         // Lambda says 200 here, but `cargo lambda invoke` sees a local failure only in the status.

@@ -13,7 +13,7 @@ use super::{
     timeline::{Timeline, membership},
     web,
 };
-use crate::{FunctionError, GroupSpec, Launch, Sandbox};
+use crate::{Ami, Function, FunctionError, FunctionOptions, GroupSpec, Launch, Sandbox};
 
 /// How many instances are in service at the start. Their ids count up from `i-00000000000000001`.
 const INSTANCES: u32 = 4;
@@ -27,6 +27,8 @@ pub struct Playground {
     /// What it runs on.
     pub sandbox: Sandbox,
     timeline: Timeline,
+    ami_lookup: Function,
+    cluster: Function,
 }
 
 impl Playground {
@@ -47,28 +49,51 @@ impl Playground {
             web::deploy(&sandbox.cluster).await
         };
         timeline.during(&sandbox.aws, fill).await?;
-        Ok(Self { sandbox, timeline })
+        let image = Ami::new("099720109477", "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-arm64-server-20260101", 7);
+        let parameter = "/aws/service/canonical/ubuntu/server/24.04/stable/current/arm64/hvm/ebs-gp3/ami-id";
+        sandbox.aws.publish(image.arm(), Some(parameter));
+        let deploy = |name| Function::deploy(&sandbox.aws, name, FunctionOptions::for_cluster());
+        Ok(Self { ami_lookup: deploy("ami-lookup")?, cluster: deploy("cluster")?, sandbox, timeline })
     }
 
     /// Starts one, and serves Lambda's Invoke API on a loopback port until the future is dropped.
     pub async fn serve(port: u16) -> Result<()> {
         let api = invoke_api::InvokeApi::bind(port).await?;
         let playground = Self::start().await?;
-        let Self { sandbox, timeline } = &playground;
+        let Self { sandbox, timeline, .. } = &playground;
         println!("\nMembership\n{}\n\nTo look around, in another terminal:", membership(&sandbox.members()?));
         sandbox.cluster.environment().iter().for_each(|(name, value)| println!("  export {name}={value}"));
         println!("To drive it with a sample from events/:");
         let port = if port == invoke_api::DEFAULT_PORT { String::new() } else { format!(" --invoke-port {port}") };
         println!("  cargo lambda invoke lifecycle --data-file events/terminate.json{port}");
+        println!("  cargo lambda invoke ami-lookup --data-file events/ami-lookup.json{port}");
+        println!("  cargo lambda invoke cluster --data-file events/cluster-pool.json{port}");
         println!("Ready. Ctrl-C ends it.");
-        timeline.during(&sandbox.aws, api.serve(|payload| playground.invoke(payload))).await
+        timeline.during(&sandbox.aws, api.serve(async |name, payload| playground.invoke(&name, payload).await)).await
     }
 
-    /// Makes a sample true, and invokes the function with it. Any other payload is passed on as it is.
-    pub async fn invoke(&self, payload: Value) -> Result<Value, FunctionError> {
-        let staged = self.stage(&payload.to_string()).await;
-        let payload = staged.map_err(|error| FunctionError::new("Sandbox.CannotStage", format!("{error:#}")))?;
-        self.sandbox.lifecycle.invoke(payload).await
+    /// Makes a sample true, and invokes a function with it. Any other payload is passed on as it is.
+    pub async fn invoke(&self, name: &str, mut payload: Value) -> Result<Value, FunctionError> {
+        let function = match name {
+            "lifecycle" => {
+                let staged = self.stage(&payload.to_string()).await;
+                payload = staged.map_err(|error| FunctionError::new("Sandbox.CannotStage", format!("{error:#}")))?;
+                &self.sandbox.lifecycle
+            }
+            "ami-lookup" => &self.ami_lookup,
+            "cluster" => &self.cluster,
+            _ => {
+                return Err(FunctionError::new(
+                    "ResourceNotFoundException",
+                    "the sandbox runs lifecycle, ami-lookup and cluster",
+                ));
+            }
+        };
+        // Whatever URL a request has, its answer stays in the sandbox.
+        if let Some(url) = payload.get_mut("ResponseURL") {
+            *url = self.sandbox.aws.answer_url("playground").into();
+        }
+        function.invoke(payload).await
     }
 
     /// Works on the text, so that it is the same in every envelope.

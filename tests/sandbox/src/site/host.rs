@@ -150,7 +150,7 @@ impl Host {
         self.site.spawn(command)
     }
 
-    pub(super) fn spawn_logged(&self, command: &mut Command, log: &str) -> Result<Child> {
+    pub(crate) fn spawn_logged(&self, command: &mut Command, log: &str) -> Result<Child> {
         let log = File::options().create(true).append(true).open(self.directory.join(log))?;
         self.spawn(command.stdout(log.try_clone()?).stderr(log))
     }

@@ -31,14 +31,28 @@ async fn every_sample_event_does_something() -> Result<()> {
         ("terminate-sqs", 1, Phase::CleanedUp, Some(HookKind::Terminate)),
         ("instance-died", 2, Phase::CleanedUp, None),
     ];
+    // Each with its function, and how the id that it is answered with starts.
+    let requests = [
+        ("ami-lookup", "ami-lookup", "ami-"),
+        ("cluster-secrets", "cluster", "/muster/sandbox"),
+        ("cluster-pool", "cluster", "batch"),
+    ];
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events");
     let files = fs::read_dir(&directory)?.flatten().filter(|file| file.path().extension() == Some("json".as_ref()));
-    assert_eq!(files.count(), samples.len(), "a sample is not tested");
+    assert_eq!(files.count(), samples.len() + requests.len(), "a sample is not tested");
 
     let playground = Playground::start().await?;
     let sandbox = &playground.sandbox;
+    let read = |name| anyhow::Ok(serde_json::from_slice(&fs::read(directory.join(format!("{name}.json")))?)?);
+    for (name, function, id) in requests {
+        let answer = playground.invoke(function, read(name)?).await?;
+        assert!(
+            answer["Status"] == "SUCCESS" && answer["PhysicalResourceId"].as_str().unwrap().starts_with(id),
+            "{answer}"
+        );
+    }
     for (name, index, phase, hook) in samples {
-        playground.invoke(serde_json::from_slice(&fs::read(directory.join(format!("{name}.json")))?)?).await?;
+        playground.invoke("lifecycle", read(name)?).await?;
         let instance = sandbox.aws.instances("workers").get(index).cloned().context(name)?;
         sandbox.await_phase(&instance, phase).await.context(name)?;
         if let Some(kind) = hook {

@@ -63,3 +63,12 @@ pub async fn idle(sandbox: &Sandbox) -> Result<()> {
 pub fn phases(member: &Member) -> Vec<Phase> {
     member.history.iter().map(|transition| transition.phase).collect()
 }
+
+/// Checks that a custom resource answered FAILED, with these words in its reason.
+#[track_caller]
+pub fn failed(result: Result<serde_json::Value>, words: &str) {
+    let fits = result
+        .as_ref()
+        .is_err_and(|error| error.to_string().starts_with("FAILED") && error.to_string().contains(words));
+    assert!(fits, "expected FAILED with {words:?}, but got {result:?}");
+}

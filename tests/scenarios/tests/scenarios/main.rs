@@ -1,6 +1,8 @@
 //! Every integration test, in one binary so that it is linked once.
 
+mod ami_lookup;
 mod chaos;
+mod cluster_resources;
 mod connection;
 mod consul;
 mod demo;
@@ -14,4 +16,5 @@ mod ports;
 mod recovery;
 mod sandbox;
 mod secured;
+mod stack;
 mod table;

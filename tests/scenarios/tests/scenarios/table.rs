@@ -15,7 +15,7 @@ async fn a_newer_or_damaged_item_is_reported_and_a_newer_one_is_never_overwritte
     let table = Table::new(&muster_aws::Aws::stand_in(aws.endpoint()).await, TABLE, CLUSTER);
     aws.table().put("member#i-0000000a", &json!({ "schema": 999, "phase": "levitating" }))?;
     aws.table().put("member#i-0000000b", &json!({ "phase": 7 }))?;
-    aws.table().put("pool#web", &json!({ "group": "web", "script": "true", "join_timeout": "soon" }))?;
+    aws.table().put("pool#web", &json!({ "name": "web", "script": "true", "join_timeout": "soon" }))?;
     let before = aws.table().items()?;
 
     let unreadable = Vec::from_iter(table.records().await?.unreadable.into_values());

@@ -19,7 +19,7 @@ impl World {
     /// Adds a group, and returns its place.
     pub fn create_group(&mut self, group: GroupSpec) -> usize {
         trace!(self, "there is {group:?}");
-        self.table.pools.extend(group.pool.clone().map(|pool| (group.name.clone(), Ok(pool))));
+        self.table.pools.extend(group.pool.clone().map(|pool| (pool.name.clone(), Ok(pool))));
         self.groups.push(group);
         self.groups.len() - 1
     }

@@ -3,6 +3,7 @@
 use muster_planner::InstanceId;
 
 use super::{
+    images,
     page::page,
     query::{Filter, Query},
     wire::{Refusal, leaf, node, require},
@@ -12,12 +13,23 @@ use crate::aws::{
     world::{Machine, Power, World},
 };
 
-const VERSION: &str = "2016-11-15";
+pub const VERSION: &str = "2016-11-15";
 
-pub fn answer(world: &World, action: &str, mut query: Query) -> Result<String, Refusal> {
-    if action != "DescribeInstances" {
-        return Err(Refusal::unknown_action());
+pub fn answer(world: &World, action: &str, query: Query) -> Result<String, Refusal> {
+    match action {
+        "DescribeInstances" => describe_instances(world, query),
+        "DescribeImages" => images::describe_images(world, query),
+        "DescribeInstanceTypes" => images::describe_instance_types(query),
+        _ => Err(Refusal::unknown_action()),
     }
+}
+
+pub fn response(action: &str, list: String, next: Option<String>) -> String {
+    let next = next.map(|token| leaf("nextToken", token)).unwrap_or_default();
+    format!(r#"<{action}Response xmlns="http://ec2.amazonaws.com/doc/{VERSION}/">{list}{next}</{action}Response>"#)
+}
+
+fn describe_instances(world: &World, mut query: Query) -> Result<String, Refusal> {
     let (ids, filters) = (query.list("InstanceId"), query.filters("Filter", "Value"));
     let (size, token) = (query.number("MaxResults")?, query.take("NextToken"));
     query.finish(VERSION)?;
@@ -42,11 +54,7 @@ pub fn answer(world: &World, action: &str, mut query: Query) -> Result<String, R
     } else {
         (matching.filter(|machine| ids.contains(&machine.id.to_string())).collect(), None)
     };
-    let reservations = node("reservationSet", machines.chunks(2).map(reservation_xml));
-    let next = next.map(|token| leaf("nextToken", token)).unwrap_or_default();
-    Ok(format!(
-        r#"<{action}Response xmlns="http://ec2.amazonaws.com/doc/{VERSION}/">{reservations}{next}</{action}Response>"#
-    ))
+    Ok(response("DescribeInstances", node("reservationSet", machines.chunks(2).map(reservation_xml)), next))
 }
 
 fn check_filters(filters: &[Filter]) -> Result<(), Refusal> {
@@ -77,7 +85,7 @@ fn matches(machine: &Machine, Filter { name, values }: &Filter) -> bool {
     }
 }
 
-fn glob(pattern: &[u8], text: &[u8]) -> bool {
+pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
     match (pattern, text) {
         ([b'*', rest @ ..], _) => (0..=text.len()).any(|skipped| glob(rest, &text[skipped..])),
         ([b'?', rest @ ..], [_, text @ ..]) => glob(rest, text),

@@ -1,7 +1,9 @@
 //! The HTTP endpoint: it tells the services apart, injects their faults, and keeps a log.
 
+mod answers;
 mod autoscaling;
 mod ec2;
+mod images;
 mod page;
 mod query;
 mod run_command;
@@ -19,6 +21,7 @@ use axum::{
     extract::{DefaultBodyLimit, State},
     http::{HeaderMap, header::AUTHORIZATION},
     response::{IntoResponse, Response},
+    routing::put,
 };
 use dynoxide::Database;
 use jiff::Timestamp;
@@ -109,7 +112,11 @@ impl Front {
             client: plain_client()?,
         });
         site.background(dynoxide::server::serve_on(dynamodb, database));
-        let router = Router::new().fallback(handle).layer(DefaultBodyLimit::disable()).with_state(front.clone());
+        let router = Router::new()
+            .route("/answers/{key}", put(answers::take))
+            .fallback(handle)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(front.clone());
         site.background(async { drop(axum::serve(listener, router).await) });
         Ok(front)
     }
@@ -127,7 +134,7 @@ impl Front {
         let reply = match service {
             Service::AutoScaling => autoscaling::answer(&mut lock(&self.world), action, Query::parse(&body))?,
             Service::Ec2 => ec2::answer(&lock(&self.world), action, Query::parse(&body))?,
-            Service::Ssm if action.contains("Parameter") => {
+            Service::Ssm if action.contains("Parameter") || action == "ListTagsForResource" => {
                 secrets::parameter_store(&mut lock(&self.world), action, &body)?.to_string()
             }
             Service::Ssm => run_command::answer(&self.world, action, &body)?.to_string(),

@@ -34,6 +34,25 @@ struct PutParameter {
     r#type: String,
     #[serde(default)]
     overwrite: bool,
+    #[serde(rename = "Description")]
+    _description: Option<String>,
+    #[serde(rename = "KeyId")]
+    _key_id: Option<String>,
+    #[serde(default)]
+    tags: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct DeleteParameter {
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct ListTagsForResource {
+    resource_type: String,
+    resource_id: String,
 }
 
 #[derive(Deserialize)]
@@ -58,13 +77,22 @@ pub fn parameter_store(world: &mut World, action: &str, body: &str) -> Result<Va
             Ok(json!({ "Parameters": found, "InvalidParameters": invalid }))
         }
         "PutParameter" => put_parameter(world, request(body)?),
+        "DeleteParameter" => {
+            let DeleteParameter { name } = request(body)?;
+            world.parameters.remove(&name).map(|_| json!({})).ok_or_else(|| Refusal::new("ParameterNotFound", ""))
+        }
+        "ListTagsForResource" => {
+            let ListTagsForResource { resource_type, resource_id } = request(body)?;
+            let found = world.parameters.get(&resource_id).filter(|_| resource_type == "Parameter");
+            Ok(json!({ "TagList": found.ok_or_else(|| Refusal::new("InvalidResourceId", ""))?.tags }))
+        }
         _ => Err(Refusal::unknown_action()),
     }
 }
 
 fn parameter(world: &World, reference: &str, decrypt: bool) -> Option<Value> {
     let arn_of = |name: &str| arn("ssm", &format!("parameter/{}", name.trim_start_matches('/')));
-    let (name, Parameter { value, kind, version }) =
+    let (name, Parameter { value, kind, version, .. }) =
         world.parameters.iter().find(|(name, _)| *name == reference || arn_of(name) == reference)?;
     let value = if kind == "SecureString" && !decrypt { STANDARD.encode("ciphertext") } else { value.clone() };
     Some(json!({ "Name": name, "ARN": arn_of(name), "Type": kind, "Value": value, "Version": version }))
@@ -72,7 +100,7 @@ fn parameter(world: &World, reference: &str, decrypt: bool) -> Option<Value> {
 
 fn put_parameter(
     world: &mut World,
-    PutParameter { name, value, r#type, overwrite }: PutParameter,
+    PutParameter { name, value, r#type, overwrite, tags, .. }: PutParameter,
 ) -> Result<Value, Refusal> {
     let is_reserved = ["aws", "ssm"].iter().any(|word| name.trim_start_matches('/').to_lowercase().starts_with(word));
     require(!is_reserved, "AccessDeniedException", format!("No access to reserved parameter name: {name}"))?;
@@ -83,7 +111,10 @@ fn put_parameter(
         "ParameterAlreadyExists",
         "The parameter already exists.",
     )?;
-    Ok(json!({ "Version": world.put_parameter(&name, &value, &r#type), "Tier": "Standard" }))
+    require(!overwrite || tags.is_empty(), "ValidationException", "tags and overwrite can't be used together")?;
+    let version = world.put_parameter(&name, &value, &r#type);
+    world.parameters.entry(name).and_modify(|parameter| parameter.tags = tags);
+    Ok(json!({ "Version": version, "Tier": "Standard" }))
 }
 
 pub fn secrets_manager(world: &World, action: &str, body: &str) -> Result<Value, Refusal> {

@@ -2,6 +2,7 @@
 
 mod command;
 mod hook;
+mod image;
 mod machine;
 
 use std::{
@@ -18,6 +19,7 @@ use muster_planner::InstanceId;
 pub use self::{
     command::{Command, Delivery, Invocation, Status},
     hook::{EndedBy, HookEnd, HookRun},
+    image::Ami,
     machine::{Machine, Onset, Power, Stage},
 };
 use crate::{Events, GroupSpec, Launch, cluster::Image, lock, site::Site};
@@ -34,6 +36,7 @@ pub struct Parameter {
     pub value: String,
     pub kind: String,
     pub version: u32,
+    pub tags: Vec<serde_json::Value>,
 }
 
 pub struct World {
@@ -45,6 +48,9 @@ pub struct World {
     pub commands: Vec<Command>,
     pub parameters: BTreeMap<String, Parameter>,
     pub secrets: BTreeMap<String, String>,
+    pub amis: Vec<Ami>,
+    /// What has been put at each presigned URL.
+    pub answers: BTreeMap<String, serde_json::Value>,
     image: Option<Image>,
 }
 
@@ -59,6 +65,8 @@ impl World {
             commands: Vec::new(),
             parameters: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            amis: Vec::new(),
+            answers: BTreeMap::new(),
             image,
         }));
         site.background(keep_time(world.clone()));
@@ -113,7 +121,8 @@ impl World {
     /// Stores a parameter, and returns its new version.
     pub fn put_parameter(&mut self, name: &str, value: &str, kind: &str) -> u32 {
         let version = self.parameters.get(name).map_or(1, |earlier| earlier.version + 1);
-        self.parameters.insert(name.into(), Parameter { value: value.into(), kind: kind.into(), version });
+        self.parameters
+            .insert(name.into(), Parameter { value: value.into(), kind: kind.into(), version, tags: Vec::new() });
         version
     }
 

@@ -44,7 +44,7 @@ impl Real {
             cluster,
             aws,
         };
-        rig.table.put_pool(&rig.pool()).await?;
+        rig.table.put_pool(&rig.pool(), "the test").await?;
         Ok(rig)
     }
 }

@@ -18,19 +18,25 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use crate::config::{self, Env};
+use crate::settings::{self, Env};
 
-/// Sends logs to standard output. Bad settings are reported by [`config::Config::read`], through these logs.
-pub fn init(env: Env) {
-    subscriber(config::cluster(env).ok(), config::log_level(env).unwrap_or(Level::INFO), std::io::stdout).init();
+/// Sends the logs of Muster's libraries, and of the crate named `function`, to standard output.
+pub fn init(function: &str, env: Env) {
+    let level = settings::log_level(env).unwrap_or(Level::INFO);
+    subscriber(function, settings::cluster(env).ok(), level, std::io::stdout).init();
 }
 
-fn subscriber<W>(cluster: Option<String>, level: Level, writer: W) -> impl Subscriber + Send + Sync
+fn subscriber<W>(
+    function: &str,
+    cluster: Option<String>,
+    level: Level,
+    writer: W,
+) -> impl Subscriber + Send + Sync + use<W>
 where
     W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
 {
     // Other crates are silent at every level: the SDKs and HTTP clients log headers and bodies, secrets included.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level).with_target("muster", level);
+    let ours = Targets::new().with_target(function, level).with_target("muster", level);
     tracing_subscriber::registry().with(ours).with(FlatJson { cluster, writer })
 }
 
@@ -123,11 +129,14 @@ mod tests {
     #[test]
     fn lines_are_flat_and_other_crates_are_silent() {
         let (reader, writer) = std::io::pipe().unwrap();
-        tracing::subscriber::with_default(subscriber(Some("blue".into()), Level::TRACE, Arc::new(writer)), || {
-            let _invocation = tracing::error_span!("invocation", request_id = "r-1").entered();
-            tracing::error!(target: "aws_smithy_runtime::client", "a header with a token");
-            tracing::info!(target: "muster_reconciler::pass", instance = %"i-0abc", tasks = 2, "two\nlines");
-        });
+        tracing::subscriber::with_default(
+            subscriber("lifecycle", Some("blue".into()), Level::TRACE, Arc::new(writer)),
+            || {
+                let _invocation = tracing::error_span!("invocation", request_id = "r-1").entered();
+                tracing::error!(target: "aws_smithy_runtime::client", "a header with a token");
+                tracing::info!(target: "muster_reconciler::pass", instance = %"i-0abc", tasks = 2, "two\nlines");
+            },
+        );
 
         let mut line: Map<String, Value> = serde_json::from_str(&read_to_string(reader).unwrap()).unwrap();
         assert!(line.remove("timestamp").unwrap().as_str().unwrap().parse::<Timestamp>().is_ok());

@@ -1,0 +1,51 @@
+//! `Custom::MusterCluster`, a cluster's secrets, and `Custom::MusterPool`, a pool's settings.
+
+mod authority;
+mod pool;
+mod secrets;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use muster_aws::{Aws, Table};
+use muster_custom_resource::{Provider, Request, Resource};
+use muster_function::{Home, env};
+
+const CLUSTER: &str = "Custom::MusterCluster";
+const POOL: &str = "Custom::MusterPool";
+
+struct Cluster {
+    name: String,
+    aws: Aws,
+    table: Table,
+}
+
+#[async_trait(?Send)]
+impl Provider for Cluster {
+    async fn apply(&self, request: &Request) -> Result<Resource> {
+        match request.resource_type.as_str() {
+            CLUSTER => secrets::apply(&self.aws, &self.name, request).await,
+            POOL => pool::apply(&self.table, request).await,
+            other => bail!("this function makes {CLUSTER} and {POOL}, not {other:?}"),
+        }
+    }
+
+    async fn delete(&self, id: &str, request: &Request) -> Result<()> {
+        match request.resource_type.as_str() {
+            CLUSTER => secrets::delete(&self.aws, id, request).await,
+            POOL => pool::delete(&self.table, id, request).await,
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn start() -> Result<Cluster> {
+    let (Home { cluster, table }, aws) = (Home::read(&env)?, Aws::from_env().await);
+    Ok(Cluster { table: Table::new(&aws, &table, &cluster), name: cluster, aws })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    muster_function::main(env!("CARGO_CRATE_NAME"), async || muster_custom_resource::serve(start).await).await
+}

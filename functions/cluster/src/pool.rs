@@ -1,0 +1,49 @@
+//! `Custom::MusterPool`.
+
+use anyhow::Result;
+use muster_aws::Table;
+use muster_custom_resource::{BadProperties, Request, Resource};
+use muster_planner::{Pool, PoolName};
+
+/// A group's name, and a tag's value, may be this long.
+const MAX_NAME_CHARS: usize = 255;
+
+pub async fn apply(table: &Table, request: &Request) -> Result<Resource> {
+    let pool = read(request)?;
+    table.put_pool(&pool, &owner(request)).await?;
+    Ok(Resource::new(pool.name.as_str()))
+}
+
+pub async fn delete(table: &Table, id: &str, request: &Request) -> Result<()> {
+    Ok(table.delete_pool(&id.into(), &owner(request)).await?)
+}
+
+/// By the stack's name, so that a stack which is made again can take up what its predecessor left.
+fn owner(request: &Request) -> String {
+    format!("{}/{}", request.stack_name(), request.logical_id)
+}
+
+fn read(request: &Request) -> Result<Pool, BadProperties> {
+    let mut properties = request.properties();
+    let name = properties.parsed("Name", name).unwrap_or_else(|| format!("{:.MAX_NAME_CHARS$}", owner(request)).into());
+    let script = match properties.verbatim("Script") {
+        Some(script) => {
+            muster_bootstrap::check(&script).map_or_else(|why| properties.reject("Script", why), |()| Some(script))
+        }
+        None => properties.reject("Script", "is required"),
+    };
+    let mut pool = Pool::new(name, script.unwrap_or_default());
+    for (name, timeout) in [
+        ("AgentTimeout", &mut pool.agent_timeout),
+        ("ScriptTimeout", &mut pool.script_timeout),
+        ("JoinTimeout", &mut pool.join_timeout),
+    ] {
+        *timeout = properties.duration(name).unwrap_or(*timeout);
+    }
+    properties.finish().map(|()| pool)
+}
+
+fn name(text: &str) -> Result<PoolName, String> {
+    let fits = text.chars().count() <= MAX_NAME_CHARS && !text.contains(char::is_control);
+    fits.then(|| text.into()).ok_or_else(|| format!("must be one line of at most {MAX_NAME_CHARS} characters"))
+}

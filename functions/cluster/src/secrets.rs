@@ -1,0 +1,143 @@
+//! `Custom::MusterCluster`. A running cluster depends on these values, so none is ever overwritten.
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use muster_aws::{Aws, SecureParameters};
+use muster_custom_resource::{Request, Resource};
+use secrecy::SecretString;
+use uuid::Uuid;
+
+use crate::authority;
+
+struct Secret {
+    attribute: &'static str,
+    name: &'static str,
+    description: &'static str,
+    kind: Kind,
+}
+
+enum Kind {
+    GossipKey,
+    Token,
+    CaKey,
+    CaCertificate,
+}
+
+const CA_KEY: &str = "ca-key";
+const CA_CERTIFICATE: &str = "ca-certificate";
+
+/// In the order in which they are made.
+const SECRETS: [Secret; 6] = [
+    Secret {
+        attribute: "NomadGossipKey",
+        name: "nomad-gossip-key",
+        description: "Nomad's gossip key",
+        kind: Kind::GossipKey,
+    },
+    Secret {
+        attribute: "ConsulGossipKey",
+        name: "consul-gossip-key",
+        description: "Consul's gossip key",
+        kind: Kind::GossipKey,
+    },
+    Secret {
+        attribute: "NomadToken",
+        name: "nomad-token",
+        description: "Nomad's first management token",
+        kind: Kind::Token,
+    },
+    Secret {
+        attribute: "ConsulToken",
+        name: "consul-token",
+        description: "Consul's first management token",
+        kind: Kind::Token,
+    },
+    Secret { attribute: "CaKey", name: CA_KEY, description: "The key of the cluster's CA", kind: Kind::CaKey },
+    Secret {
+        attribute: "CaCertificate",
+        name: CA_CERTIFICATE,
+        description: "The certificate of the cluster's CA",
+        kind: Kind::CaCertificate,
+    },
+];
+
+pub async fn apply(aws: &Aws, cluster: &str, request: &Request) -> Result<Resource> {
+    let mut properties = request.properties();
+    let (given, key) = (properties.parsed("Prefix", prefix), properties.text("KmsKeyId"));
+    properties.flag("DeleteSecrets");
+    properties.finish()?;
+    let prefix = match (given, request.physical_id.clone()) {
+        (Some(given), Some(current)) if given != current => {
+            bail!("Prefix cannot change from {current}, since the cluster would get new secrets")
+        }
+        (Some(prefix), _) | (None, Some(prefix)) => prefix,
+        (None, None) => {
+            prefix(&format!("/muster/{cluster}")).context("give a Prefix, since the cluster's name makes none")?
+        }
+    };
+
+    let store = SecureParameters { aws, maker: &request.stack_id, key: key.as_deref() };
+    let (mut resource, mut made) = (Resource::new(&prefix).with("Prefix", &prefix), Vec::new());
+    for secret in &SECRETS {
+        let name = format!("{prefix}/{}", secret.name);
+        if store.read(&name).await?.is_none() {
+            let value = make(&secret.kind, &store, &prefix, cluster).await?;
+            made.extend(store.create(&name, secret.description, &value).await?.then_some(secret.name));
+        }
+        resource = resource.with(secret.attribute, format!("ssm:{name}"));
+    }
+    let were_missing = request.physical_id.is_some() && !made.is_empty();
+    Ok(resource.warn(were_missing.then(|| format!("these were missing, and have new values: {}", made.join(", ")))))
+}
+
+pub async fn delete(aws: &Aws, id: &str, request: &Request) -> Result<()> {
+    if request.properties().flag("DeleteSecrets") != Some(true) || prefix(id).ok().as_deref() != Some(id) {
+        return Ok(());
+    }
+    let store = SecureParameters { aws, maker: &request.stack_id, key: None };
+    // Backwards, so that a certificate is never left without its key.
+    for secret in SECRETS.iter().rev() {
+        store.delete_own(&format!("{id}/{}", secret.name)).await?;
+    }
+    Ok(())
+}
+
+async fn make(kind: &Kind, store: &SecureParameters<'_>, prefix: &str, cluster: &str) -> Result<SecretString> {
+    let read = async |name| store.read(&format!("{prefix}/{name}")).await;
+    match kind {
+        Kind::GossipKey => {
+            let mut key = [0; 32];
+            getrandom::fill(&mut key)?;
+            Ok(BASE64_STANDARD.encode(key).into())
+        }
+        Kind::Token => Ok(Uuid::new_v4().to_string().into()),
+        Kind::CaKey => {
+            // A twin of this request may have made both since the key was looked for.
+            let is_orphan = read(CA_CERTIFICATE).await?.is_some() && read(CA_KEY).await?.is_none();
+            ensure!(
+                !is_orphan,
+                "{prefix}/{CA_CERTIFICATE} has no {CA_KEY}: restore the key, or delete the certificate"
+            );
+            authority::key()
+        }
+        // For the key that was stored, which may be a twin's.
+        Kind::CaCertificate => {
+            authority::certificate(cluster, &read(CA_KEY).await?.context("the CA key has vanished")?)
+        }
+    }
+}
+
+fn prefix(text: &str) -> Result<String> {
+    let path = text.trim_matches('/');
+    let is_level =
+        |level: &str| !level.is_empty() && level.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    ensure!(
+        path.len() <= 512 && path.split('/').all(is_level) && path.split('/').count() <= 10,
+        "{text:?} is not a path such as /muster/blue: up to 10 levels of letters, digits, `_`, `.` and `-`"
+    );
+    ensure!(
+        !["aws", "ssm"].iter().any(|word| path.to_lowercase().starts_with(word)),
+        "AWS reserves paths that start with aws or ssm"
+    );
+    Ok(format!("/{path}"))
+}

@@ -1,0 +1,66 @@
+//! SecureStrings that are written once, and removed only by their maker.
+
+use aws_sdk_ssm::{
+    error::ProvideErrorMetadata,
+    types::{ParameterType, ResourceTypeForTagging, Tag},
+};
+use muster_planner::Service;
+use muster_reconciler::ports::Result;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{Aws, call::Call};
+
+const MAKER_TAG: &str = "muster:made-by";
+
+/// Parameter Store, on behalf of one maker.
+pub struct SecureParameters<'a> {
+    /// The account.
+    pub aws: &'a Aws,
+    /// Who writes, such as a stack's id.
+    pub maker: &'a str,
+    /// The KMS key, if not the account's own for Parameter Store.
+    pub key: Option<&'a str>,
+}
+
+impl SecureParameters<'_> {
+    /// A parameter's value, if it exists.
+    pub async fn read(&self, name: &str) -> Result<Option<SecretString>> {
+        match self.aws.ssm().get_parameter().name(name).with_decryption(true).send().await {
+            Ok(answer) => Ok(answer.parameter.and_then(|parameter| parameter.value).map(Into::into)),
+            Err(error) if error.code() == Some("ParameterNotFound") => Ok(None),
+            Err(error) => Err(Call::new(Service::Ssm, "GetParameter").on(name).failed(error)),
+        }
+    }
+
+    /// Stores a value unless the parameter exists, and says whether it did.
+    pub async fn create(&self, name: &str, description: &str, value: &SecretString) -> Result<bool> {
+        let call = Call::new(Service::Ssm, "PutParameter").on(name);
+        let tag = Tag::builder().key(MAKER_TAG).value(self.maker).build().map_err(|error| call.invalid(error))?;
+        let request = self.aws.ssm().put_parameter().name(name).description(description).tags(tag);
+        let request = request.r#type(ParameterType::SecureString).set_key_id(self.key.map(Into::into));
+        match request.value(value.expose_secret()).send().await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some("ParameterAlreadyExists") => Ok(false),
+            Err(error) => Err(call.failed(error)),
+        }
+    }
+
+    /// Deletes a parameter if this maker made it.
+    pub async fn delete_own(&self, name: &str) -> Result<()> {
+        let request = self.aws.ssm().list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
+        let tags = match request.resource_id(name).send().await {
+            Ok(answer) => answer.tag_list.unwrap_or_default(),
+            Err(error) if error.code() == Some("InvalidResourceId") => return Ok(()),
+            Err(error) => return Err(Call::new(Service::Ssm, "ListTagsForResource").on(name).failed(error)),
+        };
+        if !tags.iter().any(|tag| tag.key == MAKER_TAG && tag.value == self.maker) {
+            return Ok(());
+        }
+        match self.aws.ssm().delete_parameter().name(name).send().await {
+            Err(error) if error.code() != Some("ParameterNotFound") => {
+                Err(Call::new(Service::Ssm, "DeleteParameter").on(name).failed(error))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! CloudFormation's part towards one custom resource, a request at a time.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::{ACCOUNT, Aws, Function, REGION};
+
+/// A custom resource in a stack of its own.
+#[derive(Clone)]
+pub struct CustomResource<'a> {
+    aws: &'a Aws,
+    function: &'a Function,
+    resource_type: String,
+    stack_id: String,
+    /// Its physical id, and the properties that it was last sent.
+    state: Option<(Value, Value)>,
+}
+
+impl<'a> CustomResource<'a> {
+    /// One that is not created yet. Its logical id is `It`.
+    pub fn new(aws: &'a Aws, function: &'a Function, resource_type: &str, stack: &str) -> Self {
+        let stack_id = format!("arn:aws:cloudformation:{REGION}:{ACCOUNT}:stack/{stack}/{}", Uuid::new_v4());
+        Self { aws, function, resource_type: resource_type.into(), stack_id, state: None }
+    }
+
+    /// Puts its stack in another partition.
+    pub fn in_partition(self, partition: &str) -> Self {
+        Self { stack_id: self.stack_id.replacen("aws", partition, 1), ..self }
+    }
+
+    /// Creates or updates it. It gives the attributes, with the physical id as `Ref`, or fails with the reason.
+    pub async fn set(&mut self, properties: Value) -> Result<Value> {
+        let answer = self.send(if self.state.is_some() { "Update" } else { "Create" }, &properties).await?;
+        self.state = Some((answer["PhysicalResourceId"].clone(), properties));
+        let mut attributes = succeeded(&answer)?["Data"].clone();
+        attributes["Ref"] = answer["PhysicalResourceId"].clone();
+        Ok(attributes)
+    }
+
+    /// Deletes it, with the properties that it was last sent.
+    pub async fn delete(&mut self) -> Result<()> {
+        let (id, properties) = self.state.clone().context("it was never created")?;
+        let answer = self.send("Delete", &properties).await?;
+        ensure!(succeeded(&answer)?["PhysicalResourceId"] == id, "a Delete changed the id: {answer}");
+        self.state = None;
+        Ok(())
+    }
+
+    async fn send(&self, request_type: &str, properties: &Value) -> Result<Value> {
+        let request_id = Uuid::new_v4().to_string();
+        let mut request = json!({
+            "RequestType": request_type,
+            "ResponseURL": self.aws.answer_url(&request_id),
+            "StackId": self.stack_id,
+            "RequestId": request_id,
+            "ResourceType": self.resource_type,
+            "LogicalResourceId": "It",
+            "ResourceProperties": properties,
+        });
+        request["ResourceProperties"]["ServiceToken"] = json!("arn:aws:lambda:::function:sandbox");
+        if let Some((id, old)) = &self.state {
+            request["PhysicalResourceId"] = id.clone();
+            if request_type == "Update" {
+                request["OldResourceProperties"] = old.clone();
+            }
+        }
+        self.function.invoke(request).await?;
+        self.aws.take_answer(&request_id).context("the function did not answer")
+    }
+}
+
+fn succeeded(answer: &Value) -> Result<&Value> {
+    match answer["Status"].as_str() {
+        Some("SUCCESS") => Ok(answer),
+        _ => bail!("FAILED: {}", answer["Reason"].as_str().unwrap_or_default()),
+    }
+}

@@ -1,0 +1,111 @@
+//! MiniStack, a CloudFormation engine that is not ours. It runs functions from their zips.
+
+use std::{fs, net::SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::{Client, Method};
+
+use crate::{Aws, Host, built_binary, cluster::plain_client, eventually, programs::require};
+
+const PORT: u16 = 4566;
+
+/// A running MiniStack. It ends with the [`Aws`] that it was started beside.
+pub struct StackEngine {
+    host: Host,
+    client: Client,
+}
+
+impl StackEngine {
+    /// The bucket that holds `<binary>.zip` for each function that was uploaded.
+    pub const BUCKET: &str = "functions";
+
+    /// Starts it, and uploads these binaries of the workspace.
+    pub async fn start(aws: &Aws, binaries: &[&str]) -> Result<Self> {
+        require("ministack")?;
+        let engine = Self { host: aws.site().add_host("ministack")?, client: plain_client()? };
+        let address = engine.host.address().to_string();
+        let mut command = engine.host.command("ministack");
+        command.envs([("BIND_HOST", &address), ("MINISTACK_HOST", &address), ("GATEWAY_PORT", &PORT.to_string())]);
+        // These would listen on every interface.
+        command.envs([("IOT_MTLS_ENABLED", "0"), ("SFTP_ENABLED", "0")]);
+        engine.host.spawn_logged(&mut command, "script.log")?;
+
+        let create_bucket = async || engine.call(Method::PUT, "s3", Self::BUCKET, Vec::new()).await.map(Some);
+        eventually("MiniStack is up", create_bucket).await.with_context(|| engine.host.log_tails())?;
+        for name in binaries {
+            fs::copy(built_binary(name)?, engine.host.directory().join("bootstrap"))?;
+            engine
+                .host
+                .run("python3 -c 'import zipfile; zipfile.ZipFile(\"code.zip\", \"w\").write(\"bootstrap\")'")
+                .await?;
+            let zip = fs::read(engine.host.directory().join("code.zip"))?;
+            engine.call(Method::PUT, "s3", &format!("{}/{name}.zip", Self::BUCKET), zip).await?;
+        }
+        Ok(engine)
+    }
+
+    /// Calls `CreateStack`, `UpdateStack` or `DeleteStack`, and gives the status in which the stack comes to rest.
+    pub async fn change(
+        &self,
+        action: &str,
+        stack: &str,
+        template: Option<&str>,
+        parameters: &[(&str, &str)],
+    ) -> Result<String> {
+        let mut form = vec![("StackName".to_owned(), stack), ("Capabilities.member.1".to_owned(), "CAPABILITY_IAM")];
+        form.extend(template.map(|body| ("TemplateBody".to_owned(), body)));
+        for (number, &(key, value)) in (1..).zip(parameters) {
+            form.push((format!("Parameters.member.{number}.ParameterKey"), key));
+            form.push((format!("Parameters.member.{number}.ParameterValue"), value));
+        }
+        // Only its id still finds a stack that has been deleted.
+        let known = self.describe(stack).await.ok().and_then(|xml| element(&xml, "StackId"));
+        let reply = self.cloudformation(action, &form).await?;
+        let id = known.or(element(&reply, "StackId")).context("the stack has no id")?;
+        let status = async || {
+            Ok(element(&self.describe(&id).await?, "StackStatus").filter(|status| !status.ends_with("IN_PROGRESS")))
+        };
+        eventually(&format!("{stack} is at rest"), status).await.with_context(|| self.host.log_tails())
+    }
+
+    /// One of a stack's outputs.
+    pub async fn output(&self, stack: &str, key: &str) -> Result<String> {
+        let xml = self.describe(stack).await?;
+        let (_, rest) =
+            xml.split_once(&format!("<OutputKey>{key}</OutputKey>")).with_context(|| format!("no {key} in {xml}"))?;
+        element(rest, "OutputValue").context("the output has no value")
+    }
+
+    /// A stack's events, as XML.
+    pub async fn events(&self, stack: &str) -> Result<String> {
+        self.cloudformation("DescribeStackEvents", &[("StackName".into(), stack)]).await
+    }
+
+    async fn describe(&self, stack: &str) -> Result<String> {
+        self.cloudformation("DescribeStacks", &[("StackName".into(), stack)]).await
+    }
+
+    async fn cloudformation(&self, action: &str, form: &[(String, &str)]) -> Result<String> {
+        let mut body = form_urlencoded::Serializer::new(String::new());
+        let body = body.append_pair("Action", action).append_pair("Version", "2010-05-15").extend_pairs(form).finish();
+        self.call(Method::POST, "cloudformation", "", body.into_bytes()).await
+    }
+
+    async fn call(&self, method: Method, service: &str, path: &str, body: Vec<u8>) -> Result<String> {
+        let url = format!("http://{}/{path}", SocketAddr::from((self.host.address(), PORT)));
+        // It checks no signature, but tells the services apart by its scope.
+        let scope = format!(
+            "AWS4-HMAC-SHA256 Credential=test/20000101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+        );
+        let kind = if service == "s3" { "application/zip" } else { "application/x-www-form-urlencoded" };
+        let request = self.client.request(method, url).header("authorization", scope).header("content-type", kind);
+        let response = request.body(body).send().await?;
+        let (status, text) = (response.status(), response.text().await?);
+        ensure!(status.is_success(), "{status}: {text}");
+        Ok(text)
+    }
+}
+
+fn element(xml: &str, name: &str) -> Option<String> {
+    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0.to_owned())
+}

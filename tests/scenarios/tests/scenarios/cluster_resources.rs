@@ -1,0 +1,133 @@
+//! `Custom::MusterCluster` and `Custom::MusterPool`, through their real binary.
+
+use anyhow::{Context, Result};
+use muster_planner::{HookKind, Pool, Verdict, Wait};
+use muster_sandbox::{Aws, CustomResource, Function, FunctionOptions, GroupSpec, START_AGENTS, Sandbox};
+use rcgen::{KeyPair, PublicKeyData};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde_json::json;
+
+use crate::expect::{answered, failed, waiting};
+
+const CLUSTER: &str = "Custom::MusterCluster";
+const POOL: &str = "Custom::MusterPool";
+
+async fn start() -> Result<(Aws, Function)> {
+    let aws = Aws::start().await?;
+    let function = Function::deploy(&aws, "cluster", FunctionOptions::for_cluster())?;
+    function.configure("MUSTER_LOG", Some("trace"));
+    Ok((aws, function))
+}
+
+#[tokio::test]
+async fn secrets_are_made_once_and_only_references_come_out() -> Result<()> {
+    let (aws, function) = start().await?;
+    let mut resource = CustomResource::new(&aws, &function, CLUSTER, "blue");
+    let mut twins = [(); 3].map(|()| resource.clone());
+    let answers = futures::future::try_join_all(twins.iter_mut().map(|twin| twin.set(json!({})))).await?;
+    let secrets = aws.parameters();
+
+    let answer = resource.set(json!({})).await?;
+    assert!(answers.iter().all(|other| *other == answer));
+    assert_eq!(resource.set(json!({ "Prefix": "muster/sandbox/", "DeleteSecrets": "False" })).await?, answer);
+    failed(resource.set(json!({ "Prefix": "/elsewhere" })).await, "cannot change");
+    assert_eq!(resource.set(json!({})).await?, answer);
+    resource.delete().await?;
+    assert_eq!((aws.parameters(), secrets.len()), (secrets.clone(), 6));
+    assert!(aws.calls_to("PutParameter").iter().all(|call| call.parameters["Type"] == "SecureString"));
+
+    let secret = |attribute: &str| &secrets[answer[attribute].as_str().unwrap().strip_prefix("ssm:").unwrap()];
+    assert!(secret("NomadGossipKey").len() == 44 && secret("NomadGossipKey") != secret("ConsulGossipKey"));
+    assert!(secret("NomadToken").len() == 36 && secret("NomadToken") != secret("ConsulToken"));
+    let (key, certificate) = (KeyPair::from_pem(secret("CaKey"))?, secret("CaCertificate"));
+    let certificate = CertificateDer::from_pem_slice(certificate.as_bytes())?;
+    assert!(certificate.windows(key.der_bytes().len()).any(|bytes| bytes == key.der_bytes()), "the CA has another key");
+
+    let said = format!("{answer} {:?}", function.logs());
+    assert!(secrets.values().flat_map(|secret| secret.lines()).all(|line| line.len() < 20 || !said.contains(line)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn delete_removes_secrets_only_when_told_and_only_its_own() -> Result<()> {
+    let (aws, function) = start().await?;
+    let resource = |stack| CustomResource::new(&aws, &function, CLUSTER, stack);
+    aws.put_parameter("/muster/sandbox/consul-gossip-key", "brought along");
+    let (mut maker, mut latecomer, mut broken) = (resource("maker"), resource("latecomer"), resource("broken"));
+    maker.set(json!({ "DeleteSecrets": " True " })).await?;
+
+    latecomer.set(json!({ "DeleteSecrets": "true" })).await?;
+    latecomer.delete().await?;
+    failed(
+        broken.set(json!({ "DeleteSecrets": "true", "Prefix": "/aws/mine", "KmsKey": "k" })).await,
+        "did you mean KmsKeyId?; Prefix: AWS reserves",
+    );
+    broken.delete().await?;
+    assert_eq!(aws.parameters().len(), 6);
+
+    maker.clone().delete().await?;
+    maker.delete().await?;
+    assert_eq!(Vec::from_iter(aws.parameters().into_values()), ["brought along"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_certificate_is_never_given_a_new_key() -> Result<()> {
+    let (aws, function) = start().await?;
+    aws.put_parameter("/muster/sandbox/ca-certificate", "-----BEGIN CERTIFICATE-----");
+    failed(CustomResource::new(&aws, &function, CLUSTER, "blue").set(json!({})).await, "restore the key");
+    assert!(!aws.parameters().contains_key("/muster/sandbox/ca-key"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pool_is_checked_stored_and_kept_from_other_stacks() -> Result<()> {
+    let (aws, function) = start().await?;
+    let stored = || aws.table().get::<Pool>("pool#web");
+    let [mut ours, mut theirs] = ["ours", "theirs"].map(|stack| CustomResource::new(&aws, &function, POOL, stack));
+    assert_eq!(ours.set(json!({ "Name": " web ", "Script": " join\n", "JoinTimeout": "90" })).await?["Ref"], "web");
+    let pool = stored()?.context("nothing is stored")?;
+    assert_eq!((pool.script.as_str(), pool.join_timeout.as_secs()), (" join\n", 90));
+
+    failed(ours.set(json!({ "Name": "web", "Script": "x", "JoinTimeout": "soon" })).await, "JoinTimeout: ");
+    failed(
+        ours.set(json!({ "Name": "web", "Script": "x".repeat(50_000) })).await,
+        "Script: the script has 50000 bytes",
+    );
+    failed(theirs.set(json!({ "Name": "web", "Script": "other" })).await, "belongs to ours/It");
+    theirs.delete().await?;
+    assert_eq!(stored()?, Some(pool));
+
+    // A new name is a replacement, and the Delete that follows goes by the old id.
+    let mut replaced = ours.clone();
+    assert_eq!(ours.set(json!({ "Script": "join" })).await?["Ref"], "ours/It");
+    replaced.delete().await?;
+    assert_eq!((stored()?, aws.table().items()?.len()), (None, 1));
+    ours.delete().await?;
+    assert!(aws.table().items()?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_function_without_its_settings_still_answers() -> Result<()> {
+    let (aws, function) = start().await?;
+    function.configure("MUSTER_TABLE", None);
+    let mut resource = CustomResource::new(&aws, &function, POOL, "web");
+    failed(resource.set(json!({ "Script": "join" })).await, "set MUSTER_TABLE");
+    resource.delete().await
+}
+
+#[tokio::test]
+async fn a_group_that_names_its_pool_waits_for_it_and_is_bootstrapped_by_it() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.aws.create_group(GroupSpec::pool("stack-Group-A1B2").tag("muster:pool", "web"))?;
+    let instance = sandbox.aws.launch("stack-Group-A1B2")?;
+    waiting(&sandbox, &instance, |wait| matches!(wait, Wait::BadSettings(why) if why.contains("no pool \"web\"")))
+        .await?;
+
+    let function = Function::deploy(&sandbox.aws, "cluster", FunctionOptions::for_cluster())?;
+    CustomResource::new(&sandbox.aws, &function, POOL, "stack")
+        .set(json!({ "Name": "web", "Script": START_AGENTS }))
+        .await?;
+    answered(&sandbox, &instance, HookKind::Launch, Verdict::Continue).await.map(drop)
+}
