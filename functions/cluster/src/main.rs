@@ -1,6 +1,7 @@
 //! `Custom::MusterCluster`, a cluster's secrets, and `Custom::MusterPool`, a pool's settings.
 
 mod authority;
+mod node;
 mod pool;
 mod secrets;
 

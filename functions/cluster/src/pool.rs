@@ -1,9 +1,13 @@
 //! `Custom::MusterPool`.
 
+use std::{convert::Infallible, num::NonZeroU32};
+
 use anyhow::Result;
 use muster_aws::Table;
 use muster_custom_resource::{BadProperties, Request, Resource};
-use muster_planner::{Pool, PoolName};
+use muster_planner::{Gate, NodeSettings, Pool, PoolName, Recipe};
+
+use crate::node;
 
 /// A group's name, and a tag's value, may be this long.
 const MAX_NAME_CHARS: usize = 255;
@@ -11,7 +15,7 @@ const MAX_NAME_CHARS: usize = 255;
 pub async fn apply(table: &Table, request: &Request) -> Result<Resource> {
     let pool = read(request)?;
     table.put_pool(&pool, &owner(request)).await?;
-    Ok(Resource::new(pool.name.as_str()))
+    Ok(Resource::new(pool.name.as_str()).with("Fingerprint", pool.fingerprint.as_str()))
 }
 
 pub async fn delete(table: &Table, id: &str, request: &Request) -> Result<()> {
@@ -26,13 +30,35 @@ fn owner(request: &Request) -> String {
 fn read(request: &Request) -> Result<Pool, BadProperties> {
     let mut properties = request.properties();
     let name = properties.parsed("Name", name).unwrap_or_else(|| format!("{:.MAX_NAME_CHARS$}", owner(request)).into());
-    let script = match properties.verbatim("Script") {
+    let settings = node::read(&mut properties);
+    let recipe = match properties.verbatim("Script") {
         Some(script) => {
-            muster_bootstrap::check(&script).map_or_else(|why| properties.reject("Script", why), |()| Some(script))
+            if settings != NodeSettings::default() {
+                properties.reject::<()>(
+                    "Script",
+                    "replaces the built-in bootstrap, so that one's settings cannot go with it",
+                );
+            }
+            Recipe::Script(script)
         }
-        None => properties.reject("Script", "is required"),
+        None => Recipe::BuiltIn(settings.into()),
     };
-    let mut pool = Pool::new(name, script.unwrap_or_default());
+    let mut names = |name| properties.list(name, |item| Ok::<_, Infallible>(item.to_owned())).into_iter().collect();
+    let mut pool = Pool {
+        gate: Gate {
+            drivers: names("RequiredDrivers"),
+            system_jobs: names("RequiredSystemJobs"),
+            csi_plugins: names("RequiredCsiPlugins"),
+        },
+        signals: properties.flag("SignalStack").unwrap_or_default(),
+        live_batch: properties
+            .parsed("LiveUpdateBatch", |text| text.parse().map_err(|_| "must be a whole number"))
+            .and_then(NonZeroU32::new),
+        ..Pool::with_recipe(name, recipe)
+    };
+    if let Err(why) = muster_bootstrap::check(&pool) {
+        properties.reject::<()>(if matches!(pool.recipe, Recipe::Script(_)) { "Script" } else { "the bootstrap" }, why);
+    }
     for (name, timeout) in [
         ("AgentTimeout", &mut pool.agent_timeout),
         ("ScriptTimeout", &mut pool.script_timeout),

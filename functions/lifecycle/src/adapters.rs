@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use muster_aws::{AutoScaling, Aws, Ec2, Product, RunCommand, SecretStores, Table, TaggedServers};
+use muster_aws::{AutoScaling, Aws, CloudFormation, Ec2, Product, RunCommand, SecretStores, Table, TaggedServers};
 use muster_consul::Consul;
 use muster_function::Env;
 use muster_nomad::Nomad;
@@ -16,6 +16,7 @@ pub struct Adapters {
     scaling: AutoScaling,
     compute: Ec2,
     commands: RunCommand,
+    stacks: CloudFormation,
     nomad: Result<Nomad, Misconfigured>,
     consul: Result<Consul, Misconfigured>,
 }
@@ -32,6 +33,7 @@ impl Adapters {
             scaling: AutoScaling::new(&aws, &config.cluster),
             compute: Ec2::new(&aws),
             commands: RunCommand::new(&aws, &config.cluster),
+            stacks: CloudFormation::new(&aws),
             nomad: Nomad::new(env, secrets.clone(), servers(Product::Nomad))
                 .map_err(|why| misconfigured(Service::Nomad, why)),
             consul: Consul::new(env, secrets, servers(Product::Consul))
@@ -59,6 +61,7 @@ impl Adapters {
             scaling: &self.scaling,
             compute: &self.compute,
             commands: &self.commands,
+            stacks: &self.stacks,
             orchestrator,
             registry,
         }

@@ -3,7 +3,7 @@
 //! To the reconciler that is an outage: it keeps hooks alive, and puts the fault into each waiting instance's record.
 
 use async_trait::async_trait;
-use muster_planner::{Agent, Drain, Fault, Node, NodeId, Task};
+use muster_planner::{Agent, Drain, Fault, Gate, Node, NodeId, Task};
 use muster_reconciler::ports::{Cursor, Orchestrator, Registry, Result};
 
 /// Answers every call with what is wrong.
@@ -16,6 +16,14 @@ impl Orchestrator for Misconfigured {
     }
 
     async fn tasks(&self, _: &NodeId, _: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
+        Err(self.0.clone())
+    }
+
+    async fn unhealthy(&self, _: &NodeId, _: &Gate) -> Result<Vec<String>> {
+        Err(self.0.clone())
+    }
+
+    async fn version(&self) -> Result<String> {
         Err(self.0.clone())
     }
 
@@ -39,6 +47,10 @@ impl Orchestrator for Misconfigured {
 #[async_trait(?Send)]
 impl Registry for Misconfigured {
     async fn agents(&self) -> Result<Option<Vec<Agent>>> {
+        Err(self.0.clone())
+    }
+
+    async fn version(&self) -> Result<String> {
         Err(self.0.clone())
     }
 

@@ -84,6 +84,7 @@ impl Call {
             (Service::Table, "TransactWriteItems") => "dynamodb:PutItem, DeleteItem and ConditionCheckItem".to_owned(),
             (Service::Table, action) => format!("dynamodb:{action}"),
             (Service::AutoScaling, action) => format!("autoscaling:{action}"),
+            (Service::CloudFormation, action) => format!("cloudformation:{action}"),
             (Service::Ec2, action) => format!("ec2:{action}"),
             (Service::Ssm, "GetParameter") => format!("ssm:GetParameter, {DECRYPT}"),
             (Service::Ssm, "PutParameter") => {

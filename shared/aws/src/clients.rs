@@ -37,6 +37,7 @@ struct Clients {
     config: SdkConfig,
     auto_scaling: OnceCell<aws_sdk_autoscaling::Client>,
     lifecycle_actions: OnceCell<aws_sdk_autoscaling::Client>,
+    cloudformation: OnceCell<aws_sdk_cloudformation::Client>,
     dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
     ec2: OnceCell<aws_sdk_ec2::Client>,
     ec2_images: OnceCell<aws_sdk_ec2::Client>,
@@ -88,6 +89,7 @@ impl Aws {
             config: Box::pin(loader.load()).await,
             auto_scaling: OnceCell::new(),
             lifecycle_actions: OnceCell::new(),
+            cloudformation: OnceCell::new(),
             dynamodb: OnceCell::new(),
             ec2: OnceCell::new(),
             ec2_images: OnceCell::new(),
@@ -97,6 +99,7 @@ impl Aws {
     }
 
     client!(auto_scaling, aws_sdk_autoscaling, USUAL, TokenBucket::default());
+    client!(cloudformation, aws_sdk_cloudformation, USUAL, TokenBucket::default());
     client!(ec2, aws_sdk_ec2, USUAL, TokenBucket::default());
     client!(ec2_images, aws_sdk_ec2, SEARCH, TokenBucket::default());
     client!(secrets_manager, aws_sdk_secretsmanager, USUAL, TokenBucket::default());

@@ -13,7 +13,7 @@ use aws_sdk_ssm::{
 };
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use muster_planner::{CommandId, FaultKind, InstanceId, Pool, Report, Run, RunStatus, Service};
+use muster_planner::{CommandId, FaultKind, InstanceId, Pool, Report, Run, RunStatus, Service, Versions, stable_hash};
 use muster_reconciler::ports::{Commands, Result};
 
 use crate::{
@@ -27,7 +27,8 @@ const INSTANCES_PER_COMMAND: usize = 50;
 /// A filter could hold 100 ids, but 50 fit one page, and chunks go side by side while pages cannot.
 const INSTANCES_PER_FILTER: usize = 50;
 const ITEMS_PER_PAGE: i32 = 50;
-const MAX_COMMENT_CHARS: usize = 100;
+/// What is left of a comment's 100 characters.
+const MAX_NAME_CHARS: usize = 54;
 const MIN_DELIVERY_SECONDS: i64 = 30;
 const MAX_DELIVERY_SECONDS: i64 = 2_592_000;
 
@@ -45,10 +46,15 @@ impl RunCommand {
 
     /// The pool's command, yet to be given its instances. The SDK's retry may deliver it twice, which the wrapper
     /// makes harmless.
-    fn command(&self, call: &Call, pool: &Pool) -> Result<SendCommandFluentBuilder> {
-        let script = muster_bootstrap::wrap(pool).map_err(|error| call.invalid(error))?;
+    fn command(&self, call: &Call, pool: &Pool, versions: &Versions) -> Result<SendCommandFluentBuilder> {
+        let script = muster_bootstrap::wrap(pool, versions).map_err(|error| call.invalid(error))?;
         let delivery_seconds = pool.agent_timeout.as_secs().clamp(MIN_DELIVERY_SECONDS, MAX_DELIVERY_SECONDS);
-        let command = self.aws.ssm().send_command().document_name(DOCUMENT).comment(&self.comment);
+        let command = self
+            .aws
+            .ssm()
+            .send_command()
+            .document_name(DOCUMENT)
+            .comment(format!("{}{}", self.comment, pool.fingerprint));
         Ok(command
             .parameters("commands", vec![script.text])
             .parameters("executionTimeout", vec![script.execution_timeout.to_string()])
@@ -78,9 +84,14 @@ impl Commands for RunCommand {
         Ok(online.filter_map(|agent| agent.instance_id()?.parse().ok()).collect())
     }
 
-    async fn bootstrap(&self, pool: &Pool, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
+    async fn bootstrap(
+        &self,
+        pool: &Pool,
+        versions: &Versions,
+        instances: &[InstanceId],
+    ) -> Result<BTreeSet<InstanceId>> {
         let call = Call::new(Service::Ssm, "SendCommand").on(&pool.name);
-        let command = &self.command(&call, pool)?;
+        let command = &self.command(&call, pool, versions)?;
         let send = |batch: Vec<InstanceId>| async move {
             (command.clone().set_instance_ids(Some(as_text(&batch))).send().await, batch)
         };
@@ -108,8 +119,8 @@ impl Commands for RunCommand {
         let request = self.aws.ssm().list_command_invocations().set_filters(Some(filters)).max_results(ITEMS_PER_PAGE);
         all_pages(&call, async |token| {
             let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
-            let ours = page.command_invocations().iter().filter(|run| run.comment() == Some(&self.comment));
-            Ok((ours.filter_map(read_run).collect(), next_token(page.next_token)))
+            let ours = page.command_invocations().iter();
+            Ok((ours.filter_map(|run| read_run(run, &self.comment)).collect(), next_token(page.next_token)))
         })
         .await
     }
@@ -131,17 +142,16 @@ impl Commands for RunCommand {
     }
 }
 
-/// Marks a command as this cluster's bootstrap. A name too long to fit is cut, and told from others by a hash.
+/// Marks a command as this cluster's, and is followed by its recipe. A long name is cut, and told from others by a hash.
 fn comment(cluster: &str) -> String {
-    let comment = format!("Muster bootstrap for cluster {cluster}");
-    if comment.chars().count() <= MAX_COMMENT_CHARS {
-        return comment;
+    match cluster.chars().count() {
+        ..=MAX_NAME_CHARS => format!("Muster bootstrap for {cluster}, recipe "),
+        _ => format!(
+            "Muster bootstrap for {cluster:.start$} {:016x}, recipe ",
+            stable_hash(cluster),
+            start = MAX_NAME_CHARS - 17
+        ),
     }
-    // FNV-1a, because unlike the standard library's hash it is the same in every release.
-    let hash = cluster
-        .bytes()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
-    format!("{comment:.start$} {hash:016x}", start = MAX_COMMENT_CHARS - 17)
 }
 
 fn run_filters(since: Timestamp) -> std::result::Result<Vec<CommandFilter>, BuildError> {
@@ -151,14 +161,19 @@ fn run_filters(since: Timestamp) -> std::result::Result<Vec<CommandFilter>, Buil
     ])
 }
 
-fn read_run(run: &CommandInvocation) -> Option<Run> {
+fn read_run(run: &CommandInvocation, mark: &str) -> Option<Run> {
     use CommandInvocationStatus::{Cancelled, Failed, Success, TimedOut};
     let status = match run.status() {
         Some(Success) => RunStatus::Succeeded,
         Some(Failed | TimedOut | Cancelled) => RunStatus::Failed,
         _ => RunStatus::Unfinished,
     };
-    Some(Run { instance: run.instance_id()?.parse().ok()?, command: run.command_id()?.into(), status })
+    Some(Run {
+        instance: run.instance_id()?.parse().ok()?,
+        command: run.command_id()?.into(),
+        recipe: run.comment()?.strip_prefix(mark)?.into(),
+        status,
+    })
 }
 
 /// Run Command's own account of an ending. Its details are documented both with and without spaces.
@@ -179,7 +194,7 @@ mod tests {
     #[test]
     fn long_names_get_comments_that_fit_and_differ() {
         let [one, other] = ["a", "b"].map(|end| comment(&format!("{}{end}", "é".repeat(200))));
-        assert_eq!(one.chars().count(), MAX_COMMENT_CHARS);
+        assert_eq!(format!("{one}{}", Pool::new("web".into(), "").fingerprint).chars().count(), 100);
         assert_ne!(one, other);
     }
 

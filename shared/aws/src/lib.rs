@@ -10,6 +10,7 @@ mod parameters;
 mod scaling;
 mod secrets;
 mod servers;
+mod stacks;
 mod table;
 
 pub use clients::Aws;
@@ -20,4 +21,5 @@ pub use parameters::SecureParameters;
 pub use scaling::AutoScaling;
 pub use secrets::SecretStores;
 pub use servers::{Product, TaggedServers};
+pub use stacks::CloudFormation;
 pub use table::Table;

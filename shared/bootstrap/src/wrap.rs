@@ -1,7 +1,7 @@
 //! Puts a pool's script inside `wrapper.sh`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use muster_planner::Pool;
+use muster_planner::{Pool, Recipe, Versions};
 
 const WRAPPER: &str = include_str!("wrapper.sh");
 
@@ -29,20 +29,28 @@ pub struct Wrapped {
     pub execution_timeout: i64,
 }
 
-/// Whether a script can be sent.
-pub fn check(script: &str) -> Result<(), TooLarge> {
-    if script.len() > MAX_SCRIPT_BYTES { Err(TooLarge(script.len())) } else { Ok(()) }
+/// Whether a pool's script can be sent.
+pub fn check(pool: &Pool) -> Result<(), TooLarge> {
+    wrap(pool, &Versions::default()).map(drop)
 }
 
 /// Wraps a pool's script. It travels as base64, which neither the shell nor Run Command's `{{ }}` can alter.
-pub fn wrap(pool: &Pool) -> Result<Wrapped, TooLarge> {
-    check(&pool.script)?;
-    let script = as_unix_text(&pool.script);
+pub fn wrap(pool: &Pool, _versions: &Versions) -> Result<Wrapped, TooLarge> {
+    let script = match &pool.recipe {
+        Recipe::Script(script) => as_unix_text(script),
+        Recipe::BuiltIn(_) => "echo 'this release has no built-in bootstrap'; exit 1".into(),
+    };
+    if script.len() > MAX_SCRIPT_BYTES {
+        return Err(TooLarge(script.len()));
+    }
     let lines: Vec<_> = script.as_bytes().chunks(BYTES_PER_LINE).map(|line| BASE64_STANDARD.encode(line)).collect();
     // To `timeout`, 0 means no limit.
     let seconds = pool.script_timeout.as_secs().clamp(1, LONGEST_COMMAND_SECONDS - MARGIN_SECONDS);
     Ok(Wrapped {
-        text: WRAPPER.replace("@SECONDS@", &seconds.to_string()).replace("@SCRIPT@", &lines.join("\n")),
+        text: WRAPPER
+            .replace("@SECONDS@", &seconds.to_string())
+            .replace("@RECIPE@", &BASE64_STANDARD.encode(pool.fingerprint.as_str()))
+            .replace("@SCRIPT@", &lines.join("\n")),
         // A copy may wait for a whole run, find that it was killed, and then run the script itself.
         execution_timeout: (2 * seconds + MARGIN_SECONDS).min(LONGEST_COMMAND_SECONDS),
     })
@@ -64,15 +72,15 @@ mod tests {
     #[test]
     fn the_largest_script_fits_a_document_and_one_more_byte_is_refused() {
         let pool = |bytes| Pool::new("web".into(), "#".repeat(bytes));
-        assert!(wrap(&pool(MAX_SCRIPT_BYTES)).unwrap().text.len() < 60_000);
-        assert_eq!(wrap(&pool(MAX_SCRIPT_BYTES + 1)), Err(TooLarge(MAX_SCRIPT_BYTES + 1)));
+        assert!(wrap(&pool(MAX_SCRIPT_BYTES), &Versions::default()).unwrap().text.len() < 60_000);
+        assert_eq!(check(&pool(MAX_SCRIPT_BYTES + 1)), Err(TooLarge(MAX_SCRIPT_BYTES + 1)));
     }
 
     #[test]
     fn any_timeout_gives_limits_that_timeout_and_run_command_accept() {
         for (asked, script, command) in [(0, 1, 62), (600, 600, 1260), (31_536_000, 172_740, 172_800)] {
             let pool = Pool { script_timeout: SignedDuration::from_secs(asked), ..Pool::new("web".into(), "true") };
-            let wrapped = wrap(&pool).unwrap();
+            let wrapped = wrap(&pool, &Versions::default()).unwrap();
             assert!(wrapped.text.contains(&format!("time_limit='{script}'")));
             assert_eq!(wrapped.execution_timeout, command);
         }

@@ -3,6 +3,7 @@
 set -eu
 
 time_limit='@SECONDS@'
+recipe='@RECIPE@'
 # Named after the instance, so that an image baked from a member does not inherit its result.
 run_dir="${MUSTER_STATE_DIR:-/var/lib/muster}/bootstrap-${AWS_SSM_INSTANCE_ID:-}"
 
@@ -51,6 +52,12 @@ umask 077
 mkdir -p "$run_dir"
 exec 9>"$run_dir/lock"
 flock 9
+
+# The outcome of another recipe says nothing of this one.
+if [ "$(cat "$run_dir/recipe" 2>/dev/null)" != "$recipe" ]; then
+    rm -f "$run_dir/outcome"
+    echo "$recipe" >"$run_dir/recipe"
+fi
 
 if [ -s "$run_dir/outcome" ]; then
     outcome=$(cat "$run_dir/outcome")

@@ -31,7 +31,7 @@ impl Disk {
     fn with_timeout(script: &str, seconds: i64) -> Self {
         let pool = Pool { script_timeout: SignedDuration::from_secs(seconds), ..Pool::new("web".into(), script) };
         let disk = Self(TempDir::new().unwrap());
-        let text = wrap(&pool).unwrap().text;
+        let text = wrap(&pool, &Default::default()).unwrap().text;
         assert!(!text.contains("{{"), "Run Command would expand this");
         fs::write(disk.path("wrapper"), text).unwrap();
         disk

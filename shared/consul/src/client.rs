@@ -66,6 +66,10 @@ impl Registry for Consul {
         members::all(&self.connection).await.map(Some)
     }
 
+    async fn version(&self) -> Result<String> {
+        members::version(&self.connection).await
+    }
+
     async fn remove(&self, agent: &Agent) -> Result<()> {
         let Some(agents) = self.agents().await? else { return Ok(()) };
         match agents.iter().find(|member| member.name == agent.name) {

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use muster_http::{Connection, Request};
+use muster_http::{Connection, Request, lowest_version};
 use muster_planner::{Agent, AgentId, Fault, FaultKind, Service};
 use muster_reconciler::ports::Result;
 use serde::Deserialize;
@@ -28,6 +28,10 @@ struct Member {
 struct Tags {
     #[serde(default)]
     id: String,
+    #[serde(default)]
+    role: String,
+    #[serde(default)]
+    build: String,
 }
 
 #[derive(Deserialize)]
@@ -85,6 +89,14 @@ async fn counted(connection: &Connection) -> Result<Vec<Agent>> {
     }
     let detail = "GET /v1/agent/members: members kept coming and going while they were counted";
     Err(Fault::new(Service::Consul, FaultKind::Unavailable, detail))
+}
+
+pub(crate) async fn version(connection: &Connection) -> Result<String> {
+    let response = connection.send(Request::get(&["agent", "members"]).needs(NODE_READ)).await?;
+    let members = response.json::<Option<Vec<Member>>>()?.unwrap_or_default();
+    let alive = members.iter().filter(|member| member.status == ALIVE).filter_map(|member| member.tags.as_ref());
+    lowest_version(alive.filter(|tags| tags.role == "consul").map(|tags| tags.build.as_str()))
+        .ok_or_else(|| Fault::new(Service::Consul, FaultKind::Invalid, "no server says its version; set ConsulVersion"))
 }
 
 async fn list(connection: &Connection) -> Result<Vec<Agent>> {

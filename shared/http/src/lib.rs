@@ -15,6 +15,7 @@ mod roster;
 mod settings;
 mod sources;
 mod transport;
+mod version;
 
 pub use connection::Connection;
 pub use latest::Latest;
@@ -23,3 +24,4 @@ pub use request::Request;
 pub use response::Response;
 pub use settings::SettingsError;
 pub use sources::{SecretRef, Secrets, Servers};
+pub use version::lowest_version;

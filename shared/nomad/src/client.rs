@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, rc::Rc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_http::{Connection, NOMAD, Request, Response, Secrets, Servers, SettingsError};
-use muster_planner::{Drain, Fault, FaultKind, Node, NodeId, Service, Task};
+use muster_planner::{Drain, Fault, FaultKind, Gate, Node, NodeId, Service, Task};
 use muster_reconciler::ports::{Cursor, Orchestrator, Result, WATCH_WAIT};
 use serde_json::json;
 
@@ -13,8 +13,9 @@ use crate::{
     NO_SUCH_NODE,
     access::Access,
     allocation::Allocation,
-    drain,
+    drain, health,
     node::{Details, NODE_READ, Stub},
+    servers,
 };
 
 const NODE_WRITE: &str = r#"node { policy = "write" }"#;
@@ -100,6 +101,19 @@ impl Orchestrator for Nomad {
         }
         let detail = format!("{}: the token's rights kept changing while it was read", allocations());
         Err(Fault::new(Service::Nomad, FaultKind::Unavailable, detail))
+    }
+
+    async fn unhealthy(&self, node: &NodeId, gate: &Gate) -> Result<Vec<String>> {
+        let unhealthy = health::unhealthy(&self.connection, node, gate).await?;
+        // A job that is only hidden must not fail a launch.
+        if !unhealthy.is_empty() && !gate.system_jobs.is_empty() {
+            self.access.prove(&self.connection).await?;
+        }
+        Ok(unhealthy)
+    }
+
+    async fn version(&self) -> Result<String> {
+        servers::version(&self.connection).await
     }
 
     async fn cordon(&self, node: &NodeId) -> Result<()> {

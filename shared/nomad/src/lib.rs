@@ -4,7 +4,9 @@ mod access;
 mod allocation;
 mod client;
 mod drain;
+mod health;
 mod node;
+mod servers;
 
 pub use client::Nomad;
 

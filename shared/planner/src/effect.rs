@@ -4,7 +4,9 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use crate::{Action, Agent, AgentId, Drain, Fault, HookName, InstanceId, NodeId, PoolName, Scope, Verdict};
+use crate::{
+    Action, Agent, AgentId, Drain, Fault, HookName, InstanceId, NodeId, PoolName, Scope, StackResource, Verdict,
+};
 
 /// A change to the world. Each is safe to repeat, and follows the commit of its intent.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,6 +15,8 @@ pub enum Effect {
     Answer(Action, Verdict),
     /// Send an instance its pool's script.
     Bootstrap(InstanceId, PoolName),
+    /// Tell CloudFormation whether a launch succeeded.
+    Signal(StackResource, InstanceId, bool),
     /// Close a node to new work.
     Cordon(NodeId),
     /// End a node's drain, and open it to work again.
@@ -31,6 +35,7 @@ impl Effect {
         match self {
             Self::Answer(action, _) => Target::Hook(action.instance.clone(), action.hook.clone()),
             Self::Bootstrap(instance, _) => Target::Script(instance.clone()),
+            Self::Signal(_, instance, _) => Target::Signal(instance.clone()),
             Self::Cordon(node) | Self::Restore(node) => Target::Eligibility(node.clone()),
             Self::Drain(node, drain) => Target::Drain(node.clone(), drain.scope),
             Self::RemoveNode(node) => Target::Node(node.clone()),
@@ -44,6 +49,8 @@ impl fmt::Display for Effect {
         match self {
             Self::Answer(action, verdict) => write!(f, "answer {verdict} to {} of {}", action.hook, action.instance),
             Self::Bootstrap(instance, _) => write!(f, "bootstrap {instance}"),
+            Self::Signal(_, instance, true) => write!(f, "signal SUCCESS for {instance}"),
+            Self::Signal(_, instance, false) => write!(f, "signal FAILURE for {instance}"),
             Self::Cordon(node) => write!(f, "cordon node {node}"),
             Self::Drain(node, Drain { scope: Scope::Work, deadline }) => write!(f, "drain node {node} by {deadline}"),
             Self::Drain(node, Drain { scope: Scope::Everything, .. }) => write!(f, "stop system tasks of node {node}"),
@@ -61,6 +68,8 @@ pub enum Target {
     Hook(InstanceId, HookName),
     /// An instance's bootstrap.
     Script(InstanceId),
+    /// An instance's signal.
+    Signal(InstanceId),
     /// Whether a node takes new work.
     Eligibility(NodeId),
     /// One stage of a node's drain.
@@ -76,7 +85,7 @@ pub enum Target {
 pub enum Outcome {
     /// It was made.
     Done,
-    /// The service has no such pending action, or would not take a command for the instance.
+    /// The service has no such pending action, or would not take a command or a signal for the instance.
     Declined,
     /// The call failed, though it may have been applied.
     Failed(Fault),

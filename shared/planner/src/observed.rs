@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::{
-    Agents, Attempt, CommandId, Fault, GroupName, Groups, HookSpec, InstanceId, Machine, NodeId, Nodes, Pools, Report,
-    Run, Target, Task,
+    Agents, Attempt, CommandId, Fault, Gate, GroupName, Groups, HookSpec, InstanceId, Machine, NodeId, Nodes, Pools,
+    Report, Run, Target, Task,
 };
 
 /// A question about the world.
@@ -30,6 +30,8 @@ pub enum Read {
     Nodes,
     /// What runs on a node.
     Tasks(NodeId),
+    /// What a node lacks of a gate.
+    Unhealthy(NodeId, Gate),
     /// The registry's agents.
     Agents,
 }
@@ -91,6 +93,8 @@ pub struct Observed {
     pub nodes: Seen<Nodes>,
     /// See [`Read::Tasks`].
     pub tasks: BTreeMap<NodeId, Seen<Vec<Task>>>,
+    /// See [`Read::Unhealthy`].
+    pub unhealthy: BTreeMap<NodeId, Seen<Vec<String>>>,
     /// See [`Read::Agents`]. `None` is a cluster without a registry.
     pub agents: Seen<Option<Agents>>,
     /// The last finished attempt at each target.

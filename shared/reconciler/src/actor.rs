@@ -5,8 +5,12 @@ use std::{
     future::pending,
 };
 
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use muster_planner::{Attempt, Effect, InstanceId, Outcome, Pool, PoolName, Target};
+use futures::{
+    FutureExt, StreamExt,
+    future::{LocalBoxFuture, OptionFuture},
+    stream::FuturesUnordered,
+};
+use muster_planner::{Attempt, Effect, InstanceId, Outcome, Pool, PoolName, Recipe, Target, Versions};
 
 use crate::{
     context::Context,
@@ -48,6 +52,10 @@ impl<'a> Actor<'a> {
                 }
                 Effect::Answer(action, verdict) => {
                     async move { Ok(ports.scaling.answer(&action, verdict).await? == Pending::Yes) }.boxed_local()
+                }
+                Effect::Signal(group, instance, success) => {
+                    async move { Ok(ports.stacks.signal(&group, &instance, success).await? == Pending::Yes) }
+                        .boxed_local()
                 }
                 Effect::Cordon(node) => done(async move { ports.orchestrator.cordon(&node).await }),
                 Effect::Restore(node) => done(async move { ports.orchestrator.restore(&node).await }),
@@ -98,7 +106,7 @@ async fn bootstrap(
     instances: Vec<InstanceId>,
 ) -> Vec<(Effect, Outcome)> {
     let refused = match pool {
-        Some(pool) => ports.commands.bootstrap(&pool, &instances).await,
+        Some(pool) => async { ports.commands.bootstrap(&pool, &versions(ports, &pool).await?, &instances).await }.await,
         None => Ok(instances.iter().cloned().collect()),
     };
     let conclude = |instance| {
@@ -106,4 +114,13 @@ async fn bootstrap(
         (Effect::Bootstrap(instance, name.clone()), outcome(taken))
     };
     instances.into_iter().map(conclude).collect()
+}
+
+/// A client must not be newer than its servers, so by default it takes their version.
+async fn versions(ports: Ports<'_>, pool: &Pool) -> Result<Versions> {
+    let Recipe::BuiltIn(settings) = &pool.recipe else { return Ok(Versions::default()) };
+    let nomad = OptionFuture::from(settings.follows_nomad_servers().then(|| ports.orchestrator.version()));
+    let consul = OptionFuture::from(settings.follows_consul_servers().then(|| ports.registry.version()));
+    let (nomad, consul) = futures::join!(nomad, consul);
+    Ok(Versions { nomad: nomad.transpose()?, consul: consul.transpose()? })
 }

@@ -9,7 +9,7 @@ pub fn member(before: Option<&Member>, member: &Member) {
     for transition in member.transitions_after(before) {
         let (phase, cause) = (display(transition.phase), display(&transition.cause));
         match (&transition.cause, &member.failure, &member.left) {
-            (Cause::LaunchFailed, Some(failure), _) => {
+            (Cause::LaunchFailed | Cause::UpdateFailed, Some(failure), _) => {
                 let output = if let Failure::ScriptFailed(report) = failure { Some(&report.output) } else { None };
                 warn!(instance, group, phase, cause, %failure, output, "transition");
             }

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Action, Agent, Change, CommandId, Drain, Fault, Group, GroupName, HookSpec, InstanceId, Machine, Member, Node,
-    NodeId, Notice, Pool, Pools, Records, Report, Run, Task, Verdict,
+    Action, Agent, Change, CommandId, Drain, Fault, Gate, Group, GroupName, HookSpec, InstanceId, Machine, Member,
+    Node, NodeId, Notice, Pool, Pools, Records, Report, Run, StackResource, Task, Verdict, Versions,
 };
 
 /// The result of a call to an outside system.
@@ -28,6 +28,8 @@ pub struct Ports<'a> {
     pub compute: &'a dyn Compute,
     /// Run Command.
     pub commands: &'a dyn Commands,
+    /// CloudFormation.
+    pub stacks: &'a dyn Stacks,
     /// Nomad.
     pub orchestrator: &'a dyn Orchestrator,
     /// Consul.
@@ -145,14 +147,26 @@ pub trait Commands {
     async fn online(&self, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>>;
 
     /// Sends the pool's script in as few commands as it can, and returns the instances that Run Command would not
-    /// take; these do not hold up the rest. However often it is sent, the script runs to its end once per instance.
-    async fn bootstrap(&self, pool: &Pool, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>>;
+    /// take; these do not hold up the rest. However often it is sent, the script runs to its end once per instance and recipe.
+    async fn bootstrap(
+        &self,
+        pool: &Pool,
+        versions: &Versions,
+        instances: &[InstanceId],
+    ) -> Result<BTreeSet<InstanceId>>;
 
     /// This cluster's bootstrap commands that were sent after `since`.
     async fn runs(&self, since: Timestamp) -> Result<Vec<Run>>;
 
     /// How a failed command ended on an instance.
     async fn report(&self, command: &CommandId, instance: &InstanceId) -> Result<Report>;
+}
+
+/// CloudFormation.
+#[async_trait(?Send)]
+pub trait Stacks {
+    /// Says how an instance's launch ended. [`Pending::No`] is a stack that is not waiting to hear.
+    async fn signal(&self, group: &StackResource, instance: &InstanceId, success: bool) -> Result<Pending>;
 }
 
 /// Marks how recent an answer is, so that the next read can wait for a newer one.
@@ -174,6 +188,12 @@ pub trait Orchestrator {
     /// system tasks or release the instance, so it is given only with proof that no task is hidden from our token.
     async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)>;
 
+    /// The parts of the gate that are not healthy on a node, each in a few words.
+    async fn unhealthy(&self, node: &NodeId, gate: &Gate) -> Result<Vec<String>>;
+
+    /// The lowest version that a live server runs.
+    async fn version(&self) -> Result<String>;
+
     /// Closes a node to new work. An unknown node is success.
     async fn cordon(&self, node: &NodeId) -> Result<()>;
 
@@ -193,6 +213,9 @@ pub trait Orchestrator {
 pub trait Registry {
     /// Every agent, or `None` if this cluster has no registry.
     async fn agents(&self) -> Result<Option<Vec<Agent>>>;
+
+    /// The lowest version that a live server runs.
+    async fn version(&self) -> Result<String>;
 
     /// Forgets an agent whose instance is gone. If its name has passed to another agent, or is unknown, this does
     /// nothing and succeeds.

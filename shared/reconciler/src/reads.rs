@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{CommandId, Fault, GroupName, Groups, InstanceId, NodeId, Observed, Read, Run, Seen};
+use muster_planner::{CommandId, Fault, Gate, GroupName, Groups, InstanceId, NodeId, Observed, Read, Run, Seen};
 
 use crate::{
     context::Context,
@@ -24,6 +24,7 @@ pub enum Source {
     Report(InstanceId, CommandId),
     Nodes,
     Tasks(NodeId),
+    Unhealthy(NodeId, Gate),
     Agents,
 }
 
@@ -60,6 +61,7 @@ impl Source {
             Read::Report(instance, command) => Self::Report(instance.clone(), command.clone()),
             Read::Nodes => Self::Nodes,
             Read::Tasks(node) => Self::Tasks(node.clone()),
+            Read::Unhealthy(node, gate) => Self::Unhealthy(node.clone(), gate.clone()),
             Read::Agents => Self::Agents,
         }
     }
@@ -69,7 +71,7 @@ impl Source {
     pub fn pace(&self) -> SignedDuration {
         SignedDuration::from_millis(match self {
             Self::Machines | Self::Online | Self::Runs => 1_000,
-            Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) => 500,
+            Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) | Self::Unhealthy(..) => 500,
             Self::Agents => 100,
             Self::Nodes | Self::Tasks(_) => 20,
         })
@@ -125,6 +127,11 @@ impl Source {
                 Self::Tasks(node) => {
                     Answer::watched(ports.orchestrator.tasks(&node, after).await, move |observed, tasks| {
                         observed.tasks.entry(node).or_default().update(tasks, asked);
+                    })
+                }
+                Self::Unhealthy(node, gate) => {
+                    Answer::new(ports.orchestrator.unhealthy(&node, &gate).await, move |observed, parts| {
+                        observed.unhealthy.entry(node).or_default().update(parts, asked);
                     })
                 }
                 Self::Agents => Answer::new(ports.registry.agents().await, move |observed, agents| {

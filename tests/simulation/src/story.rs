@@ -2,7 +2,10 @@
 //!
 //! Each story draws its own mix of faults, since one that is always on hides the others.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    num::NonZeroU32,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use jiff::SignedDuration;
 use muster_planner::{Service, Settings};
@@ -103,6 +106,9 @@ fn group(dice: &mut Dice, index: usize, has_consul: bool) -> GroupSpec {
     if owner == Owner::Observed {
         group.hooks.clear();
     }
+    if let Some(pool) = &mut group.pool {
+        (pool.signals, pool.live_batch) = (dice.chance(0.5), NonZeroU32::new(dice.one_of([0, 1, 2])));
+    }
     if dice.chance(0.25) {
         group = group.with_hooks("backup", mins(60));
     }
@@ -169,7 +175,7 @@ fn happen(world: &mut World) {
     let pick = |world: &mut World, fits: fn(&Instance) -> bool| {
         world.dice.pick((0..world.instances.len()).filter(|&place| fits(&world.instances[place])))
     };
-    match world.dice.count(0..=9) {
+    match world.dice.count(0..=10) {
         0..=2 => {
             let (group, odds_of_flaw) =
                 (world.dice.count(0..=world.groups.len() - 1), world.dice.one_of([0.0, 0.2, 0.9]));
@@ -195,6 +201,7 @@ fn happen(world: &mut World) {
             let duration = world.dice.secs(10..=240);
             pick(world, Instance::is_alive).into_iter().for_each(|place| world.cut_off(place, duration));
         }
+        9 => (0..world.groups.len()).for_each(|group| world.change_recipe(group)),
         _ => {
             let Some(place) = pick(world, |instance| instance.hooks.iter().any(HookRun::is_pending)) else { return };
             let at = world.now + world.dice.secs(0..=240);

@@ -14,7 +14,7 @@ impl Table {
     /// Stores a pool's settings, unless its script could never be sent or the pool is someone else's.
     pub async fn put_pool(&self, pool: &Pool, owner: &str) -> Result<()> {
         let sort_key = pool.sort_key();
-        muster_bootstrap::check(&pool.script).map_err(|why| self.unusable(&sort_key, why))?;
+        muster_bootstrap::check(pool).map_err(|why| self.unusable(&sort_key, why))?;
         let mut item = self.encode(pool)?;
         item.insert(OWNER.to_owned(), AttributeValue::S(owner.to_owned()));
         match self.put(item, Condition::OwnedBy(owner)).await? {

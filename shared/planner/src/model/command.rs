@@ -1,49 +1,8 @@
 //! A pool's bootstrap, as Run Command carries it out.
 
-use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-use super::settings::bounded;
-use crate::{CommandId, InstanceId, PoolName};
-
-/// The settings of a group whose instances Muster bootstraps. A group without any is adopted.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pool {
-    /// Its name, which is its group's unless the group's `muster:pool` tag gives it.
-    pub name: PoolName,
-    /// The script that makes an instance join. Without a `#!` line, `sh` runs it.
-    pub script: String,
-    /// How long the SSM agent may take to accept a command.
-    #[serde(default = "five_minutes", deserialize_with = "bounded")]
-    pub agent_timeout: SignedDuration,
-    /// How long the script may run.
-    #[serde(default = "ten_minutes", deserialize_with = "bounded")]
-    pub script_timeout: SignedDuration,
-    /// How long the node may take to be ready once the script has succeeded.
-    #[serde(default = "five_minutes", deserialize_with = "bounded")]
-    pub join_timeout: SignedDuration,
-}
-
-impl Pool {
-    /// A pool with the default timeouts.
-    pub fn new(name: PoolName, script: impl Into<String>) -> Self {
-        Self {
-            name,
-            script: script.into(),
-            agent_timeout: five_minutes(),
-            script_timeout: ten_minutes(),
-            join_timeout: five_minutes(),
-        }
-    }
-}
-
-fn five_minutes() -> SignedDuration {
-    SignedDuration::from_mins(5)
-}
-
-fn ten_minutes() -> SignedDuration {
-    SignedDuration::from_mins(10)
-}
+use crate::{CommandId, Fingerprint, InstanceId};
 
 /// One of Muster's bootstrap commands, on one instance.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +11,8 @@ pub struct Run {
     pub instance: InstanceId,
     /// The command.
     pub command: CommandId,
+    /// The recipe that it carries out.
+    pub recipe: Fingerprint,
     /// How far it has come.
     pub status: RunStatus,
 }

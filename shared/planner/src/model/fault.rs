@@ -16,6 +16,8 @@ pub enum Service {
     Ssm,
     /// Secrets Manager.
     SecretsManager,
+    /// CloudFormation.
+    CloudFormation,
     /// The DynamoDB table.
     Table,
     /// Nomad.
@@ -31,6 +33,7 @@ impl fmt::Display for Service {
             Self::Ec2 => "EC2",
             Self::Ssm => "Systems Manager",
             Self::SecretsManager => "Secrets Manager",
+            Self::CloudFormation => "CloudFormation",
             Self::Table => "DynamoDB",
             Self::Nomad => "Nomad",
             Self::Consul => "Consul",

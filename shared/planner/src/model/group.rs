@@ -32,6 +32,8 @@ pub struct Group {
     pub roles: BTreeSet<Role>,
     /// The pool that its tag names.
     pub pool: Option<PoolName>,
+    /// What it is in a CloudFormation stack.
+    pub stack: Option<StackResource>,
     /// How far Muster may go.
     pub mode: Mode,
     /// How long work may take to move off a leaving node.
@@ -60,6 +62,9 @@ impl Group {
         Self {
             name,
             pool: tag(POOL_TAG).map(Into::into),
+            stack: tag("aws:cloudformation:stack-id")
+                .zip(tag("aws:cloudformation:logical-id"))
+                .map(|(stack, logical_id)| StackResource { stack: stack.into(), logical_id: logical_id.into() }),
             problems: problems.into_iter().flatten().cloned().collect(),
             mode: match (mode, &roles) {
                 (Ok(Mode::Manage), Err(_)) | (Err(_), _) => Mode::Halted,
@@ -70,6 +75,15 @@ impl Group {
             instances,
         }
     }
+}
+
+/// A resource of a CloudFormation stack.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StackResource {
+    /// The stack's id.
+    pub stack: String,
+    /// The resource's name in it.
+    pub logical_id: String,
 }
 
 /// How far Muster may go in a group.

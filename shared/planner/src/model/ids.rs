@@ -30,7 +30,7 @@ macro_rules! text {
 macro_rules! names {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
         $(#[$doc])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
         pub struct $name(Arc<str>);
 
@@ -63,6 +63,8 @@ names! {
     NodeId,
     /// The registry's id for an agent. Unlike a name or an address, it is never reused.
     AgentId,
+    /// Tells one [`Recipe`](crate::Recipe) from another.
+    Fingerprint,
     /// The id of a Run Command command.
     CommandId,
 }

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, AgentId, Cause, CommandId, Failure, GroupName, Hook, HookKind, Host, InstanceId, Left, NodeId, Notice,
-    Rehearsal, Role, Scope, Wait,
+    Action, AgentId, Cause, CommandId, Failure, Fingerprint, GroupName, Hook, HookKind, Host, InstanceId, Left, NodeId,
+    Notice, Rehearsal, Role, Scope, Wait,
 };
 
 /// How many transitions a record keeps.
@@ -28,6 +28,8 @@ pub enum Phase {
     Joining,
     /// A working member.
     InService,
+    /// A working member that is being given its pool's changed recipe.
+    Updating,
     /// Its launch failed. It leaves as soon as the breaker lets it.
     Failed,
     /// Leaving: its nodes, and those of all others that leave, are being closed to new work.
@@ -68,6 +70,7 @@ impl fmt::Display for Phase {
             Self::Bootstrapping => "bootstrapping",
             Self::Joining => "joining",
             Self::InService => "in service",
+            Self::Updating => "updating",
             Self::Failed => "failed",
             Self::Cordoned => "cordoned",
             Self::Draining => "draining",
@@ -99,6 +102,19 @@ pub struct Bootstrap {
     pub sent: Timestamp,
     /// The command, once Run Command lists it.
     pub command: Option<CommandId>,
+    /// The recipe that was sent.
+    pub recipe: Fingerprint,
+    /// When the script was seen to have succeeded.
+    pub succeeded: Option<Timestamp>,
+}
+
+/// What CloudFormation may be waiting to hear of a launch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signal {
+    /// Whether the launch succeeded.
+    pub success: bool,
+    /// When that became known.
+    pub since: Timestamp,
 }
 
 /// Why a member leaves, and since when. Unlike a phase, it does not start over.
@@ -161,7 +177,9 @@ pub struct Member {
     pub hooks: Vec<Hook>,
     /// Its bootstrap, in a pool.
     pub bootstrap: Option<Bootstrap>,
-    /// Why its launch failed.
+    /// The signal that is still to be sent.
+    pub signal: Option<Signal>,
+    /// Why its launch, or its last update, failed.
     pub failure: Option<Failure>,
     /// Why it leaves.
     pub departure: Option<Departure>,
@@ -200,6 +218,7 @@ impl Member {
             host: None,
             hooks: Vec::new(),
             bootstrap: None,
+            signal: None,
             failure: None,
             departure: None,
             cordoned: BTreeSet::new(),

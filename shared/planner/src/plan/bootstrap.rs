@@ -43,41 +43,48 @@ pub fn is_online(pass: &mut Pass<'_>, member: &Member, as_of: Timestamp) -> Step
 
 pub fn follow(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(pool) = pool_or_move_on(pass, member)? else { return Ok(()) };
-    let Bootstrap { sent, command } =
-        member.bootstrap.clone().unwrap_or(Bootstrap { sent: member.since, command: None });
+    if let Err(failure) = ending(pass, member, pool)? {
+        return fail(pass, member, failure);
+    }
+    member.enter(Phase::Joining, Cause::ScriptSucceeded, pass.now);
+    member.deadline = Some(pass.now + pool.join_timeout);
+    Ok(())
+}
+
+/// Sees the script through, and holds until it has ended.
+pub fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Result<(), Failure>> {
+    let Some(mut bootstrap) = member.bootstrap.clone() else {
+        send(pass, member, pool);
+        return Err(Wait::ScriptNotStarted.into());
+    };
     let deadline = *member.deadline.get_or_insert(pass.now + pool.script_timeout);
     let as_of = evidence_time(pass, deadline);
     let overdue = as_of == deadline;
 
     let seen = pass.facts.observed.runs.get(&member.instance);
     let read = Read::Runs(member.instance.clone(), member.since - CLOCK_ALLOWANCE);
-    let runs = pass.poll(read, seen, as_of.max(sent + POLL / 2), POLL)?;
+    let runs = pass.poll(read, seen, as_of.max(bootstrap.sent + POLL / 2), POLL)?;
 
     // Copies of the command share one result, so the most hopeful speaks for all.
-    let with = |status| runs.iter().find(|run| run.status == status);
+    let with = |status| runs.iter().find(|run| run.status == status && run.recipe == bootstrap.recipe);
     let Some(run) = with(RunStatus::Succeeded).or(with(RunStatus::Unfinished)).or(with(RunStatus::Failed)) else {
-        return match command {
-            Some(_) if overdue => fail(pass, member, Failure::ScriptTimedOut),
+        return match bootstrap.command {
+            Some(_) if overdue => Ok(Err(Failure::ScriptTimedOut)),
             Some(_) => Err(Wait::ScriptRunning.into()),
-            None => await_listing(pass, member, pool, sent, overdue),
+            None => await_listing(pass, member, pool, bootstrap.sent, overdue).map(Err),
         };
     };
-    member.bootstrap = Some(Bootstrap { sent, command: Some(run.command.clone()) });
+    let is_new = bootstrap.command.replace(run.command.clone()).is_none();
+    bootstrap.succeeded = (run.status == RunStatus::Succeeded).then_some(pass.now);
+    member.bootstrap = Some(bootstrap);
     match run.status {
-        RunStatus::Succeeded => {
-            member.enter(Phase::Joining, Cause::ScriptSucceeded, pass.now);
-            member.deadline = Some(pass.now + pool.join_timeout);
-            Ok(())
-        }
-        RunStatus::Failed => {
-            let report = report(pass, member, run, overdue)?;
-            fail(pass, member, Failure::ScriptFailed(report))
-        }
-        RunStatus::Unfinished if command.is_none() => {
+        RunStatus::Succeeded => Ok(Ok(())),
+        RunStatus::Failed => Ok(Err(Failure::ScriptFailed(report(pass, member, run, overdue)?))),
+        RunStatus::Unfinished if is_new => {
             member.deadline = Some(pass.now + pool.script_timeout + REPORT_ALLOWANCE);
             Err(Wait::ScriptRunning.into())
         }
-        RunStatus::Unfinished if overdue => fail(pass, member, Failure::ScriptTimedOut),
+        RunStatus::Unfinished if overdue => Ok(Err(Failure::ScriptTimedOut)),
         RunStatus::Unfinished => Err(Wait::ScriptRunning.into()),
     }
 }
@@ -91,20 +98,27 @@ fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<
     Ok(pool)
 }
 
-fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
-    member.bootstrap = Some(Bootstrap { sent: pass.now, command: None });
+pub fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
+    member.bootstrap =
+        Some(Bootstrap { sent: pass.now, command: None, recipe: pool.fingerprint.clone(), succeeded: None });
     pass.order(Effect::Bootstrap(member.instance.clone(), pool.name.clone()));
 }
 
 /// No command is listed: it may lag, or have been refused, or never have left a holder that crashed.
-fn await_listing(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool, sent: Timestamp, overdue: bool) -> Step {
+fn await_listing(
+    pass: &mut Pass<'_>,
+    member: &mut Member,
+    pool: &Pool,
+    sent: Timestamp,
+    overdue: bool,
+) -> Step<Failure> {
     let attempt = pass.facts.observed.attempts.get(&Target::Script(member.instance.clone()));
     let (wait, patience) = match attempt.filter(|attempt| attempt.ended >= sent) {
         Some(Attempt { outcome: Outcome::Declined, .. }) if overdue => {
-            return fail(pass, member, Failure::AgentNeverCame);
+            return Ok(Failure::AgentNeverCame);
         }
         Some(Attempt { outcome: Outcome::Failed(fault), .. }) if overdue && !fault.is_transient() => {
-            return fail(pass, member, Failure::CommandRefused(fault.clone()));
+            return Ok(Failure::CommandRefused(fault.clone()));
         }
         Some(Attempt { outcome: Outcome::Declined, retry, .. }) => (Wait::ScriptNotStarted, *retry),
         Some(Attempt { outcome: Outcome::Failed(fault), ended, .. }) => {

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     hooks,
     pass::{EVER, Hold, Pass},
+    update,
 };
 use crate::{
     Cause, Group, Groups, HookKind, InstanceId, LifecycleState, MachineState, Member, Mode, Notice, Phase, Read, Wait,
@@ -33,7 +34,10 @@ pub fn take(pass: &mut Pass<'_>) -> Vec<Member> {
     let mut members = Vec::new();
     for stored in records.members.values() {
         let own = notices.remove(&stored.instance).unwrap_or_default();
-        if !own.is_empty() || !rests(pass, groups, stored) {
+        if !own.is_empty()
+            || !rests(pass, groups, stored)
+            || (stored.phase == Phase::InService && update::due(pass, stored).is_some())
+        {
             members.push(refresh(pass, groups, stored.clone(), &own));
         }
     }
@@ -73,6 +77,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
         && (!member.nodes.is_empty() || !member.takes_work())
         && (!member.agents.is_empty() || no_registry);
     member.open_hooks().next().is_none()
+        && member.signal.is_none()
         && match (member.phase, listing) {
             (Phase::CleanedUp | Phase::Untracked, None) => member.deadline.is_none_or(|due| pass.now < due),
             (Phase::InService, Some((group, LifecycleState::InService))) => {

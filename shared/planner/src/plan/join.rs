@@ -5,14 +5,15 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     bootstrap, hooks, leave,
     pass::{EVER, Hold, Pass, Step},
-    ties,
+    signal, ties, update,
 };
-use crate::{Cause, Failure, HookKind, Member, Motive, NodeStatus, Phase, Wait};
+use crate::{Cause, Failure, Gate, HookKind, Member, Motive, NodeStatus, Phase, Read, Wait};
 
 /// Gossip has no blocking read, and by now the agent is all that the launch waits for.
 const JOINING_POLL: SignedDuration = SignedDuration::from_millis(200);
 /// Longer than an agent waits before it tries its servers again.
 const REJOIN: SignedDuration = SignedDuration::from_mins(1);
+const HEALTH_POLL: SignedDuration = SignedDuration::from_secs(1);
 const IDLE_POLL: SignedDuration = SignedDuration::from_secs(10);
 
 /// How recent a read has to be. Once the deadline has passed, only a read made after it can fail a launch.
@@ -23,6 +24,7 @@ pub fn evidence_time(pass: &mut Pass<'_>, deadline: Timestamp) -> Timestamp {
 pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Step {
     member.enter(Phase::Failed, Cause::LaunchFailed, pass.now);
     member.failure = Some(failure);
+    signal::queue(pass, member, false);
     Ok(())
 }
 
@@ -43,23 +45,30 @@ pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 }
 
 /// What successful reads show the member to lack.
-fn missing(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
+pub fn missing(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
     // Both are asked for at once, since either may have to be watched for a while before it is tied.
     let (nodes, agent_is_alive) = (ties::nodes(pass, member, as_of), ties::agent_is_alive(pass, member, as_of));
     let nodes = nodes?;
     if member.takes_work() && nodes.iter().all(|node| node.status != NodeStatus::Ready) {
         return Ok(Some(if nodes.is_empty() { Wait::NodeMissing } else { Wait::NodeNotReady }));
     }
-    if agent_is_alive? {
-        return Ok(None);
+    if !agent_is_alive? {
+        pass.poll_agents(poll);
+        return Ok(Some(Wait::AgentNotAlive));
     }
-    pass.poll_agents(poll);
-    Ok(Some(Wait::AgentNotAlive))
+    let ready = nodes.iter().find(|node| node.status == NodeStatus::Ready);
+    let pool = if member.bootstrap.is_some() { pass.pool(&member.group, EVER)? } else { None };
+    let Some((node, pool)) = ready.zip(pool.filter(|pool| pool.gate != Gate::default())) else { return Ok(None) };
+    let (read, seen) =
+        (Read::Unhealthy(node.id.clone(), pool.gate.clone()), pass.facts.observed.unhealthy.get(&node.id));
+    let unhealthy = pass.poll(read, seen, as_of.max(member.since), poll.max(HEALTH_POLL))?;
+    Ok((!unhealthy.is_empty()).then(|| Wait::Unhealthy(unhealthy.iter().collect())))
 }
 
 fn admit(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     member.enter(Phase::InService, Cause::Joined, pass.now);
     member.failure = None;
+    signal::queue(pass, member, true);
     pass.set_abandoned(&member.group, 0);
     Ok(())
 }
@@ -83,7 +92,9 @@ pub fn within_limit(pass: &mut Pass<'_>, member: &mut Member, step: Step) -> Ste
 pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let answered = hooks::answer(pass, member);
     let tied = tie(pass, member);
-    answered.and(leave::restore(pass, member)).and(tied)
+    answered.and(leave::restore(pass, member))?;
+    update::begin(pass, member);
+    if member.phase == Phase::Updating { Ok(()) } else { tied }
 }
 
 /// Finds the host, the node and the agent of a member that lacks one, while all are alive to be matched.

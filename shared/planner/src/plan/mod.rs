@@ -12,7 +12,9 @@ mod join;
 mod leave;
 mod pass;
 mod rehearse;
+mod signal;
 mod ties;
+mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -69,6 +71,7 @@ pub fn plan(facts: Facts<'_>) -> Plan {
     for member in members.iter_mut().filter(|member| member.phase.is_leaving() && !member.managed) {
         advance(&mut pass, member, leave::step_halted);
     }
+    members.iter_mut().for_each(|member| signal::send(&mut pass, member));
     pass.finish(members)
 }
 
@@ -107,6 +110,7 @@ fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let step = match member.phase {
         Phase::InService => return join::in_service(pass, member),
         _ if group.mode == Mode::Halted => Err(Wait::BadSettings(group.problems.join("; ")).into()),
+        Phase::Updating => return update::step(pass, member),
         Phase::WaitingForAgent => bootstrap::await_agent(pass, member),
         Phase::Bootstrapping => bootstrap::follow(pass, member),
         Phase::Joining => join::gate(pass, member),

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Facts, Plan};
 use crate::{
-    AgentId, Agents, Breaker, Change, Effect, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member,
-    NodeId, Nodes, Notice, Outcome, POOL_TAG, Pool, Read, Seen, Task, Wait,
+    AgentId, Agents, Breaker, Change, Effect, Fingerprint, Group, GroupName, Groups, InstanceId, LifecycleState,
+    Machine, Member, NodeId, Nodes, Notice, Outcome, POOL_TAG, Phase, Pool, Read, Seen, Task, Wait,
 };
 
 /// Any answer will do, however old.
@@ -46,6 +46,12 @@ pub struct Claimed<'a> {
     pub agents: BTreeSet<&'a AgentId>,
 }
 
+/// How far a group has come in taking up its pool's recipe.
+pub struct Roll {
+    pub updating: u32,
+    pub has_failed: bool,
+}
+
 pub struct Pass<'a> {
     pub facts: Facts<'a>,
     pub now: Timestamp,
@@ -53,12 +59,13 @@ pub struct Pass<'a> {
     breakers: BTreeMap<GroupName, Breaker>,
     consumed: Vec<Notice>,
     claimed: OnceCell<Claimed<'a>>,
+    rolls: BTreeMap<GroupName, Roll>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
-        let (plan, breakers, consumed, claimed) = Default::default();
-        Self { facts, now: facts.now, plan, breakers, consumed, claimed }
+        let (plan, breakers, consumed, claimed, rolls) = Default::default();
+        Self { facts, now: facts.now, plan, breakers, consumed, claimed, rolls }
     }
 
     pub fn finish(mut self, members: Vec<Member>) -> Plan {
@@ -120,6 +127,18 @@ impl<'a> Pass<'a> {
         })
     }
 
+    pub fn roll(&mut self, group: &GroupName, recipe: &Fingerprint) -> &mut Roll {
+        let members = self.facts.records.members.values().filter(|member| member.group == *group);
+        let was_given =
+            |member: &Member| member.bootstrap.as_ref().is_some_and(|bootstrap| bootstrap.recipe == *recipe);
+        self.rolls.entry(group.clone()).or_insert_with(|| Roll {
+            updating: members.clone().map(|member| u32::from(member.phase == Phase::Updating)).sum(),
+            has_failed: members
+                .into_iter()
+                .any(|member| member.phase == Phase::InService && member.failure.is_some() && was_given(member)),
+        })
+    }
+
     /// Asks for an effect whatever became of earlier attempts.
     pub fn order(&mut self, effect: Effect) {
         self.plan.effects.push(effect);
@@ -134,7 +153,7 @@ impl<'a> Pass<'a> {
                     self.nodes(attempt.ended).is_ok()
                 }
                 Effect::RemoveAgent(_) => self.agents(attempt.ended).is_ok(),
-                Effect::Answer(..) | Effect::Bootstrap(..) => true,
+                Effect::Answer(..) | Effect::Bootstrap(..) | Effect::Signal(..) => true,
             };
             self.reached(attempt.retry) && read_back
         });

@@ -136,6 +136,11 @@ impl Aws {
         lock(&self.world).amis.retain(|ami| ami.id != id);
     }
 
+    /// The signals that a stack has had for a resource, by instance id. From the first call on, it waits for them.
+    pub fn signals(&self, stack: &str, logical_id: &str) -> BTreeMap<String, String> {
+        lock(&self.world).signals.entry((stack.into(), logical_id.into())).or_default().clone()
+    }
+
     /// A presigned URL for a custom resource's answer.
     pub fn answer_url(&self, key: &str) -> String {
         format!("{}/answers/{key}?X-Amz-Signature=presigned", self.endpoint())

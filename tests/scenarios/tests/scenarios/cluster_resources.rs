@@ -1,7 +1,7 @@
 //! `Custom::MusterCluster` and `Custom::MusterPool`, through their real binary.
 
 use anyhow::{Context, Result};
-use muster_planner::{HookKind, Pool, Verdict, Wait};
+use muster_planner::{HookKind, Pool, Recipe, Verdict, Wait};
 use muster_sandbox::{Aws, CustomResource, Function, FunctionOptions, GroupSpec, START_AGENTS, Sandbox};
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -87,7 +87,7 @@ async fn a_pool_is_checked_stored_and_kept_from_other_stacks() -> Result<()> {
     let [mut ours, mut theirs] = ["ours", "theirs"].map(|stack| CustomResource::new(&aws, &function, POOL, stack));
     assert_eq!(ours.set(json!({ "Name": " web ", "Script": " join\n", "JoinTimeout": "90" })).await?["Ref"], "web");
     let pool = stored()?.context("nothing is stored")?;
-    assert_eq!((pool.script.as_str(), pool.join_timeout.as_secs()), (" join\n", 90));
+    assert_eq!((&pool.recipe, pool.join_timeout.as_secs()), (&Recipe::Script(" join\n".into()), 90));
 
     failed(ours.set(json!({ "Name": "web", "Script": "x", "JoinTimeout": "soon" })).await, "JoinTimeout: ");
     failed(

@@ -12,6 +12,7 @@ mod job;
 mod joining;
 mod leaving;
 mod nomad;
+mod pools;
 mod ports;
 mod recovery;
 mod sandbox;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
     Action, Breaker, Cause, Change, Drain, FaultKind, HookKind, InstanceId, LifecycleState, MachineState, Member, Node,
-    NodeStatus, Notice, Phase, Pool, RunStatus, Scope, Verdict,
+    NodeStatus, Notice, Phase, Pool, RunStatus, Scope, Verdict, Versions,
 };
 use muster_reconciler::ports::{Lease, Pending, Ports, Written};
 
@@ -166,14 +166,14 @@ async fn commands(rig: &impl Rig) -> Result<()> {
     rig.until("two are online", async |_| Ok((commands.online(&all).await? == online).then_some(()))).await?;
     assert_eq!(commands.runs(start).await?, []);
 
-    assert_eq!(commands.bootstrap(&rig.pool(), &all).await?, [absent.clone()].into());
+    assert_eq!(commands.bootstrap(&rig.pool(), &Versions::default(), &all).await?, [absent.clone()].into());
     let ended = async |instance: &InstanceId, status| {
         let find = async |_: Ports<'_>| {
             Ok(commands.runs(start).await?.into_iter().find(|run| run.instance == *instance && run.status == status))
         };
         rig.until("a script has ended", find).await
     };
-    ended(sound, RunStatus::Succeeded).await?;
+    assert_eq!(ended(sound, RunStatus::Succeeded).await?.recipe, rig.pool().fingerprint);
     let report = commands.report(&ended(failing, RunStatus::Failed).await?.command, failing).await?;
     assert_eq!((report.ending.as_str(), report.output.trim()), ("exit status 1", "no such package"));
     assert_eq!(commands.runs(start).await?.len(), 2);
@@ -236,6 +236,9 @@ async fn a_dead_instance(rig: &impl Rig) -> Result<()> {
     };
     let id = rig.await_node("it is ready", |node| node.status == NodeStatus::Ready).await?.id;
     let alive = rig.until("its agent is alive", async |_| Ok(agent().await?.filter(|agent| agent.alive))).await?;
+    for version in [orchestrator.version().await?, registry.version().await?] {
+        assert_eq!(version.split('.').filter_map(|number| number.parse::<u32>().ok()).count(), 3, "{version}");
+    }
     let [machine] = &compute.machines(&asked).await?[..] else { bail!("EC2 should list one") };
     assert_eq!((machine.state, machine.host.address), (MachineState::Running, alive.address));
     assert_eq!(registry.remove(&alive).await.map_err(|fault| fault.kind), Err(FaultKind::Unavailable));

@@ -1,7 +1,7 @@
 //! A real stack engine drives the three custom resources.
 
 use anyhow::{Context, Result};
-use muster_planner::Pool;
+use muster_planner::{Pool, Recipe};
 use muster_sandbox::{ACCOUNT, Ami, Aws, StackEngine};
 
 const TEMPLATE: Option<&str> = Some(include_str!("stack.yaml"));
@@ -23,7 +23,7 @@ async fn a_stack_is_created_updated_rolled_back_and_deleted() -> Result<()> {
 
     assert_eq!(deploy("CreateStack", "web", "1", "5m").await?, "CREATE_COMPLETE", "{}", engine.events("web").await?);
     assert_eq!(engine.output("web", "Image").await?, first);
-    assert_eq!(pool()?.script, "join --gossip-key ssm:/muster/sandbox/consul-gossip-key");
+    assert_eq!(pool()?.recipe, Recipe::Script("join --gossip-key ssm:/muster/sandbox/consul-gossip-key".into()));
     let secrets = aws.parameters();
 
     let second = aws.publish(Ami::new(ACCOUNT, "web-2", 1), None);

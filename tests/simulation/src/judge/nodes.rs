@@ -22,6 +22,19 @@ impl World {
         pool
     }
 
+    /// Promise 4: CloudFormation is told only what is so.
+    pub(crate) fn judge_signal(&mut self, place: usize, success: bool) {
+        let (instance, has_node) =
+            (&self.instances[place], self.node_of(place).is_some() || !self.group_of(place).takes_work);
+        let is_near_limit =
+            instance.hook(HookKind::Launch).is_some_and(|hook| self.is_near_limit(hook, SignedDuration::ZERO));
+        let is_blameless =
+            instance.nature.is_sound() && instance.cut_off.is_none() && instance.is_staying() && !is_near_limit;
+        if self.judge_touch(place, "was signalled") && if success { !has_node } else { is_blameless } {
+            self.convict(4, place, "was signalled wrongly");
+        }
+    }
+
     /// Promise 4: only an instance that is gone is forgotten.
     pub(crate) fn judge_removal(&mut self, place: usize) {
         if self.judge_touch(place, "was removed from the cluster") && self.instances[place].is_alive() {

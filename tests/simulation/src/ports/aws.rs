@@ -1,4 +1,4 @@
-//! The ports of Auto Scaling, EC2 and Run Command.
+//! The ports of Auto Scaling, EC2, Run Command and CloudFormation.
 
 use std::collections::BTreeSet;
 
@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_planner::{
     Action, CommandId, Effect, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Run,
-    Service::{AutoScaling, Ec2, Ssm},
-    Verdict,
+    Service::{AutoScaling, CloudFormation, Ec2, Ssm},
+    StackResource, Verdict, Versions,
 };
-use muster_reconciler::ports::{Commands, Compute, Pending, Result, Scaling};
+use muster_reconciler::ports::{Commands, Compute, Pending, Result, Scaling, Stacks};
 
 use super::Link;
 use crate::world::EndedBy;
@@ -67,10 +67,11 @@ impl Commands for Link {
         self.read(Ssm, |world| Ok(instances.iter().filter(|id| world.is_online(id)).cloned().collect())).await
     }
 
-    async fn bootstrap(&self, _: &Pool, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
-        let (what, instances) = (format!("bootstrap {instances:?}"), instances.to_vec());
+    async fn bootstrap(&self, pool: &Pool, _: &Versions, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
+        let (what, instances, recipe) =
+            (format!("bootstrap {instances:?}"), instances.to_vec(), pool.fingerprint.clone());
         self.write(Ssm, Some(&what), move |world, _| {
-            Ok(instances.iter().filter(|id| !world.send_script(id)).cloned().collect())
+            Ok(instances.iter().filter(|id| !world.send_script(id, &recipe)).cloned().collect())
         })
         .await
     }
@@ -81,5 +82,18 @@ impl Commands for Link {
 
     async fn report(&self, _: &CommandId, _: &InstanceId) -> Result<Report> {
         self.read(Ssm, |_| Ok(Report { ending: "exit status 1".into(), output: "no such package\n".into() })).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Stacks for Link {
+    async fn signal(&self, group: &StackResource, instance: &InstanceId, success: bool) -> Result<Pending> {
+        let (what, instance) = (Effect::Signal(group.clone(), instance.clone(), success), instance.clone());
+        self.write(CloudFormation, Some(&what), move |world, _| {
+            let Some(place) = world.find(&instance) else { return Ok(Pending::No) };
+            world.judge_signal(place, success);
+            Ok(if world.instances[place].signal.replace(success).is_none() { Pending::Yes } else { Pending::No })
+        })
+        .await
     }
 }

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use muster_planner::{
-    Agent, Drain, Effect, Fault, FaultKind, Node, NodeId,
+    Agent, Drain, Effect, Fault, FaultKind, Gate, Node, NodeId,
     Service::{self, Consul, Nomad},
     Task,
 };
@@ -40,6 +40,21 @@ impl Orchestrator for Link {
             Ok((tasks, cursor(world)))
         })
         .await
+    }
+
+    /// Every driver and plugin is healthy, and a system job is named `job-<its place>`.
+    async fn unhealthy(&self, node: &NodeId, gate: &Gate) -> Result<Vec<String>> {
+        self.read(Nomad, |world| {
+            let runs = |job: &str| {
+                world.list_tasks(node).any(|(task, _)| task.name.starts_with(&format!("{job}@")) && !task.stopping)
+            };
+            Ok(gate.system_jobs.iter().filter(|job| !runs(job)).map(|job| format!("job {job}")).collect())
+        })
+        .await
+    }
+
+    async fn version(&self) -> Result<String> {
+        self.read(Nomad, |_| Ok("1.11.3".into())).await
     }
 
     async fn cordon(&self, node: &NodeId) -> Result<()> {
@@ -96,6 +111,10 @@ impl Registry for Link {
             false => Ok(Some(world.list_agents())),
         })
         .await
+    }
+
+    async fn version(&self) -> Result<String> {
+        self.read(Consul, |_| Ok("1.7.3".into())).await
     }
 
     async fn remove(&self, agent: &Agent) -> Result<()> {

@@ -68,6 +68,7 @@ impl Link {
             scaling: self,
             compute: self,
             commands: self,
+            stacks: self,
             orchestrator: self,
             registry: self,
         }

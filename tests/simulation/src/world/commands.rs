@@ -1,13 +1,14 @@
 //! Run Command, and the wrapper's rule that a script runs once however often it is sent.
 
 use jiff::Timestamp;
-use muster_planner::{InstanceId, MachineState, Run, RunStatus, Service};
+use muster_planner::{Fingerprint, InstanceId, MachineState, Run, RunStatus, Service};
 
 use super::{World, trace};
 
 /// A pool's script on one instance.
 #[derive(Debug, Clone, Default)]
 pub struct Script {
+    pub recipe: Fingerprint,
     /// When each command was taken.
     pub sent: Vec<Timestamp>,
     /// When it ends, and whether in success.
@@ -27,10 +28,13 @@ impl World {
     }
 
     /// Says whether the command was taken.
-    pub(crate) fn send_script(&mut self, id: &InstanceId) -> bool {
+    pub(crate) fn send_script(&mut self, id: &InstanceId, recipe: &Fingerprint) -> bool {
         let Some(place) = self.find(id).filter(|&place| self.takes_commands(place, self.now)) else { return false };
         let Some(pool) = self.judge_bootstrap(place) else { return false };
         let instance = &mut self.instances[place];
+        if instance.script.recipe != *recipe {
+            instance.script = Script { recipe: recipe.clone(), ..Script::default() };
+        }
         let (takes, limit) = (instance.nature.script_takes, pool.script_timeout);
         instance
             .script
@@ -60,8 +64,12 @@ impl World {
                 None => RunStatus::Unfinished,
             };
             let listed = instance.script.sent.iter().filter(|sent| (since..=as_of).contains(sent));
-            let run =
-                |sent: &Timestamp| Run { instance: instance.id.clone(), command: sent.to_string().into(), status };
+            let run = |sent: &Timestamp| Run {
+                instance: instance.id.clone(),
+                command: sent.to_string().into(),
+                recipe: instance.script.recipe.clone(),
+                status,
+            };
             runs.extend(listed.map(run));
         }
         runs

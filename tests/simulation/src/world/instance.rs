@@ -52,6 +52,8 @@ pub struct Instance {
     pub hooks: Vec<HookRun>,
     /// When its group chose it to leave.
     pub chosen: Option<Timestamp>,
+    /// What CloudFormation was last told of its launch.
+    pub signal: Option<bool>,
     pub(crate) group: usize,
     pub(crate) host: Host,
     pub(crate) nature: Nature,

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use jiff::SignedDuration;
 use muster_planner::{
     Action, DRAIN_DEADLINE_TAG, Group, HookKind, Host, InstanceId, LifecycleState, MODE_TAG, Machine, MachineState,
-    Notice, ROLE_TAG, Service, Verdict,
+    Notice, Pool, ROLE_TAG, Service, Verdict,
 };
 use muster_reconciler::Event;
 
@@ -22,6 +22,15 @@ impl World {
         self.table.pools.extend(group.pool.clone().map(|pool| (pool.name.clone(), Ok(pool))));
         self.groups.push(group);
         self.groups.len() - 1
+    }
+
+    /// Gives a pool another script.
+    pub fn change_recipe(&mut self, group: usize) {
+        let Some(pool) = &mut self.groups[group].pool else { return };
+        let changed = Pool::new(pool.name.clone(), self.now.to_string());
+        (pool.recipe, pool.fingerprint) = (changed.recipe, changed.fingerprint);
+        trace!(self, "{} has a new recipe", pool.name);
+        self.table.pools.insert(pool.name.clone(), Ok(pool.clone()));
     }
 
     /// Launches an instance, and returns its place.
@@ -82,6 +91,7 @@ impl World {
             id,
             hooks: Vec::new(),
             chosen: None,
+            signal: None,
             group,
             host: Host { launched: self.now - age, address: address(last), name: Some(format!("ip-10-0-0-{last}")) },
             nature,
@@ -218,6 +228,7 @@ impl World {
                 DRAIN_DEADLINE_TAG => Some(deadline.as_str()),
                 MODE_TAG => (group.owner == Owner::Observed).then_some("observe"),
                 ROLE_TAG => (!group.takes_work).then_some("consul-client"),
+                "aws:cloudformation:stack-id" | "aws:cloudformation:logical-id" => Some("stack"),
                 _ => None,
             };
             Group::new(group.name.clone(), tag, listed.collect())

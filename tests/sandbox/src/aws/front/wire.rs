@@ -14,6 +14,8 @@ use serde_json::json;
 pub enum Service {
     /// EC2 Auto Scaling.
     AutoScaling,
+    /// CloudFormation.
+    CloudFormation,
     /// EC2.
     Ec2,
     /// Run Command and Parameter Store.
@@ -28,6 +30,7 @@ impl Service {
     pub(super) fn signed_as(name: &str) -> Option<Self> {
         match name {
             "autoscaling" => Some(Self::AutoScaling),
+            "cloudformation" => Some(Self::CloudFormation),
             "ec2" => Some(Self::Ec2),
             "ssm" => Some(Self::Ssm),
             "secretsmanager" => Some(Self::SecretsManager),
@@ -38,7 +41,7 @@ impl Service {
 
     pub(super) fn throttling(self) -> Refusal {
         match self {
-            Self::AutoScaling => Refusal::new("Throttling", "Rate exceeded"),
+            Self::AutoScaling | Self::CloudFormation => Refusal::new("Throttling", "Rate exceeded"),
             Self::Ec2 => Refusal {
                 status: StatusCode::SERVICE_UNAVAILABLE,
                 ..Refusal::new("RequestLimitExceeded", "Request limit exceeded.")
@@ -49,7 +52,7 @@ impl Service {
 
     pub(super) fn success(self, body: String) -> Response {
         let content_type = match self {
-            Self::AutoScaling | Self::Ec2 => "text/xml",
+            Self::AutoScaling | Self::CloudFormation | Self::Ec2 => "text/xml",
             Self::Ssm | Self::SecretsManager => "application/x-amz-json-1.1",
             Self::DynamoDb => "application/x-amz-json-1.0",
         };
@@ -60,7 +63,7 @@ impl Service {
         let error = leaf("Code", refusal.code) + &leaf("Message", &refusal.message);
         let blame = leaf("Type", if refusal.status.is_server_error() { "Receiver" } else { "Sender" });
         let body = match self {
-            Self::AutoScaling => node("ErrorResponse", [node("Error", [blame, error])]),
+            Self::AutoScaling | Self::CloudFormation => node("ErrorResponse", [node("Error", [blame, error])]),
             Self::Ec2 => node("Response", [node("Errors", [node("Error", [error])])]),
             Self::Ssm | Self::SecretsManager | Self::DynamoDb => {
                 json!({ "__type": refusal.code, "message": refusal.message }).to_string()

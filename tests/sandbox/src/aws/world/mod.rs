@@ -48,6 +48,8 @@ pub struct World {
     pub commands: Vec<Command>,
     pub parameters: BTreeMap<String, Parameter>,
     pub secrets: BTreeMap<String, String>,
+    /// The signals of each resource that waits for them, by its stack and logical id.
+    pub signals: BTreeMap<(String, String), BTreeMap<String, String>>,
     pub amis: Vec<Ami>,
     /// What has been put at each presigned URL.
     pub answers: BTreeMap<String, serde_json::Value>,
@@ -65,6 +67,7 @@ impl World {
             commands: Vec::new(),
             parameters: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            signals: BTreeMap::new(),
             amis: Vec::new(),
             answers: BTreeMap::new(),
             image,

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use muster_aws::{AutoScaling, Ec2, RunCommand, Table};
+use muster_aws::{AutoScaling, CloudFormation, Ec2, RunCommand, Table};
 use muster_consul::Consul;
 use muster_nomad::Nomad;
 use muster_planner::{InstanceId, Pool};
@@ -22,6 +22,7 @@ pub struct Real {
     scaling: AutoScaling,
     compute: Ec2,
     commands: RunCommand,
+    stacks: CloudFormation,
     nomad: Nomad,
     consul: Consul,
 }
@@ -39,6 +40,7 @@ impl Real {
             scaling: AutoScaling::new(&sdk, CLUSTER),
             compute: Ec2::new(&sdk),
             commands: RunCommand::new(&sdk, CLUSTER),
+            stacks: CloudFormation::new(&sdk),
             nomad: setup.nomad()?,
             consul: setup.consul()?,
             cluster,
@@ -62,8 +64,8 @@ impl Clock for Real {
 
 impl Rig for Real {
     fn ports(&self) -> Ports<'_> {
-        let Self { table, scaling, compute, commands, nomad, consul, .. } = self;
-        Ports { clock: self, store: table, scaling, compute, commands, orchestrator: nomad, registry: consul }
+        let Self { table, scaling, compute, commands, stacks, nomad, consul, .. } = self;
+        Ports { clock: self, store: table, scaling, compute, commands, stacks, orchestrator: nomad, registry: consul }
     }
 
     fn pool(&self) -> Pool {

@@ -1,0 +1,59 @@
+//! Giving running instances their pool's changed recipe, a few at a time. The first failure stops the rest.
+
+use jiff::SignedDuration;
+
+use super::{
+    bootstrap, join,
+    pass::{EVER, Pass, Step},
+};
+use crate::{Cause, Failure, Member, Phase, Pool};
+
+const POLL: SignedDuration = SignedDuration::from_secs(1);
+
+/// The member's pool, if it is the member's turn to be given it.
+pub fn due<'a>(pass: &mut Pass<'a>, member: &Member) -> Option<&'a Pool> {
+    // One that Muster did not bootstrap may not be able to take a command at all.
+    let given = &member.bootstrap.as_ref().filter(|_| member.managed)?.recipe;
+    let pool = pass.pool(&member.group, EVER).ok()?.filter(|pool| pool.fingerprint != *given)?;
+    let (batch, roll) = (pool.live_batch?.get(), pass.roll(&member.group, &pool.fingerprint));
+    (!roll.has_failed && roll.updating < batch).then_some(pool)
+}
+
+pub fn begin(pass: &mut Pass<'_>, member: &mut Member) {
+    if let Some(pool) = due(pass, member) {
+        pass.roll(&member.group, &pool.fingerprint).updating += 1;
+        member.enter(Phase::Updating, Cause::RecipeChanged, pass.now);
+        (member.deadline, member.failure) = (Some(pass.now + pool.agent_timeout), None);
+        bootstrap::send(pass, member, pool);
+    }
+}
+
+pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    pass.stay();
+    let failure = match pass.pool(&member.group, EVER)? {
+        Some(pool) => ending(pass, member, pool)?.err(),
+        None => None,
+    };
+    member.enter(Phase::InService, if failure.is_some() { Cause::UpdateFailed } else { Cause::Updated }, pass.now);
+    member.failure = failure;
+    // Its place is free only once this is on record.
+    pass.reached(pass.now + POLL);
+    Ok(())
+}
+
+fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Result<(), Failure>> {
+    let succeeded = match member.bootstrap.as_ref().and_then(|bootstrap| bootstrap.succeeded) {
+        Some(succeeded) => succeeded,
+        None => match bootstrap::ending(pass, member, pool)? {
+            Ok(()) => pass.now,
+            Err(failure) => return Ok(Err(failure)),
+        },
+    };
+    let deadline = *member.deadline.insert(succeeded + pool.join_timeout);
+    let as_of = join::evidence_time(pass, deadline).max(succeeded);
+    match join::missing(pass, member, as_of, POLL)? {
+        None => Ok(Ok(())),
+        Some(wait) if as_of == deadline => Ok(Err(Failure::NeverJoined(wait))),
+        Some(wait) => Err(wait.into()),
+    }
+}
