@@ -83,7 +83,10 @@ impl World {
         if node.registered > sent - UNSEEN && self.was_awaited(place, sent) {
             return;
         }
-        let began = node.cordoned.into_iter().chain(instance.chosen).min().unwrap_or(hook.began);
+        // When a launch was given up shows only in its cordon. Without one, it may have been at any time.
+        let launch = instance.hook(HookKind::Launch).filter(|launch| launch.is_pending() || launch.was_abandoned());
+        let given_up = node.cordoned.or(launch.map(|launch| launch.began));
+        let began = given_up.into_iter().chain(instance.chosen).min().unwrap_or(hook.began);
         let is_overdue = self.now >= began + group.drain_deadline + grace - self.disagreement()
             || self.is_near_limit(hook, grace * 2);
         let had_grace = |ordered| self.now >= ordered + grace - LATE_ORDER - self.disagreement();

@@ -149,6 +149,10 @@ impl HookRun {
         self.end.is_none()
     }
 
+    pub(crate) fn was_abandoned(&self) -> bool {
+        matches!(self.end, Some((_, EndedBy::Muster(Verdict::Abandon))))
+    }
+
     pub(crate) fn global_end(&self) -> Timestamp {
         self.began + self.spec.global_timeout
     }
