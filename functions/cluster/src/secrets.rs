@@ -76,13 +76,21 @@ pub async fn apply(aws: &Aws, cluster: &str, request: &Request) -> Result<Resour
         }
     };
 
-    let store = SecureParameters { aws, maker: &request.stack_id, key: key.as_deref() };
+    let store = SecureParameters { aws, maker: &maker(request), key: key.as_deref() };
     let (mut resource, mut made) = (Resource::new(&prefix).with("Prefix", &prefix), Vec::new());
     for secret in &SECRETS {
         let name = format!("{prefix}/{}", secret.name);
         if store.read(&name).await?.is_none() {
             let value = make(&secret.kind, &store, &prefix, cluster).await?;
             made.extend(store.create(&name, secret.description, &value).await?.then_some(secret.name));
+        } else if request.physical_id.is_none()
+            && store
+                .maker_of(&name)
+                .await?
+                .is_some_and(|other| other != store.maker && other.starts_with(stack(request)))
+        {
+            // The resource has been renamed, and either it or its former self is about to be deleted.
+            store.disown(&name).await?;
         }
         resource = resource.with(secret.attribute, format!("ssm:{name}"));
     }
@@ -94,12 +102,21 @@ pub async fn delete(aws: &Aws, id: &str, request: &Request) -> Result<()> {
     if request.properties().flag("DeleteSecrets") != Some(true) || prefix(id).ok().as_deref() != Some(id) {
         return Ok(());
     }
-    let store = SecureParameters { aws, maker: &request.stack_id, key: None };
+    let store = SecureParameters { aws, maker: &maker(request), key: None };
     // Backwards, so that a certificate is never left without its key.
     for secret in SECRETS.iter().rev() {
         store.delete_own(&format!("{id}/{}", secret.name)).await?;
     }
     Ok(())
+}
+
+/// The part of the stack's id that no other stack has.
+fn stack(request: &Request) -> &str {
+    request.stack_id.rsplit('/').next().unwrap_or_default()
+}
+
+fn maker(request: &Request) -> String {
+    format!("{}/{:.200}", stack(request), request.logical_id)
 }
 
 async fn make(kind: &Kind, store: &SecureParameters<'_>, prefix: &str, cluster: &str) -> Result<SecretString> {

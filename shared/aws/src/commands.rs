@@ -171,6 +171,7 @@ fn read_run(run: &CommandInvocation, mark: &str) -> Option<Run> {
     Some(Run {
         instance: run.instance_id()?.parse().ok()?,
         command: run.command_id()?.into(),
+        taken: Timestamp::from_second(run.requested_date_time()?.secs()).ok()?,
         recipe: run.comment()?.strip_prefix(mark)?.into(),
         status,
     })

@@ -16,7 +16,7 @@ const MAKER_TAG: &str = "muster:made-by";
 pub struct SecureParameters<'a> {
     /// The account.
     pub aws: &'a Aws,
-    /// Who writes, such as a stack's id.
+    /// Who writes, as the value of a tag.
     pub maker: &'a str,
     /// The KMS key, if not the account's own for Parameter Store.
     pub key: Option<&'a str>,
@@ -45,15 +45,29 @@ impl SecureParameters<'_> {
         }
     }
 
+    /// Who made a parameter, if it exists and says so.
+    pub async fn maker_of(&self, name: &str) -> Result<Option<String>> {
+        let request = self.aws.ssm().list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
+        match request.resource_id(name).send().await {
+            Ok(answer) => {
+                Ok(answer.tag_list.into_iter().flatten().find(|tag| tag.key == MAKER_TAG).map(|tag| tag.value))
+            }
+            Err(error) if error.code() == Some("InvalidResourceId") => Ok(None),
+            Err(error) => Err(Call::new(Service::Ssm, "ListTagsForResource").on(name).failed(error)),
+        }
+    }
+
+    /// Makes a parameter nobody's, so that no maker deletes it.
+    pub async fn disown(&self, name: &str) -> Result<()> {
+        let call = Call::new(Service::Ssm, "AddTagsToResource").on(name);
+        let tag = Tag::builder().key(MAKER_TAG).value("several").build().map_err(|error| call.invalid(error))?;
+        let request = self.aws.ssm().add_tags_to_resource().resource_type(ResourceTypeForTagging::Parameter);
+        request.resource_id(name).tags(tag).send().await.map(drop).map_err(|error| call.failed(error))
+    }
+
     /// Deletes a parameter if this maker made it.
     pub async fn delete_own(&self, name: &str) -> Result<()> {
-        let request = self.aws.ssm().list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
-        let tags = match request.resource_id(name).send().await {
-            Ok(answer) => answer.tag_list.unwrap_or_default(),
-            Err(error) if error.code() == Some("InvalidResourceId") => return Ok(()),
-            Err(error) => return Err(Call::new(Service::Ssm, "ListTagsForResource").on(name).failed(error)),
-        };
-        if !tags.iter().any(|tag| tag.key == MAKER_TAG && tag.value == self.maker) {
+        if self.maker_of(name).await?.as_deref() != Some(self.maker) {
             return Ok(());
         }
         match self.aws.ssm().delete_parameter().name(name).send().await {

@@ -16,9 +16,9 @@ pub struct System {
     pub architectures: &'static [Architecture],
     /// The publisher's parameter under `/aws/service/`.
     pub parameter: Option<&'static str>,
-    /// The images to search where there is no such parameter.
-    pub pattern: Option<&'static str>,
-    /// Whose they are, by partition.
+    /// What its images are named.
+    pub pattern: &'static str,
+    /// Whose images are searched where there is no such parameter, by partition.
     pub owners: &'static [(&'static str, &'static str)],
     /// Whether older minor releases are still rebuilt, so that the newest image may not be the highest.
     pub has_parallel_minors: bool,
@@ -30,7 +30,7 @@ const PLAIN: System = System {
     names: &[],
     architectures: &[X86, Arm],
     parameter: None,
-    pattern: None,
+    pattern: "",
     owners: &[],
     has_parallel_minors: false,
     end_of_life: None,
@@ -43,6 +43,7 @@ const RED_HAT: &[(&str, &str)] = &[("aws", "309956199498"), ("aws-us-gov", "2196
 const AMAZON_LINUX_2: System = System {
     names: &["Amazon-Linux-2", "Amazon-Linux2-HVM", "AL2"],
     parameter: Some("ami-amazon-linux-latest/amzn2-ami-hvm-{arch}-gp2"),
+    pattern: "amzn2-ami-hvm-2.*",
     end_of_life: Some(date(2026, 6, 30)),
     ..PLAIN
 };
@@ -52,6 +53,7 @@ pub static CATALOGUE: &[System] = &[
     System {
         names: &["Amazon-Linux-2023", "AL2023"],
         parameter: Some("ami-amazon-linux-latest/al2023-ami-kernel-default-{arch}"),
+        pattern: "al2023-ami-2023.*",
         end_of_life: Some(date(2029, 6, 30)),
         ..PLAIN
     },
@@ -60,7 +62,7 @@ pub static CATALOGUE: &[System] = &[
     System {
         names: &["Ubuntu-24.04", "Ubuntu-Server-24.04-LTS-HVM"],
         parameter: Some("canonical/ubuntu/server/24.04/stable/current/{deb}/hvm/ebs-gp3/ami-id"),
-        pattern: Some("ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{deb}-server-*"),
+        pattern: "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{deb}-server-*",
         owners: CANONICAL,
         end_of_life: Some(date(2029, 5, 31)),
         ..PLAIN
@@ -68,7 +70,7 @@ pub static CATALOGUE: &[System] = &[
     System {
         names: &["Ubuntu-22.04", "Ubuntu-Server-22.04-LTS-HVM"],
         parameter: Some("canonical/ubuntu/server/22.04/stable/current/{deb}/hvm/ebs-gp2/ami-id"),
-        pattern: Some("ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-{deb}-server-*"),
+        pattern: "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-{deb}-server-*",
         owners: CANONICAL,
         end_of_life: Some(date(2027, 5, 31)),
         ..PLAIN
@@ -76,7 +78,7 @@ pub static CATALOGUE: &[System] = &[
     System {
         names: &["Ubuntu-20.04", "Ubuntu-Server-20.04-LTS-HVM"],
         parameter: Some("canonical/ubuntu/server/20.04/stable/current/{deb}/hvm/ebs-gp2/ami-id"),
-        pattern: Some("ubuntu/images/hvm-ssd/ubuntu-focal-20.04-{deb}-server-*"),
+        pattern: "ubuntu/images/hvm-ssd/ubuntu-focal-20.04-{deb}-server-*",
         owners: CANONICAL,
         end_of_life: Some(date(2025, 5, 31)),
         ..PLAIN
@@ -84,14 +86,14 @@ pub static CATALOGUE: &[System] = &[
     System {
         names: &["Debian-12"],
         parameter: Some("debian/release/12/latest/{deb}"),
-        pattern: Some("debian-12-{deb}-*"),
+        pattern: "debian-12-{deb}-*",
         owners: &[("aws", "136693071363")],
         end_of_life: Some(date(2028, 6, 30)),
         ..PLAIN
     },
     System {
         names: &["RHEL-9"],
-        pattern: Some("RHEL-9.*_HVM-*-{arch}-*-Hourly*"),
+        pattern: "RHEL-9.*_HVM-*-{arch}-*-Hourly*",
         owners: RED_HAT,
         has_parallel_minors: true,
         end_of_life: Some(date(2032, 5, 31)),
@@ -99,14 +101,14 @@ pub static CATALOGUE: &[System] = &[
     },
     System {
         names: &["Rocky-9", "Rocky-Linux-9"],
-        pattern: Some("Rocky-9-EC2-Base-*"),
+        pattern: "Rocky-9-EC2-Base-*",
         owners: &[("aws", "792107900819")],
         end_of_life: Some(date(2032, 5, 31)),
         ..PLAIN
     },
     System {
         names: &["CentOS-7", "CentOS-7-HVM"],
-        pattern: Some("CentOS Linux 7 *"),
+        pattern: "CentOS Linux 7 *",
         owners: &[("aws", "125523088429")],
         end_of_life: Some(date(2024, 6, 30)),
         ..PLAIN
@@ -115,32 +117,41 @@ pub static CATALOGUE: &[System] = &[
         names: &["SUSE-15", "SUSE-SLES-15-HVM", "SLES-15"],
         parameter: Some("suse/sles/15-sp7/{arch}/latest"),
         // Anything looser also matches the `byos` and `ecs` images.
-        pattern: Some("suse-sles-15-sp7-v????????-hvm-ssd-{arch}"),
+        pattern: "suse-sles-15-sp7-v????????-hvm-ssd-{arch}",
         owners: &[("aws", "013907871322")],
         end_of_life: Some(date(2031, 7, 31)),
         ..PLAIN
     },
-    System { names: &["Bottlerocket"], parameter: Some("bottlerocket/aws-k8s-{k8s}/{arch}/latest/image_id"), ..PLAIN },
+    System {
+        names: &["Bottlerocket"],
+        parameter: Some("bottlerocket/aws-k8s-{k8s}/{arch}/latest/image_id"),
+        pattern: "bottlerocket-aws-k8s-{k8s}-*",
+        ..PLAIN
+    },
     System {
         names: &["EKS-Amazon-Linux-2023", "EKS", "EKS-AL2023"],
         parameter: Some("eks/optimized-ami/{k8s}/amazon-linux-2023/{arch}/standard/recommended/image_id"),
+        pattern: "amazon-eks-node-al2023-{arch}-standard-{k8s}-*",
         ..PLAIN
     },
     System {
         names: &["EKS-Amazon-Linux-2023-NVIDIA"],
         parameter: Some("eks/optimized-ami/{k8s}/amazon-linux-2023/{arch}/nvidia/recommended/image_id"),
+        pattern: "amazon-eks-node-al2023-{arch}-nvidia-{k8s}-*",
         ..PLAIN
     },
     System {
         names: &["EKS-Windows-Server-2022"],
         architectures: &[X86],
         parameter: Some("ami-windows-latest/Windows_Server-2022-English-Core-EKS_Optimized-{k8s}/image_id"),
+        pattern: "Windows_Server-2022-English-Core-EKS_Optimized-{k8s}-*",
         ..PLAIN
     },
     System {
         names: &["Windows-Server-2022", "Windows-2022"],
         architectures: &[X86],
         parameter: Some("ami-windows-latest/Windows_Server-2022-English-Full-Base"),
+        pattern: "Windows_Server-2022-English-Full-Base-*",
         end_of_life: Some(date(2031, 10, 14)),
         ..PLAIN
     },
@@ -148,6 +159,7 @@ pub static CATALOGUE: &[System] = &[
         names: &["Windows-Server-2019", "Windows-2019"],
         architectures: &[X86],
         parameter: Some("ami-windows-latest/Windows_Server-2019-English-Full-Base"),
+        pattern: "Windows_Server-2019-English-Full-Base-*",
         end_of_life: Some(date(2029, 1, 9)),
         ..PLAIN
     },

@@ -68,18 +68,39 @@ impl Lookup<'_> {
         let kept = Found { image, warning: self.end_of_life(query) };
         // No resource ever had properties that cannot be read, so this rolls a failed update back.
         let Some(old) = old else { return Ok(kept) };
-        let architecture = self.architecture(query).await?;
-        let keeps_architecture = match architecture {
+        let keeps_architecture = match self.architecture(query).await? {
             Some(architecture) => architecture == kept.image.architecture,
-            None => old.architecture.is_none() && old.instance_types.is_empty(),
+            None => {
+                kept.image.architecture == Architecture::X86
+                    || (old.architecture.is_none() && old.instance_types.is_empty())
+            }
         };
-        if (&query.source, &query.revision) == (&old.source, &old.revision) && keeps_architecture {
+        if !keeps_architecture {
+            return self.newest(query).await;
+        }
+        if (&query.source, &query.revision) == (&old.source, &old.revision) {
             return Ok(kept);
         }
-        let newest = self.newest(query).await?;
-        // So does this, if the old query finds nothing and the new one finds a rebuild of the current image.
-        let is_rollback = is_rebuild(&newest.image, &kept.image) && matches!(self.newest(old).await, Err(NoMatch(_)));
-        Ok(if is_rollback { kept } else { newest })
+        // So does this, as far as can be told: the old query finds nothing, and the new one fits the current image.
+        if self.fits(&query.source, &kept.image).await? && matches!(self.newest(old).await, Err(NoMatch(_))) {
+            let warning = format!("{current} still fits, and was kept; change Revision to get the newest image");
+            return Ok(Found { warning: Some(warning), ..kept });
+        }
+        self.newest(query).await
+    }
+
+    /// Whether the source may once have given this image. A parameter's past is not known.
+    async fn fits(&self, source: &Source, image: &Image) -> Result<bool> {
+        Ok(match source {
+            Source::System { system, kubernetes } => {
+                let stem = system.pattern.split(['*', '?']).next().unwrap_or_default();
+                image.name.starts_with(&fill(stem, image.architecture, kubernetes))
+            }
+            Source::Parameter(_) => false,
+            Source::Name { pattern, owners } => {
+                self.images.search(pattern, owners).await?.iter().any(|one| one.id == image.id)
+            }
+        })
     }
 
     /// The architecture that was asked for, by name or through the instance types.
@@ -104,10 +125,7 @@ impl Lookup<'_> {
         let mut built = system.architectures.iter().copied();
         let architecture = built.find(|built| wanted.is_none_or(|wanted| wanted == *built));
         let architecture = architecture.ok_or_else(|| NoMatch(format!("{name} is not built{}", for_(wanted))))?;
-        let debian = if architecture == Architecture::X86 { "amd64" } else { architecture.as_str() };
-        let fill = |text: &str| {
-            text.replace("{arch}", architecture.as_str()).replace("{deb}", debian).replace("{k8s}", kubernetes)
-        };
+        let fill = |text| fill(text, architecture, kubernetes);
 
         let parameter = system.parameter.map(|parameter| format!("/aws/service/{}", fill(parameter)));
         let by_parameter = match &parameter {
@@ -115,12 +133,13 @@ impl Lookup<'_> {
             None => Ok(None),
         };
         let owner = system.owners.iter().find(|(partition, _)| *partition == self.partition);
-        match (by_parameter, system.pattern.zip(owner)) {
+        match (by_parameter, owner) {
             (Ok(Some(image)), _) => Ok(image),
-            (Ok(None) | Err(NoMatch(_)), Some((pattern, (_, owner)))) => {
+            (Ok(None) | Err(NoMatch(_)), Some((_, owner))) => {
                 // The last images of an ended release are all deprecated.
-                let fitting =
-                    self.search(&fill(pattern), &[(*owner).into()], Some(architecture), self.has_ended(system)).await?;
+                let fitting = self
+                    .search(&fill(system.pattern), &[(*owner).into()], Some(architecture), self.has_ended(system))
+                    .await?;
                 last_by(fitting, |image| (system.has_parallel_minors.then(|| release(&image.name)), image.created))
             }
             (Err(error), _) => Err(error),
@@ -194,13 +213,9 @@ fn release(name: &str) -> Vec<u32> {
     name.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).take(2).collect()
 }
 
-/// Whether two images of one owner are named alike up to a date.
-fn is_rebuild(one: &Image, other: &Image) -> bool {
-    let stem = |name: &str| {
-        let is_date = |bytes: &[u8]| bytes.iter().all(u8::is_ascii_digit);
-        name.as_bytes()[..name.as_bytes().windows(8).position(is_date).unwrap_or(name.len())].to_vec()
-    };
-    (&one.owner, one.architecture, stem(&one.name)) == (&other.owner, other.architecture, stem(&other.name))
+fn fill(text: &str, architecture: Architecture, kubernetes: &str) -> String {
+    let debian = if architecture == Architecture::X86 { "amd64" } else { architecture.as_str() };
+    text.replace("{arch}", architecture.as_str()).replace("{deb}", debian).replace("{k8s}", kubernetes)
 }
 
 /// Some public parameters hold JSON around the id.

@@ -13,6 +13,7 @@ pub struct CustomResource<'a> {
     function: &'a Function,
     resource_type: String,
     stack_id: String,
+    logical_id: &'a str,
     /// Its physical id, and the properties that it was last sent.
     state: Option<(Value, Value)>,
 }
@@ -21,12 +22,17 @@ impl<'a> CustomResource<'a> {
     /// One that is not created yet. Its logical id is `It`.
     pub fn new(aws: &'a Aws, function: &'a Function, resource_type: &str, stack: &str) -> Self {
         let stack_id = format!("arn:aws:cloudformation:{REGION}:{ACCOUNT}:stack/{stack}/{}", Uuid::new_v4());
-        Self { aws, function, resource_type: resource_type.into(), stack_id, state: None }
+        Self { aws, function, resource_type: resource_type.into(), stack_id, logical_id: "It", state: None }
     }
 
     /// Puts its stack in another partition.
     pub fn in_partition(self, partition: &str) -> Self {
         Self { stack_id: self.stack_id.replacen("aws", partition, 1), ..self }
+    }
+
+    /// Another of its kind in the same stack, not created yet.
+    pub fn sibling(&self, logical_id: &'a str) -> Self {
+        Self { logical_id, state: None, ..self.clone() }
     }
 
     /// Creates or updates it. It gives the attributes, with the physical id as `Ref`, or fails with the reason.
@@ -55,7 +61,7 @@ impl<'a> CustomResource<'a> {
             "StackId": self.stack_id,
             "RequestId": request_id,
             "ResourceType": self.resource_type,
-            "LogicalResourceId": "It",
+            "LogicalResourceId": self.logical_id,
             "ResourceProperties": properties,
         });
         request["ResourceProperties"]["ServiceToken"] = json!("arn:aws:lambda:::function:sandbox");

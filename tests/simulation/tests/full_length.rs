@@ -1,6 +1,8 @@
 //! Scenarios that need more instances or more time than real agents can be given.
 
-use muster_planner::{Failure, HookKind, Phase, Service, Verdict, Wait};
+use std::num::NonZeroU32;
+
+use muster_planner::{Failure, HookKind, Member, Phase, Service, Verdict, Wait};
 use muster_simulation::{
     Simulation, Trouble, Violation, mins, play, secs,
     world::{EndedBy, GroupSpec, JobKind, JobSpec, Nature, Owner, World},
@@ -174,5 +176,29 @@ fn the_breaker_holds_the_fourth_failure_until_a_launch_succeeds() -> Result {
     let sound = launch(false);
     assert!(simulation.run_until(mins(2), |world| ending(world, held, HookKind::Launch) == ABANDONED)?);
     assert_eq!(ending(&simulation.world(), sound, HookKind::Launch), CONTINUED);
+    Ok(())
+}
+
+#[test]
+fn a_live_update_that_silences_a_node_stops_there_even_once_that_node_is_gone() -> Result {
+    let mut group = GroupSpec::pool("web");
+    group.pool.iter_mut().for_each(|pool| pool.live_batch = NonZeroU32::new(1));
+    let simulation = cluster(group, 0)?;
+    (0..3).for_each(|_| _ = simulation.world().launch(0, Nature::SOUND));
+    simulation.run_until(mins(3), |_| false)?;
+    let updated = |world: &World| {
+        let was_begun = |member: &&Member| member.history.iter().any(|step| step.phase == Phase::Updating);
+        world.table.records.members.values().filter(was_begun).count()
+    };
+
+    simulation.world().change_recipe(0);
+    assert!(simulation.run_until(mins(2), |world| updated(world) == 1)?);
+    simulation.later(Nature::SOUND.script_takes, |world| world.cut_off(0, mins(60)));
+    simulation.run_until(mins(5), |_| false)?;
+    simulation.world().kill(0, false);
+    assert!(!simulation.run_until(mins(10), |world| updated(world) > 1)?);
+
+    simulation.world().change_recipe(0);
+    assert!(simulation.run_until(mins(5), |world| updated(world) == 3)?);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A pool's bootstrap, as Run Command carries it out.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{CommandId, Fingerprint, InstanceId};
@@ -11,6 +12,8 @@ pub struct Run {
     pub instance: InstanceId,
     /// The command.
     pub command: CommandId,
+    /// When Run Command took it.
+    pub taken: Timestamp,
     /// The recipe that it carries out.
     pub recipe: Fingerprint,
     /// How far it has come.

@@ -53,6 +53,7 @@ sentences! {
         AgentOffline = "its SSM agent is not online yet",
         ScriptNotStarted = "Run Command has not taken its bootstrap yet",
         ScriptRunning = "its bootstrap is running",
+        Settling = "its script has ended, and its agents are being watched",
         NodeMissing = "its node has not registered",
         NodeNotReady = "its node is not ready",
         Unhealthy(Sample) = "these are not healthy on its node: {0}",

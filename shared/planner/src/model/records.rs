@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, GroupName, HookKind, InstanceId, Member, Pool, PoolName};
+use crate::{Action, Fingerprint, GroupName, HookKind, InstanceId, Member, Pool, PoolName};
 
 /// What only an event knows, kept until a plan has taken it in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,13 +56,16 @@ impl Notice {
     }
 }
 
-/// Stops a bad image or token from churning a group.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// Stops a bad image, token or recipe from working its way through a group.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Breaker {
     /// The group.
     pub group: GroupName,
     /// Launches abandoned since the last one that succeeded.
     pub abandoned: u32,
+    /// The recipe of the last live update that failed.
+    #[serde(default)]
+    pub failed_recipe: Option<Fingerprint>,
 }
 
 impl Breaker {

@@ -16,8 +16,8 @@ const POLL: SignedDuration = SignedDuration::from_secs(2);
 const RESEND_AFTER: SignedDuration = SignedDuration::from_secs(10);
 /// The script's own timeout reports more than ours can, so it is given time to.
 const REPORT_ALLOWANCE: SignedDuration = SignedDuration::from_mins(1);
-/// Run Command stamps commands by its own clock.
-const CLOCK_ALLOWANCE: SignedDuration = SignedDuration::from_mins(5);
+/// Run Command stamps commands by its own clock. More would let in an earlier run of a recipe that has come back.
+const CLOCK_ALLOWANCE: SignedDuration = SignedDuration::from_secs(30);
 
 pub fn await_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(pool) = pool_or_move_on(pass, member)? else { return Ok(()) };
@@ -62,11 +62,13 @@ pub fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Res
     let overdue = as_of == deadline;
 
     let seen = pass.facts.observed.runs.get(&member.instance);
-    let read = Read::Runs(member.instance.clone(), member.since - CLOCK_ALLOWANCE);
+    let since = member.since - CLOCK_ALLOWANCE;
+    let read = Read::Runs(member.instance.clone(), since);
     let runs = pass.poll(read, seen, as_of.max(bootstrap.sent + POLL / 2), POLL)?;
 
     // Copies of the command share one result, so the most hopeful speaks for all.
-    let with = |status| runs.iter().find(|run| run.status == status && run.recipe == bootstrap.recipe);
+    let with =
+        |status| runs.iter().find(|run| run.status == status && run.recipe == bootstrap.recipe && run.taken >= since);
     let Some(run) = with(RunStatus::Succeeded).or(with(RunStatus::Unfinished)).or(with(RunStatus::Failed)) else {
         return match bootstrap.command {
             Some(_) if overdue => Ok(Err(Failure::ScriptTimedOut)),

@@ -69,7 +69,7 @@ fn admit(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     member.enter(Phase::InService, Cause::Joined, pass.now);
     member.failure = None;
     signal::queue(pass, member, true);
-    pass.set_abandoned(&member.group, 0);
+    pass.change_breaker(&member.group, |breaker| breaker.abandoned = 0);
     Ok(())
 }
 
@@ -123,7 +123,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let breaker = pass.breaker(&member.group);
     let has_hook = member.is_held_by(HookKind::Launch);
     if has_hook && !breaker.is_open() {
-        pass.set_abandoned(&member.group, breaker.abandoned + 1);
+        pass.change_breaker(&member.group, |breaker| breaker.abandoned += 1);
         leave::depart(pass, member, Motive::Abandoned, Phase::Cordoned, Cause::Abandoning);
         return Ok(());
     }

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Facts, Plan};
 use crate::{
-    AgentId, Agents, Breaker, Change, Effect, Fingerprint, Group, GroupName, Groups, InstanceId, LifecycleState,
-    Machine, Member, NodeId, Nodes, Notice, Outcome, POOL_TAG, Phase, Pool, Read, Seen, Task, Wait,
+    AgentId, Agents, Breaker, Change, Effect, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member,
+    NodeId, Nodes, Notice, Outcome, POOL_TAG, Phase, Pool, Read, Seen, Task, Wait,
 };
 
 /// Any answer will do, however old.
@@ -46,12 +46,6 @@ pub struct Claimed<'a> {
     pub agents: BTreeSet<&'a AgentId>,
 }
 
-/// How far a group has come in taking up its pool's recipe.
-pub struct Roll {
-    pub updating: u32,
-    pub has_failed: bool,
-}
-
 pub struct Pass<'a> {
     pub facts: Facts<'a>,
     pub now: Timestamp,
@@ -59,13 +53,13 @@ pub struct Pass<'a> {
     breakers: BTreeMap<GroupName, Breaker>,
     consumed: Vec<Notice>,
     claimed: OnceCell<Claimed<'a>>,
-    rolls: BTreeMap<GroupName, Roll>,
+    updating: BTreeMap<GroupName, u32>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
-        let (plan, breakers, consumed, claimed, rolls) = Default::default();
-        Self { facts, now: facts.now, plan, breakers, consumed, claimed, rolls }
+        let (plan, breakers, consumed, claimed, updating) = Default::default();
+        Self { facts, now: facts.now, plan, breakers, consumed, claimed, updating }
     }
 
     pub fn finish(mut self, members: Vec<Member>) -> Plan {
@@ -110,12 +104,14 @@ impl<'a> Pass<'a> {
 
     pub fn breaker(&self, group: &GroupName) -> Breaker {
         let stored = self.breakers.get(group).or_else(|| self.facts.records.breakers.get(group));
-        stored.cloned().unwrap_or_else(|| Breaker { group: group.clone(), abandoned: 0 })
+        stored.cloned().unwrap_or_else(|| Breaker { group: group.clone(), ..Breaker::default() })
     }
 
-    pub fn set_abandoned(&mut self, group: &GroupName, abandoned: u32) {
-        if self.breaker(group).abandoned != abandoned {
-            self.breakers.insert(group.clone(), Breaker { group: group.clone(), abandoned });
+    pub fn change_breaker(&mut self, group: &GroupName, change: impl FnOnce(&mut Breaker)) {
+        let mut breaker = self.breaker(group);
+        change(&mut breaker);
+        if breaker != self.breaker(group) {
+            self.breakers.insert(group.clone(), breaker);
         }
     }
 
@@ -127,16 +123,12 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub fn roll(&mut self, group: &GroupName, recipe: &Fingerprint) -> &mut Roll {
+    /// How many of a group's members are being updated.
+    pub fn updating(&mut self, group: &GroupName) -> &mut u32 {
         let members = self.facts.records.members.values().filter(|member| member.group == *group);
-        let was_given =
-            |member: &Member| member.bootstrap.as_ref().is_some_and(|bootstrap| bootstrap.recipe == *recipe);
-        self.rolls.entry(group.clone()).or_insert_with(|| Roll {
-            updating: members.clone().map(|member| u32::from(member.phase == Phase::Updating)).sum(),
-            has_failed: members
-                .into_iter()
-                .any(|member| member.phase == Phase::InService && member.failure.is_some() && was_given(member)),
-        })
+        self.updating
+            .entry(group.clone())
+            .or_insert_with(|| members.map(|member| u32::from(member.phase == Phase::Updating)).sum())
     }
 
     /// Asks for an effect whatever became of earlier attempts.

@@ -6,8 +6,10 @@ use super::{
     bootstrap, join,
     pass::{EVER, Pass, Step},
 };
-use crate::{Cause, Failure, Member, Phase, Pool};
+use crate::{Cause, Failure, Member, Phase, Pool, Wait};
 
+/// The servers take this long to miss an agent that the script has broken.
+const SETTLE: SignedDuration = SignedDuration::from_secs(45);
 const POLL: SignedDuration = SignedDuration::from_secs(1);
 
 /// The member's pool, if it is the member's turn to be given it.
@@ -15,13 +17,13 @@ pub fn due<'a>(pass: &mut Pass<'a>, member: &Member) -> Option<&'a Pool> {
     // One that Muster did not bootstrap may not be able to take a command at all.
     let given = &member.bootstrap.as_ref().filter(|_| member.managed)?.recipe;
     let pool = pass.pool(&member.group, EVER).ok()?.filter(|pool| pool.fingerprint != *given)?;
-    let (batch, roll) = (pool.live_batch?.get(), pass.roll(&member.group, &pool.fingerprint));
-    (!roll.has_failed && roll.updating < batch).then_some(pool)
+    let has_room = pool.live_batch?.get() > *pass.updating(&member.group);
+    (has_room && pass.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint)).then_some(pool)
 }
 
 pub fn begin(pass: &mut Pass<'_>, member: &mut Member) {
     if let Some(pool) = due(pass, member) {
-        pass.roll(&member.group, &pool.fingerprint).updating += 1;
+        *pass.updating(&member.group) += 1;
         member.enter(Phase::Updating, Cause::RecipeChanged, pass.now);
         (member.deadline, member.failure) = (Some(pass.now + pool.agent_timeout), None);
         bootstrap::send(pass, member, pool);
@@ -35,6 +37,9 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         None => None,
     };
     member.enter(Phase::InService, if failure.is_some() { Cause::UpdateFailed } else { Cause::Updated }, pass.now);
+    if let Some(bootstrap) = member.bootstrap.as_ref().filter(|_| failure.is_some()) {
+        pass.change_breaker(&member.group, |breaker| breaker.failed_recipe = Some(bootstrap.recipe.clone()));
+    }
     member.failure = failure;
     // Its place is free only once this is on record.
     pass.reached(pass.now + POLL);
@@ -50,7 +55,11 @@ fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Result<
         },
     };
     let deadline = *member.deadline.insert(succeeded + pool.join_timeout);
-    let as_of = join::evidence_time(pass, deadline).max(succeeded);
+    let settled = deadline.min(succeeded + SETTLE);
+    if !pass.reached(settled) {
+        return Err(Wait::Settling.into());
+    }
+    let as_of = join::evidence_time(pass, deadline).max(settled);
     match join::missing(pass, member, as_of, POLL)? {
         None => Ok(Ok(())),
         Some(wait) if as_of == deadline => Ok(Err(Failure::NeverJoined(wait))),

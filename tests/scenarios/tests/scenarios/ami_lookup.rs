@@ -179,7 +179,7 @@ async fn a_parameter_may_hold_json_and_what_else_it_holds_is_not_repeated() -> R
 #[tokio::test]
 async fn the_image_stays_through_updates_and_rollbacks_until_something_else_is_asked_for() -> Result<()> {
     let account = Account::start().await?;
-    let release = |date| account.aws.publish(Ami::new(PUBLISHER, &format!("al2023-ami-{date}"), 0), Some(AL2023));
+    let release = |date| account.aws.publish(Ami::new(PUBLISHER, &format!("al2023-ami-2023.{date}"), 0), Some(AL2023));
     let (mut resource, first) = (account.resource(), release("20260101"));
     let good = json!({ "OperatingSystem": "AL2023", "InstanceType": "m5.large" });
     assert_eq!(resource.set(good.clone()).await?["Ref"], first);
@@ -187,7 +187,8 @@ async fn the_image_stays_through_updates_and_rollbacks_until_something_else_is_a
     let second = release("20260201");
     let respelt =
         json!({ "OperatingSystem": " Amazon Linux 2023", "InstanceType": "m7i.xlarge", "ServiceTimeout": "60" });
-    assert_eq!(resource.set(respelt).await?["Name"], "al2023-ami-20260101");
+    assert_eq!(resource.set(respelt).await?["Name"], "al2023-ami-2023.20260101");
+    assert_eq!(resource.set(json!({ "OperatingSystem": "AL2023" })).await?["Ref"], first);
     for bad in [json!({ "OperatingSystem": "AL3000" }), json!({ "OperatingSystem": "Debian-12" })] {
         failed(resource.set(bad).await, "");
         assert_eq!(resource.set(good.clone()).await?["Ref"], first);
@@ -199,4 +200,23 @@ async fn the_image_stays_through_updates_and_rollbacks_until_something_else_is_a
     let found = resource.set(json!({ "OperatingSystem": "al2023", "Revision": "2" })).await?;
     assert!(found["Ref"] == third && found["Warning"].as_str().unwrap().contains(&second), "{found}");
     resource.delete().await
+}
+
+#[tokio::test]
+async fn a_name_whose_images_are_all_deprecated_can_be_rolled_back_to_and_moved_on_from() -> Result<()> {
+    let account = Account::start().await?;
+    let old = Ami::new(PUBLISHER, "web-20250101", 9);
+    account.aws.publish(old.clone(), None);
+    let (mut resource, named) = (account.resource(), |name: &str| json!({ "Name": name, "Owners": PUBLISHER }));
+    resource.set(named("web-20250101")).await?;
+    account.aws.deregister(&old.id);
+    let (old, new) = (
+        account.aws.publish(old.deprecated(), None),
+        account.aws.publish(Ami::new(PUBLISHER, "web-20250601", 1), None),
+    );
+
+    failed(resource.set(named("wbe-20250601")).await, "no image");
+    assert_eq!(resource.set(named("web-20250101")).await?["Ref"], old);
+    assert_eq!(resource.set(named("web-20250601")).await?["Ref"], new);
+    Ok(())
 }

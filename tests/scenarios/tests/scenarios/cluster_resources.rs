@@ -72,6 +72,20 @@ async fn delete_removes_secrets_only_when_told_and_only_its_own() -> Result<()> 
 }
 
 #[tokio::test]
+async fn renaming_the_resource_keeps_its_secrets_whether_or_not_that_is_rolled_back() -> Result<()> {
+    let (aws, function) = start().await?;
+    let mut before = CustomResource::new(&aws, &function, CLUSTER, "blue");
+    let mut after = before.sibling("Renamed");
+    for resource in [&mut before, &mut after] {
+        resource.set(json!({ "DeleteSecrets": "true" })).await?;
+    }
+    before.delete().await?;
+    after.delete().await?;
+    assert_eq!(aws.parameters().len(), 6);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_certificate_is_never_given_a_new_key() -> Result<()> {
     let (aws, function) = start().await?;
     aws.put_parameter("/muster/sandbox/ca-certificate", "-----BEGIN CERTIFICATE-----");

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs, num::NonZeroU32};
 
 use anyhow::Result;
+use jiff::SignedDuration;
 use muster_planner::{Cause, Failure, Gate, HookKind, Phase, Pool, Verdict, Wait};
 use muster_sandbox::{GroupSpec, Instance, START_AGENTS, Sandbox, throughout};
 
@@ -72,8 +73,13 @@ async fn a_changed_recipe_reaches_running_nodes_only_if_asked_a_few_at_a_time_an
     let sandbox = Sandbox::builder().without_consul().start().await?;
     sandbox.create_pool(GroupSpec::pool(GROUP))?;
     let instances: [_; 3] = sandbox.launch_in_service(GROUP).await?;
-    let store =
-        |batch, script| sandbox.aws.table().put_pool(&Pool { live_batch: NonZeroU32::new(batch), ..pool(script) });
+    let store = |batch, script| {
+        sandbox.aws.table().put_pool(&Pool {
+            live_batch: NonZeroU32::new(batch),
+            join_timeout: SignedDuration::from_secs(2),
+            ..pool(script)
+        })
+    };
     let count = |file: &str| instances.iter().filter(|one| one.host().directory().join(file).exists()).count();
     let slow = "touch began; until [ -e may-end ]; do sleep 0.2; done";
 

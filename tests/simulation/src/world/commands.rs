@@ -67,6 +67,7 @@ impl World {
             let run = |sent: &Timestamp| Run {
                 instance: instance.id.clone(),
                 command: sent.to_string().into(),
+                taken: *sent,
                 recipe: instance.script.recipe.clone(),
                 status,
             };

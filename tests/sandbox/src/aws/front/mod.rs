@@ -136,7 +136,7 @@ impl Front {
             Service::AutoScaling => autoscaling::answer(&mut lock(&self.world), action, Query::parse(&body))?,
             Service::CloudFormation => cloudformation::answer(&mut lock(&self.world), action, Query::parse(&body))?,
             Service::Ec2 => ec2::answer(&lock(&self.world), action, Query::parse(&body))?,
-            Service::Ssm if action.contains("Parameter") || action == "ListTagsForResource" => {
+            Service::Ssm if action.contains("Parameter") || action.contains("Tags") => {
                 secrets::parameter_store(&mut lock(&self.world), action, &body)?.to_string()
             }
             Service::Ssm => run_command::answer(&self.world, action, &body)?.to_string(),

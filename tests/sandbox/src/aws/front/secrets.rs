@@ -50,6 +50,14 @@ struct DeleteParameter {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct AddTagsToResource {
+    resource_type: String,
+    resource_id: String,
+    tags: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
 struct ListTagsForResource {
     resource_type: String,
     resource_id: String,
@@ -80,6 +88,14 @@ pub fn parameter_store(world: &mut World, action: &str, body: &str) -> Result<Va
         "DeleteParameter" => {
             let DeleteParameter { name } = request(body)?;
             world.parameters.remove(&name).map(|_| json!({})).ok_or_else(|| Refusal::new("ParameterNotFound", ""))
+        }
+        "AddTagsToResource" => {
+            let AddTagsToResource { resource_type, resource_id, tags } = request(body)?;
+            let found = world.parameters.get_mut(&resource_id).filter(|_| resource_type == "Parameter");
+            let own = &mut found.ok_or_else(|| Refusal::new("InvalidResourceId", ""))?.tags;
+            own.retain(|old| tags.iter().all(|new| new["Key"] != old["Key"]));
+            own.extend(tags);
+            Ok(json!({}))
         }
         "ListTagsForResource" => {
             let ListTagsForResource { resource_type, resource_id } = request(body)?;
