@@ -1,7 +1,9 @@
 //! The script that Run Command carries to an instance, and the report that comes back.
 
+mod built_in;
 mod report;
 mod wrap;
 
+pub use built_in::{BadVersion, BuiltIn, Version};
 pub use report::{MAX_OUTPUT_BYTES, report};
-pub use wrap::{MAX_SCRIPT_BYTES, TooLarge, Wrapped, check, wrap};
+pub use wrap::{MAX_SCRIPT_BYTES, Unsendable, Wrapped, check, wrap};

@@ -3,6 +3,8 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_planner::{Pool, Recipe, Versions};
 
+use crate::{BadVersion, BuiltIn};
+
 const WRAPPER: &str = include_str!("wrapper.sh");
 
 /// The largest script. Encoded and wrapped, it stays within the 64 KB that a Run Command document holds.
@@ -15,10 +17,22 @@ const MARGIN_SECONDS: i64 = 60;
 /// Encodes to a line of 76 characters, with no padding.
 const BYTES_PER_LINE: usize = 57;
 
-/// A script that Run Command could not carry.
+/// Why a pool's script cannot be sent.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the script has {0} bytes and the limit is {MAX_SCRIPT_BYTES}; have a short script download the rest")]
-pub struct TooLarge(usize);
+pub enum Unsendable {
+    /// The user's own script has this many bytes, which Run Command could not carry.
+    #[error("the script has {0} bytes and the limit is {MAX_SCRIPT_BYTES}; have a short script download the rest")]
+    TooLarge(usize),
+    /// So has the built-in one, with all that the user added.
+    #[error(
+        "with its settings, BeforeScript and AfterScript it has {0} bytes and the limit is {MAX_SCRIPT_BYTES}; \
+         have a short step download the rest"
+    )]
+    StepsTooLarge(usize),
+    /// The built-in one cannot be made for an agent's version.
+    #[error(transparent)]
+    Version(#[from] BadVersion),
+}
 
 /// A pool's script, ready for `AWS-RunShellScript`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,18 +44,20 @@ pub struct Wrapped {
 }
 
 /// Whether a pool's script can be sent.
-pub fn check(pool: &Pool) -> Result<(), TooLarge> {
-    wrap(pool, &Versions::default()).map(drop)
+pub fn check(pool: &Pool) -> Result<(), Unsendable> {
+    // The servers are not known yet. The latest version allows every setting, and gives the longest script.
+    let latest = Some("9999.9999.9999-unreleased".to_owned());
+    wrap(pool, &Versions { nomad: latest.clone(), consul: latest }).map(drop)
 }
 
 /// Wraps a pool's script. It travels as base64, which neither the shell nor Run Command's `{{ }}` can alter.
-pub fn wrap(pool: &Pool, _versions: &Versions) -> Result<Wrapped, TooLarge> {
-    let script = match &pool.recipe {
-        Recipe::Script(script) => as_unix_text(script),
-        Recipe::BuiltIn(_) => "echo 'this release has no built-in bootstrap'; exit 1".into(),
+pub fn wrap(pool: &Pool, versions: &Versions) -> Result<Wrapped, Unsendable> {
+    let (script, too_large): (_, fn(_) -> _) = match &pool.recipe {
+        Recipe::Script(script) => (as_unix_text(script), Unsendable::TooLarge),
+        Recipe::BuiltIn(settings) => (BuiltIn::new(settings, versions)?.script(), Unsendable::StepsTooLarge),
     };
     if script.len() > MAX_SCRIPT_BYTES {
-        return Err(TooLarge(script.len()));
+        return Err(too_large(script.len()));
     }
     let lines: Vec<_> = script.as_bytes().chunks(BYTES_PER_LINE).map(|line| BASE64_STANDARD.encode(line)).collect();
     // To `timeout`, 0 means no limit.
@@ -57,7 +73,7 @@ pub fn wrap(pool: &Pool, _versions: &Versions) -> Result<Wrapped, TooLarge> {
 }
 
 /// Undoes what editors and templates add: a byte order mark, CRLF, and blank space ahead of `#!`.
-fn as_unix_text(script: &str) -> String {
+pub(crate) fn as_unix_text(script: &str) -> String {
     let script = script.strip_prefix('\u{feff}').unwrap_or(script);
     let trimmed = script.trim_start();
     if trimmed.starts_with("#!") { trimmed } else { script }.replace("\r\n", "\n")
@@ -73,7 +89,7 @@ mod tests {
     fn the_largest_script_fits_a_document_and_one_more_byte_is_refused() {
         let pool = |bytes| Pool::new("web".into(), "#".repeat(bytes));
         assert!(wrap(&pool(MAX_SCRIPT_BYTES), &Versions::default()).unwrap().text.len() < 60_000);
-        assert_eq!(check(&pool(MAX_SCRIPT_BYTES + 1)), Err(TooLarge(MAX_SCRIPT_BYTES + 1)));
+        assert_eq!(check(&pool(MAX_SCRIPT_BYTES + 1)), Err(Unsendable::TooLarge(MAX_SCRIPT_BYTES + 1)));
     }
 
     #[test]

@@ -1,20 +1,186 @@
 //! The settings of the built-in bootstrap.
 
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+};
+
 use serde::{Deserialize, Serialize};
 
 /// The settings of the built-in bootstrap.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct NodeSettings {}
+pub struct NodeSettings {
+    /// The Nomad client.
+    pub nomad: NomadSettings,
+    /// The Consul client, if there is one.
+    pub consul: Option<ConsulSettings>,
+    /// What is installed beside the agents.
+    pub programs: Programs,
+    /// Where downloads come from, if not from their publishers.
+    pub mirror: Option<Mirror>,
+    /// The authority behind the servers' certificates.
+    pub ca_certificate: Option<StoredSecret>,
+    /// The user's own first step.
+    pub before: Option<String>,
+    /// The user's own last step.
+    pub after: Option<String>,
+}
 
 impl NodeSettings {
     /// Whether Nomad's version is left to its servers.
     pub fn follows_nomad_servers(&self) -> bool {
-        true
+        self.nomad.version.is_none()
     }
 
     /// Whether Consul is set up, and its version is left to its servers.
     pub fn follows_consul_servers(&self) -> bool {
-        false
+        self.consul.as_ref().is_some_and(|consul| consul.version.is_none())
     }
+}
+
+/// The settings of a Nomad client.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NomadSettings {
+    /// How it finds its servers.
+    pub servers: Discovery,
+    /// Its version, if not that of the servers.
+    pub version: Option<String>,
+    /// Its region.
+    pub region: String,
+    /// Its datacenter.
+    pub datacenter: String,
+    /// Its node class.
+    pub class: Option<String>,
+    /// Its node pool.
+    pub pool: Option<String>,
+    /// Its metadata.
+    pub meta: BTreeMap<String, String>,
+    /// Whether the `raw_exec` driver is on.
+    pub raw_exec: bool,
+    /// Its certificate. With one, it speaks TLS.
+    pub certificate: Option<StoredSecret>,
+    /// That certificate's key.
+    pub key: Option<StoredSecret>,
+}
+
+impl NomadSettings {
+    /// The key of the tag that the AWS Quick Start gives its servers.
+    pub const TAG_KEY: &str = "quickstart-nomad-cluster";
+    /// That tag's value.
+    pub const TAG_VALUE: &str = "nomad-member-node";
+}
+
+impl Default for NomadSettings {
+    fn default() -> Self {
+        Self {
+            servers: Discovery::Tag { key: Self::TAG_KEY.into(), value: Self::TAG_VALUE.into() },
+            version: None,
+            region: "global".into(),
+            datacenter: "dc1".into(),
+            class: None,
+            pool: None,
+            meta: BTreeMap::new(),
+            raw_exec: false,
+            certificate: None,
+            key: None,
+        }
+    }
+}
+
+/// The settings of a Consul client.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConsulSettings {
+    /// How it finds its servers.
+    pub servers: Discovery,
+    /// Its version, if not that of the servers.
+    pub version: Option<String>,
+    /// Its datacenter.
+    pub datacenter: String,
+    /// Whether the service mesh is on.
+    pub service_mesh: bool,
+    /// Where its API listens, besides loopback.
+    pub client_address: IpAddr,
+    /// The key that encrypts gossip.
+    pub gossip_key: Option<StoredSecret>,
+    /// The ACL token of the agent, and of Nomad beside it.
+    pub token: Option<StoredSecret>,
+}
+
+impl Default for ConsulSettings {
+    fn default() -> Self {
+        Self {
+            servers: Discovery::Addresses(Vec::new()),
+            version: None,
+            datacenter: "dc1".into(),
+            service_mesh: false,
+            client_address: Ipv4Addr::LOCALHOST.into(),
+            gossip_key: None,
+            token: None,
+        }
+    }
+}
+
+/// How an agent finds its servers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Discovery {
+    /// By a tag on their instances.
+    Tag {
+        /// The tag's key.
+        key: String,
+        /// The tag's value.
+        value: String,
+    },
+    /// At these hosts, each with an optional port.
+    Addresses(Vec<String>),
+}
+
+/// What is installed beside the agents. A program without a version is left out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Programs {
+    /// Whether Docker is, in the version that the distribution has.
+    pub docker: bool,
+    /// Vault's version.
+    pub vault: Option<String>,
+    /// consul-template's version.
+    pub consul_template: Option<String>,
+    /// The version of the CNI plugins.
+    pub cni: Option<String>,
+    /// CoreDNS's version. It comes only with Consul.
+    pub coredns: Option<String>,
+}
+
+impl Default for Programs {
+    fn default() -> Self {
+        Self {
+            docker: true,
+            vault: Some("1.18.3".into()),
+            consul_template: Some("0.39.1".into()),
+            cni: Some("1.6.2".into()),
+            coredns: Some("1.12.1".into()),
+        }
+    }
+}
+
+/// A server that holds copies of the releases.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mirror {
+    /// Its base URL, with no slash at the end.
+    pub url: String,
+    /// The fingerprint of the PGP key that signs its checksums, if that is not HashiCorp's.
+    pub signing_key: Option<String>,
+}
+
+/// Where the node fetches a secret, by name or by ARN.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StoredSecret {
+    /// In Parameter Store.
+    Ssm(String),
+    /// In Secrets Manager.
+    SecretsManager(String),
 }

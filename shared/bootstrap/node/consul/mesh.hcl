@@ -1,0 +1,7 @@
+
+connect {
+  enabled = true
+}
+ports {
+  grpc = 8502
+}

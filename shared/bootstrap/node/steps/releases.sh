@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+HASHICORP_KEY=C874011F0AB405110D02105534365D9472D7468F
+SIGNING_KEY=${MIRROR_KEY:-$HASHICORP_KEY}
+
+# download URL FILE
+download() {
+    curl --fail --silent --show-error --location --globoff --retry 4 --connect-timeout 10 \
+        --speed-limit 1000 --speed-time 30 --output "$2" "$1"
+}
+
+# curl retries no broken connection by itself. Its status 22 is the server's refusal, which would only be repeated.
+fetch() {
+    download "$@" || { [ $? != 22 ] && retry download "$@"; } || die "cannot download $1"
+}
+
+pgp() {
+    gpg --homedir "$WORK" --batch --quiet "$@"
+}
+
+# check_signature URL: the file `sums` came from there. Any key may be served, but only the pinned one counts.
+check_signature() {
+    need gpg
+    if [ ! -f keyring.gpg ]; then
+        fetch "${MIRROR:-https://www.hashicorp.com/.well-known}/pgp-key.txt" key.asc
+        pgp --dearmor <key.asc >keyring.gpg
+    fi
+    # On an old release, the plain .sig is by a key that HashiCorp has revoked.
+    download "$1.${SIGNING_KEY: -8}.sig" sums.sig 2>/dev/null || fetch "$1.sig" sums.sig
+    pgp --no-default-keyring --keyring ./keyring.gpg --status-fd 1 --verify sums.sig sums >verdict 2>&1 || true
+    if ! grep -q "^\[GNUPG:\] VALIDSIG .* $SIGNING_KEY\$" verdict || grep -q '^\[GNUPG:\] REVKEYSIG' verdict; then
+        die "$1 is not signed by $SIGNING_KEY"
+    fi
+}
+
+# fetch_checked URL: leaves it in the file `archive`, if it has the checksum that `sums` gives for its name.
+fetch_checked() {
+    local expected
+    expected=$(awk -v name="${1##*/}" '{ sub(/.*[*\/]/, "", $2) } $2 == name { print $1 }' sums)
+    fetch "$1" archive
+    [ "$(sha256sum <archive)" = "$expected  -" ] || die "$1 does not match its checksum"
+    rm -rf unpacked
+    mkdir unpacked
+}
+
+# is_version VERSION COMMAND...
+is_version() {
+    [[ "$("${@:2}" 2>&1 </dev/null) " =~ [\ -]v?"$1"[[:space:]] ]] && echo "$2 is at $1 already"
+}
+
+# is_installed NAME VERSION: the units name one path, which may be a link to the image's own copy.
+is_installed() {
+    local found
+    found=$(command -v "$1") && is_version "$2" "$found" --version || return 1
+    [ "$found" -ef "/usr/local/bin/$1" ] || ln -sf "$found" "/usr/local/bin/$1"
+}
+
+# install_hashicorp NAME VERSION
+install_hashicorp() {
+    is_installed "$1" "$2" && return
+    local release=${MIRROR:-https://releases.hashicorp.com}/$1/$2/$1_$2
+    need unzip
+    fetch "${release}_SHA256SUMS" sums
+    check_signature "${release}_SHA256SUMS"
+    fetch_checked "${release}_linux_$ARCH.zip"
+    unzip -q archive "$1" -d unpacked
+    put 755 root:root "/usr/local/bin/$1" <"unpacked/$1"
+}
+
+# unpack_from_github REPOSITORY NAME VERSION FILE: these publishers sign nothing, but a mirror with a key must.
+unpack_from_github() {
+    local url=https://github.com/$1/releases/download/v$3/$4
+    [ -z "$MIRROR" ] || url=$MIRROR/$2/$3/$4
+    need tar gzip
+    fetch "$url.sha256" sums
+    [ "$SIGNING_KEY" = $HASHICORP_KEY ] || check_signature "$url.sha256"
+    fetch_checked "$url"
+    tar -xzf archive -C unpacked
+}
+
+install_coredns() {
+    is_installed coredns "$COREDNS_VERSION" && return
+    unpack_from_github coredns/coredns coredns "$COREDNS_VERSION" "coredns_${COREDNS_VERSION}_linux_$ARCH.tgz"
+    put 755 root:root /usr/local/bin/coredns <unpacked/coredns
+}
+
+install_cni() {
+    need iptables
+    # Nomad's bridge network needs both. Where a kernel lacks them, other networks still work.
+    printf 'bridge\nbr_netfilter\n' | put 644 root:root /etc/modules-load.d/muster.conf
+    modprobe -a bridge br_netfilter || echo "Bridge networking may not work"
+
+    is_version "$CNI_VERSION" /opt/cni/bin/bridge && return
+    unpack_from_github containernetworking/plugins cni-plugins "$CNI_VERSION" "cni-plugins-linux-$ARCH-v$CNI_VERSION.tgz"
+    # The bridge plugin vouches for the rest, so it comes last.
+    mv unpacked/bridge .
+    local plugin
+    for plugin in unpacked/* bridge; do
+        put 755 root:root "/opt/cni/bin/${plugin##*/}" <"$plugin"
+    done
+}

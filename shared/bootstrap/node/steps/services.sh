@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# add_service NAME UNIT: its user, its directories and its unit.
+add_service() {
+    getent group "$1" >/dev/null || groupadd --system "$1"
+    getent passwd "$1" >/dev/null || useradd --system --gid "$1" --home-dir "/opt/$1" --shell /bin/false "$1"
+    install -d -m 755 "/opt/$1"
+    install -d -m 750 -g "$1" "/opt/$1/config"
+    add_unit "$1.service" "$2"
+}
+
+add_unit() {
+    printf %s "$2" | put 644 root:root "/etc/systemd/system/$1"
+}
+
+# configure SERVICE FILE TEXT: with no text, removes the file.
+configure() {
+    if [ -n "$3" ]; then
+        printf '%s\n' "$3" | put 640 "root:$1" "/opt/$1/config/$2"
+    else
+        rm -f "/opt/$1/config/$2"
+    fi
+}
+
+# run_service NAME CHECK...: restarts it only if it was started from other files, and waits until the check passes.
+# What it started from is noted afterwards, so a run that is killed in between still owes the restart.
+run_service() {
+    local files deadline=$((SECONDS + 120))
+    files=$(find -L "/usr/local/bin/$1" "/etc/systemd/system/$1.service" "/opt/$1/config" -type f -exec sha256sum {} + | sort)
+    export JOURNAL=$1
+    systemctl daemon-reload
+    systemctl enable --quiet "$1"
+    if [ "$files" != "$(cat "$STATE/$1.started" 2>/dev/null)" ]; then
+        systemctl restart "$1"
+        echo "$files" >"$STATE/$1.started"
+    else
+        systemctl start "$1"
+    fi
+    until "${@:2}" >/dev/null 2>&1; do
+        systemctl is-active --quiet "$1" || die "$1 has stopped"
+        [ $SECONDS -lt $deadline ] || die "$1 runs, but gets no answer from its servers"
+        sleep 1
+    done
+    JOURNAL=
+}
+
+# For a service that earlier settings asked for.
+retire() {
+    [ -e "$STATE/$1.started" ] || return 0
+    systemctl disable --now "$@"
+    rm "$STATE/$1.started"
+}
+
+# An image baked from a member would otherwise join under that member's node ids.
+forget_other_instance() {
+    if [ -s "$STATE/instance" ] && [ "$(cat "$STATE/instance")" != "$INSTANCE_ID" ]; then
+        systemctl stop nomad consul || true
+        rm -rf /opt/nomad/data/client /opt/consul/data
+    fi
+    echo "$INSTANCE_ID" | put 644 root:root "$STATE/instance"
+}

@@ -1,0 +1,79 @@
+//! The agents' configuration, from the templates in `node/nomad` and `node/consul`.
+
+use std::net::Ipv4Addr;
+
+use muster_planner::{ConsulSettings, Discovery, NomadSettings};
+
+use super::{BadVersion, Version, quote};
+
+pub fn nomad(settings: &NomadSettings, version: &Version, has_consul: bool) -> Result<String, BadVersion> {
+    // An agent without node pools is in the default one, as far as later servers are concerned.
+    let pool = settings.pool.as_deref().filter(|pool| *pool != "default");
+    if pool.is_some() && !version.is_at_least(1, 6) {
+        return Err(BadVersion::NoNodePools(version.clone()));
+    }
+    let meta = settings.meta.iter().map(|(key, value)| format!("{} = {}", quote::hcl(key), quote::hcl(value)));
+    let mut config = fill(
+        node_file!("nomad/client.hcl"),
+        &[
+            ("region", vec![quote::hcl(&settings.region)]),
+            ("datacenter", vec![quote::hcl(&settings.datacenter)]),
+            ("class", settings.class.as_deref().map(quote::hcl).into_iter().collect()),
+            ("pool", pool.map(quote::hcl).into_iter().collect()),
+            ("server", servers(&settings.servers)),
+            ("meta", meta.collect()),
+            ("raw_exec", vec![settings.raw_exec.to_string()]),
+            ("has_consul", vec![has_consul.to_string()]),
+        ],
+    );
+    if settings.certificate.is_some() {
+        config += node_file!("nomad/tls.hcl");
+    }
+    Ok(config)
+}
+
+pub fn consul(settings: &ConsulSettings, version: &Version, has_tls: bool) -> String {
+    // Nomad, CoreDNS and the bootstrap all call the agent on loopback.
+    let listens_on = match settings.client_address {
+        address if address == Ipv4Addr::LOCALHOST || address.is_unspecified() => address.to_string(),
+        address => format!("{} {address}", Ipv4Addr::LOCALHOST),
+    };
+    let mut config = fill(
+        node_file!("consul/client.hcl"),
+        &[
+            ("datacenter", vec![quote::hcl(&settings.datacenter)]),
+            ("client_address", vec![quote::hcl(&listens_on)]),
+            ("server", servers(&settings.servers)),
+        ],
+    );
+    if settings.service_mesh {
+        config += node_file!("consul/mesh.hcl");
+    }
+    if has_tls {
+        config +=
+            if version.is_at_least(1, 12) { node_file!("consul/tls.hcl") } else { node_file!("consul/tls-old.hcl") };
+    }
+    config
+}
+
+fn servers(discovery: &Discovery) -> Vec<String> {
+    match discovery {
+        Discovery::Addresses(addresses) => addresses.iter().map(|address| quote::hcl(address)).collect(),
+        Discovery::Tag { key, value } => {
+            let (key, value) = (quote::discover(key), quote::discover(value));
+            vec![quote::hcl(&format!("provider=aws addr_type=private_v4 tag_key={key} tag_value={value}"))]
+        }
+    }
+}
+
+/// Writes a line that holds `@name@` once for each of that name's values, so not at all if there is none.
+fn fill(template: &str, values: &[(&str, Vec<String>)]) -> String {
+    let expand = |line: &str| {
+        let filled = values.iter().find_map(|(name, values)| {
+            let (before, after) = line.split_once(&format!("@{name}@"))?;
+            Some(values.iter().map(|value| format!("{before}{value}{after}")).collect())
+        });
+        filled.unwrap_or_else(|| line.to_owned())
+    };
+    template.split_inclusive('\n').map(expand).collect()
+}
