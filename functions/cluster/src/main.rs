@@ -1,9 +1,10 @@
-//! `Custom::MusterCluster`, a cluster's secrets, and `Custom::MusterPool`, a pool's settings.
+//! `Custom::MusterCluster`, a cluster's secrets; `Custom::MusterPool`, a pool's settings; and `Custom::VpcLookup`.
 
 mod authority;
 mod node;
 mod pool;
 mod secrets;
+mod vpc;
 
 use std::process::ExitCode;
 
@@ -15,6 +16,7 @@ use muster_function::{Home, env};
 
 const CLUSTER: &str = "Custom::MusterCluster";
 const POOL: &str = "Custom::MusterPool";
+const VPC: &str = "Custom::VpcLookup";
 
 struct Cluster {
     name: String,
@@ -28,7 +30,8 @@ impl Provider for Cluster {
         match request.resource_type.as_str() {
             CLUSTER => secrets::apply(&self.aws, &self.name, request).await,
             POOL => pool::apply(&self.table, request).await,
-            other => bail!("this function makes {CLUSTER} and {POOL}, not {other:?}"),
+            VPC => vpc::look_up(&self.aws, request).await,
+            other => bail!("this function makes {CLUSTER}, {POOL} and {VPC}, not {other:?}"),
         }
     }
 

@@ -11,6 +11,7 @@ mod scaling;
 mod secrets;
 mod servers;
 mod stacks;
+mod subnets;
 mod table;
 
 pub use clients::Aws;
@@ -22,4 +23,5 @@ pub use scaling::AutoScaling;
 pub use secrets::SecretStores;
 pub use servers::{Product, TaggedServers};
 pub use stacks::CloudFormation;
+pub use subnets::vpcs_of;
 pub use table::Table;
