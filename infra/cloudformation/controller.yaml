@@ -1,0 +1,625 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: Muster's controller for one cluster - its functions, table, event rules and schedule.
+
+Metadata:
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: {default: Cluster}
+        Parameters: [ClusterName, EnablePools, SubnetIds, SecurityGroupIds]
+      - Label: {default: Nomad}
+        Parameters:
+          [NomadServerTag, NomadAddress, NomadRegion, NomadToken, NomadCaCertificate, NomadCertificate, NomadKey]
+      - Label: {default: Consul}
+        Parameters:
+          [ConsulServerTag, ConsulAddress, ConsulToken, ConsulCaCertificate, ConsulCertificate, ConsulKey,
+           ConsulTlsServerName]
+      - Label: {default: Functions}
+        Parameters: [AssetBucket, AssetPrefix, Architecture, SecretsKmsKey, JoinTimeout, LogLevel, LogRetentionDays]
+
+Parameters:
+  ClusterName:
+    Type: String
+    Description: Muster manages the Auto Scaling groups whose muster:cluster tag has this value.
+    AllowedPattern: "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+  EnablePools:
+    Type: String
+    Description: Whether Muster may bootstrap instances, which means running commands on them as root.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  SubnetIds:
+    Type: List<AWS::EC2::Subnet::Id>
+    Description: Private subnets of the servers' VPC, with a NAT gateway or endpoints for the AWS APIs.
+  SecurityGroupIds:
+    Type: List<AWS::EC2::SecurityGroup::Id>
+    Description: Groups that may reach the servers' HTTP APIs. The nodes' own group usually does.
+
+  NomadServerTag:
+    Type: String
+    Description: Key=Value on the servers' instances. If empty, their muster:cluster and muster:role tags are used.
+    Default: ""
+    AllowedPattern: "(.+=.+)?"
+  NomadAddress:
+    Type: String
+    Description: A URL to call instead of finding the servers by tag.
+    Default: ""
+  NomadRegion:
+    Type: String
+    Description: Nomad's region, if it is not global.
+    Default: ""
+  NomadToken:
+    Type: String
+    Description: The ARN of a parameter or secret that holds Muster's ACL token.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  NomadCaCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds the CA's certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  NomadCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds Muster's client certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  NomadKey:
+    Type: String
+    Description: The ARN of a parameter or secret that holds that certificate's key.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+
+  ConsulServerTag:
+    Type: String
+    Description: Key=Value on the servers' instances. If empty, their muster:cluster and muster:role tags are used.
+    Default: ""
+    AllowedPattern: "(.+=.+)?"
+  ConsulAddress:
+    Type: String
+    Description: A URL to call instead of finding the servers by tag.
+    Default: ""
+  ConsulToken:
+    Type: String
+    Description: The ARN of a parameter or secret that holds Muster's ACL token.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  ConsulCaCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds the CA's certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  ConsulCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds Muster's client certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  ConsulKey:
+    Type: String
+    Description: The ARN of a parameter or secret that holds that certificate's key.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  ConsulTlsServerName:
+    Type: String
+    Description: The name in the servers' certificates, if it is not server.dc1.consul.
+    Default: ""
+
+  AssetBucket:
+    Type: String
+    Description: The bucket, in this region, that holds the functions' zips.
+  AssetPrefix:
+    Type: String
+    Description: What comes before functions/ in their keys. Change it to deploy new zips.
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9_./-]*"
+  Architecture:
+    Type: String
+    Description: What the zips were built for.
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+  SecretsKmsKey:
+    Type: String
+    Description: The ARN of the KMS key that encrypts the secrets, if it is your own.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[^*?]+)?"
+  JoinTimeout:
+    Type: String
+    Description: How long an adopted group's instance may take to join.
+    Default: 15m
+    AllowedPattern: "([0-9]+[smhd])+"
+  LogLevel:
+    Type: String
+    Description: How much the functions log.
+    Default: info
+    AllowedValues: [error, warn, info, debug, trace]
+  LogRetentionDays:
+    Type: Number
+    Description: How long their logs are kept.
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+
+Conditions:
+  HasPools: !Equals [!Ref EnablePools, "true"]
+  HasNomadToken: !Not [!Equals [!Ref NomadToken, ""]]
+  HasNomadCaCertificate: !Not [!Equals [!Ref NomadCaCertificate, ""]]
+  HasNomadCertificate: !Not [!Equals [!Ref NomadCertificate, ""]]
+  HasNomadKey: !Not [!Equals [!Ref NomadKey, ""]]
+  HasConsulToken: !Not [!Equals [!Ref ConsulToken, ""]]
+  HasConsulCaCertificate: !Not [!Equals [!Ref ConsulCaCertificate, ""]]
+  HasConsulCertificate: !Not [!Equals [!Ref ConsulCertificate, ""]]
+  HasConsulKey: !Not [!Equals [!Ref ConsulKey, ""]]
+  HasSecrets: !Or
+    - !Condition HasNomadToken
+    - !Condition HasNomadCaCertificate
+    - !Condition HasNomadCertificate
+    - !Condition HasNomadKey
+    - !Condition HasConsulToken
+    - !Condition HasConsulCaCertificate
+    - !Condition HasConsulCertificate
+    - !Condition HasConsulKey
+  HasKmsKey: !Not [!Equals [!Ref SecretsKmsKey, ""]]
+
+# Every right is inline in its role. A policy that was a resource of its own could be deleted while a custom resource
+# still needs it. The sandbox holds each function to the actions that it is given here.
+Resources:
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      SSESpecification: {SSEEnabled: true}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      TimeToLiveSpecification: {AttributeName: expires_at, Enabled: true}
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    # They say why a stack failed, so they outlive its rollback.
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  # The lifecycle function
+
+  LifecycleFunction:
+    Type: AWS::Lambda::Function
+    Properties:
+      Description: !Sub Brings instances into ${ClusterName}, and takes them out
+      Runtime: provided.al2023
+      Handler: bootstrap
+      Architectures: [!Ref Architecture]
+      Code: {S3Bucket: !Ref AssetBucket, S3Key: !Sub "${AssetPrefix}functions/lifecycle.zip"}
+      Role: !GetAtt LifecycleRole.Arn
+      MemorySize: 256
+      Timeout: 300
+      LoggingConfig: {LogGroup: !Ref Logs}
+      VpcConfig: {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}
+      Environment:
+        # A blank setting counts as unset.
+        Variables:
+          MUSTER_CLUSTER: !Ref ClusterName
+          MUSTER_TABLE: !Ref Table
+          MUSTER_LOG: !Ref LogLevel
+          MUSTER_JOIN_TIMEOUT: !Ref JoinTimeout
+          MUSTER_VPC_ID: !Ref Vpc
+          MUSTER_NOMAD_SERVER_TAG: !Ref NomadServerTag
+          MUSTER_CONSUL_SERVER_TAG: !Ref ConsulServerTag
+          NOMAD_ADDR: !Ref NomadAddress
+          NOMAD_REGION: !Ref NomadRegion
+          NOMAD_TOKEN: !Ref NomadToken
+          NOMAD_CACERT: !Ref NomadCaCertificate
+          NOMAD_CLIENT_CERT: !Ref NomadCertificate
+          NOMAD_CLIENT_KEY: !Ref NomadKey
+          CONSUL_HTTP_ADDR: !Ref ConsulAddress
+          CONSUL_HTTP_TOKEN: !Ref ConsulToken
+          CONSUL_CACERT: !Ref ConsulCaCertificate
+          CONSUL_CLIENT_CERT: !Ref ConsulCertificate
+          CONSUL_CLIENT_KEY: !Ref ConsulKey
+          CONSUL_TLS_SERVER_NAME: !Ref ConsulTlsServerName
+
+  LifecycleRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns:
+        - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole
+      Policies:
+        - PolicyName: muster
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Observe
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeLifecycleHooks
+                  - ec2:DescribeInstances
+                Resource: "*"
+              - Sid: ChangeOwnGroups
+                Effect: Allow
+                Action:
+                  - autoscaling:CompleteLifecycleAction
+                  - autoscaling:RecordLifecycleActionHeartbeat
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*
+                Condition:
+                  StringEquals: {"autoscaling:ResourceTag/muster:cluster": !Ref ClusterName}
+              - Sid: KeepRecords
+                Effect: Allow
+                Action:
+                  - dynamodb:ConditionCheckItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !GetAtt Table.Arn
+              - Sid: KeepFailedEvents
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt DeadLetters.Arn
+              - !If
+                - HasSecrets
+                - Sid: ReadOwnSecrets
+                  Effect: Allow
+                  Action:
+                    - secretsmanager:GetSecretValue
+                    - ssm:GetParameter
+                  Resource:
+                    - !If [HasNomadToken, !Ref NomadToken, !Ref AWS::NoValue]
+                    - !If [HasNomadCaCertificate, !Ref NomadCaCertificate, !Ref AWS::NoValue]
+                    - !If [HasNomadCertificate, !Ref NomadCertificate, !Ref AWS::NoValue]
+                    - !If [HasNomadKey, !Ref NomadKey, !Ref AWS::NoValue]
+                    - !If [HasConsulToken, !Ref ConsulToken, !Ref AWS::NoValue]
+                    - !If [HasConsulCaCertificate, !Ref ConsulCaCertificate, !Ref AWS::NoValue]
+                    - !If [HasConsulCertificate, !Ref ConsulCertificate, !Ref AWS::NoValue]
+                    - !If [HasConsulKey, !Ref ConsulKey, !Ref AWS::NoValue]
+                - !Ref AWS::NoValue
+              - !If
+                - HasKmsKey
+                - {Sid: DecryptSecrets, Effect: Allow, Action: kms:Decrypt, Resource: !Ref SecretsKmsKey}
+                - !Ref AWS::NoValue
+        - !If
+          - HasPools
+          - PolicyName: pools
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Sid: FollowCommands
+                  Effect: Allow
+                  Action:
+                    - ssm:DescribeInstanceInformation
+                    - ssm:GetCommandInvocation
+                    - ssm:ListCommandInvocations
+                  Resource: "*"
+                # A command needs both its document and its instances.
+                - Sid: SendShellScripts
+                  Effect: Allow
+                  Action: ssm:SendCommand
+                  Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::document/AWS-RunShellScript
+                - Sid: SendToOwnInstances
+                  Effect: Allow
+                  Action: ssm:SendCommand
+                  Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                  Condition:
+                    StringEquals: {"ssm:resourceTag/muster:cluster": !Ref ClusterName}
+                # A stack cannot tag itself, so there is no tag to test.
+                - Sid: SignalStacks
+                  Effect: Allow
+                  Action: cloudformation:SignalResource
+                  Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/*
+          - !Ref AWS::NoValue
+
+  # The custom resources' functions. They run outside the VPC, so they still answer when its routes are gone.
+
+  AmiLookupFunction:
+    Type: AWS::Lambda::Function
+    Properties:
+      Description: Serves Custom::AmiLookup
+      Runtime: provided.al2023
+      Handler: bootstrap
+      Architectures: [!Ref Architecture]
+      Code: {S3Bucket: !Ref AssetBucket, S3Key: !Sub "${AssetPrefix}functions/ami-lookup.zip"}
+      Role: !GetAtt AmiLookupRole.Arn
+      MemorySize: 256
+      Timeout: 240
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables: {MUSTER_LOG: !Ref LogLevel}
+
+  AmiLookupRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: muster
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: FindImages
+                Effect: Allow
+                Action:
+                  - ec2:DescribeImages
+                  - ec2:DescribeInstanceTypes
+                Resource: "*"
+              - Sid: ReadImageIds
+                Effect: Allow
+                Action: ssm:GetParameter
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:*:parameter/aws/service/*
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/images/*
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+
+  ClusterFunction:
+    Type: AWS::Lambda::Function
+    Properties:
+      Description: Serves Custom::MusterPool, Custom::MusterCluster and Custom::VpcLookup
+      Runtime: provided.al2023
+      Handler: bootstrap
+      Architectures: [!Ref Architecture]
+      Code: {S3Bucket: !Ref AssetBucket, S3Key: !Sub "${AssetPrefix}functions/cluster.zip"}
+      Role: !GetAtt ClusterRole.Arn
+      MemorySize: 256
+      Timeout: 120
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables: {MUSTER_CLUSTER: !Ref ClusterName, MUSTER_TABLE: !Ref Table, MUSTER_LOG: !Ref LogLevel}
+
+  ClusterRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: muster
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: FindVpc
+                Effect: Allow
+                Action: ec2:DescribeSubnets
+                Resource: "*"
+              - Sid: StorePools
+                Effect: Allow
+                Action:
+                  - dynamodb:DeleteItem
+                  - dynamodb:PutItem
+                Resource: !GetAtt Table.Arn
+              - Sid: MakeSecrets
+                Effect: Allow
+                Action:
+                  - ssm:AddTagsToResource
+                  - ssm:DeleteParameter
+                  - ssm:GetParameter
+                  - ssm:ListTagsForResource
+                  - ssm:PutParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/muster/${ClusterName}/*
+              - !If
+                - HasKmsKey
+                - {Sid: EncryptSecrets, Effect: Allow, Action: [kms:Decrypt, kms:Encrypt], Resource: !Ref SecretsKmsKey}
+                - !Ref AWS::NoValue
+              - Sid: Log
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+
+  # Another cluster's servers may carry the same tag in another VPC.
+  Vpc:
+    Type: Custom::VpcLookup
+    Properties:
+      ServiceToken: !GetAtt ClusterFunction.Arn
+      ServiceTimeout: 600
+      SubnetIds: !Ref SubnetIds
+
+  # What wakes the lifecycle function. No event carries tags, so it drops other clusters' events itself.
+
+  Schedule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Finds what lost events left behind, and relieves a long drain's invocation
+      ScheduleExpression: rate(1 minute)
+      Targets:
+        # A late tick is worth nothing: the next one does its work.
+        - {Id: lifecycle, Arn: !GetAtt LifecycleFunction.Arn, RetryPolicy: {MaximumEventAgeInSeconds: 60}}
+
+  ScalingRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Lifecycle hooks, and launches and terminations
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type:
+          - EC2 Instance-launch Lifecycle Action
+          - EC2 Instance-terminate Lifecycle Action
+          - EC2 Instance Launch Successful
+          - EC2 Instance Launch Unsuccessful
+          - EC2 Instance Terminate Successful
+          - EC2 Instance Terminate Unsuccessful
+      Targets:
+        - {Id: lifecycle, Arn: !GetAtt LifecycleFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+
+  SpotRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Spot instances that are about to be reclaimed
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Spot Instance Interruption Warning, EC2 Instance Rebalance Recommendation]
+      Targets:
+        - {Id: lifecycle, Arn: !GetAtt LifecycleFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+
+  StateRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Instances that stop or end
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail:
+          state: [shutting-down, stopped, terminated]
+      Targets:
+        - {Id: lifecycle, Arn: !GetAtt LifecycleFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+
+  HealthRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Scheduled maintenance and retirement
+      EventPattern:
+        source: [aws.health]
+        detail-type: [AWS Health Event]
+        detail:
+          service: [EC2]
+          eventTypeCategory: [scheduledChange]
+      Targets:
+        - {Id: lifecycle, Arn: !GetAtt LifecycleFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+
+  CommandRule:
+    Type: AWS::Events::Rule
+    Condition: HasPools
+    Properties:
+      Description: Shell scripts that have ended
+      EventPattern:
+        source: [aws.ssm]
+        detail-type: [EC2 Command Invocation Status-change Notification]
+        detail:
+          document-name: [AWS-RunShellScript]
+          status: [Success, Failed, TimedOut, Cancelled]
+      Targets:
+        - {Id: lifecycle, Arn: !GetAtt LifecycleFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+
+  SchedulePermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref LifecycleFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt Schedule.Arn
+
+  ScalingRulePermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref LifecycleFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt ScalingRule.Arn
+
+  SpotRulePermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref LifecycleFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt SpotRule.Arn
+
+  StateRulePermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref LifecycleFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt StateRule.Arn
+
+  HealthRulePermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref LifecycleFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt HealthRule.Arn
+
+  CommandRulePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasPools
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref LifecycleFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt CommandRule.Arn
+
+  # Events that were never handled. The schedule makes up for them, so they are kept only to be looked at.
+
+  DeadLetters:
+    Type: AWS::SQS::Queue
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  DeadLettersFromRules:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref DeadLetters]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeadLetters.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - !GetAtt ScalingRule.Arn
+                  - !GetAtt SpotRule.Arn
+                  - !GetAtt StateRule.Arn
+                  - !GetAtt HealthRule.Arn
+                  - !If [HasPools, !GetAtt CommandRule.Arn, !Ref AWS::NoValue]
+
+  DeadLettersFromFunction:
+    Type: AWS::Lambda::EventInvokeConfig
+    Properties:
+      FunctionName: !Ref LifecycleFunction
+      Qualifier: $LATEST
+      MaximumEventAgeInSeconds: 900
+      DestinationConfig:
+        OnFailure: {Destination: !GetAtt DeadLetters.Arn}
+
+# A stack that imports one of these keeps the controller from being deleted before it.
+Outputs:
+  ClusterName:
+    Description: The value for a group's muster:cluster tag.
+    Value: !Ref ClusterName
+    Export: {Name: !Sub "${AWS::StackName}-ClusterName"}
+  AmiLookupServiceToken:
+    Description: Serves Custom::AmiLookup.
+    Value: !GetAtt AmiLookupFunction.Arn
+    Export: {Name: !Sub "${AWS::StackName}-AmiLookupServiceToken"}
+  ClusterServiceToken:
+    Description: Serves Custom::MusterCluster.
+    Value: !GetAtt ClusterFunction.Arn
+    Export: {Name: !Sub "${AWS::StackName}-ClusterServiceToken"}
+  PoolServiceToken:
+    Condition: HasPools
+    Description: Serves Custom::MusterPool. It is there only with EnablePools, so a pool that could not work is never made.
+    Value: !GetAtt ClusterFunction.Arn
+    Export: {Name: !Sub "${AWS::StackName}-PoolServiceToken"}
+  StackName:
+    Description: The ControllerStackName for more groups of this cluster.
+    Value: !Ref AWS::StackName
+  LifecycleFunction:
+    Description: The function that reconciles the cluster.
+    Value: !Ref LifecycleFunction
+  Table:
+    Description: The table of records.
+    Value: !Ref Table
+  LogGroup:
+    Description: Where all three functions log.
+    Value: !Ref Logs
+  DeadLetterQueue:
+    Description: Events that were never handled.
+    Value: !Ref DeadLetters

@@ -1,0 +1,741 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: A group of Nomad clients that Muster bootstraps, admits and drains. It takes the AWS Quick Start's parameters.
+
+Metadata:
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: {default: Network}
+        Parameters: [PrivateSubnet1ID, PrivateSubnet2ID, PrivateSubnet3ID, NomadClientSecurityGroup]
+      - Label: {default: Assets}
+        Parameters: [QSS3BucketName, QSS3KeyPrefix]
+      - Label: {default: Size}
+        Parameters: [NomadClientNodeCount, NomadClientMinSize, NomadClientMaxSize, TargetCpuPercent]
+      - Label: {default: Instances}
+        Parameters:
+          [NomadClientInstanceType, NomadClientInstanceType2, NomadClientInstanceType3, NomadClientInstanceType4,
+           OnDemandBaseCapacity, OnDemandPercent, NomadClientAMIOS, ImageName, ImageOwner, ImageRevision,
+           RootVolumeSize, MetadataHopLimit, KeyPairName, NodePolicyArns]
+      - Label: {default: Nomad}
+        Parameters:
+          [NomadEc2RetryTagKey, NomadEc2RetryTagValue, NomadDatacenter, NomadRegion, NomadVersion, NodeClass, NodePool,
+           NodeMeta, EnableRawExec]
+      - Label: {default: Consul}
+        Parameters:
+          [ConsulEc2RetryTagKey, ConsulEc2RetryTagValue, ConsulDatacenter, ConsulVersion, EnableConsulServiceMesh,
+           ConsulClientAddress]
+      - Label: {default: Bootstrap}
+        Parameters:
+          [InstallDocker, VaultVersion, ConsulTemplateVersion, CniVersion, CoreDnsVersion, Mirror, MirrorSigningKey,
+           BeforeScript, AfterScript]
+      - Label: {default: The nodes' secrets}
+        Parameters: [ConsulGossipKey, ConsulToken, CaCertificate, NomadCertificate, NomadKey, SecretsKmsKey]
+      - Label: {default: Joining and leaving}
+        Parameters:
+          [RequiredDrivers, RequiredSystemJobs, RequiredCsiPlugins, AgentTimeout, ScriptTimeout, JoinTimeout,
+           DrainDeadline, NodeUpdates, UpdateBatchSize, UpdateMinInService]
+      - Label: {default: Controller}
+        Parameters: [ControllerStackName, ControllerNomadToken, ControllerConsulToken]
+
+Parameters:
+  PrivateSubnet1ID:
+    Type: AWS::EC2::Subnet::Id
+    Description: A private subnet with a route to the AWS APIs and to the downloads.
+  PrivateSubnet2ID:
+    Type: AWS::EC2::Subnet::Id
+    Description: Another, in a second zone.
+  PrivateSubnet3ID:
+    Type: AWS::EC2::Subnet::Id
+    Description: Another, in a third zone.
+  NomadClientSecurityGroup:
+    Type: AWS::EC2::SecurityGroup::Id
+    Description: Given to the nodes, and to the function that calls the servers on ports 4646 and 8500.
+
+  QSS3BucketName:
+    Type: String
+    Description: Your bucket, in this region, with Muster's templates and zips.
+    Default: aws-quickstart
+    AllowedPattern: "[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
+  QSS3KeyPrefix:
+    Type: String
+    Description: What comes before templates/ and functions/ in their keys.
+    Default: quickstart-hashicorp-nomad/
+    AllowedPattern: "[A-Za-z0-9_./-]*"
+
+  NomadClientNodeCount:
+    Type: String
+    Description: The desired number of nodes. Creation waits until they have joined.
+    Default: "3"
+    AllowedPattern: "[0-9]+"
+  NomadClientMinSize:
+    Type: String
+    Description: The fewest nodes. If empty, NomadClientNodeCount.
+    Default: ""
+    AllowedPattern: "[0-9]*"
+  NomadClientMaxSize:
+    Type: String
+    Description: The most nodes. If empty, NomadClientNodeCount.
+    Default: ""
+    AllowedPattern: "[0-9]*"
+  TargetCpuPercent:
+    Type: Number
+    Description: The average CPU use that scaling keeps, starting from the fewest nodes. 0 turns scaling off.
+    Default: 0
+    MinValue: 0
+    MaxValue: 100
+
+  NomadClientInstanceType:
+    Type: String
+    Description: Any type, x86 or ARM. The image follows it.
+    Default: m5.large
+  NomadClientInstanceType2:
+    Type: String
+    Description: A second type of the same architecture.
+    Default: ""
+  NomadClientInstanceType3:
+    Type: String
+    Description: A third.
+    Default: ""
+  NomadClientInstanceType4:
+    Type: String
+    Description: A fourth.
+    Default: ""
+  OnDemandBaseCapacity:
+    Type: Number
+    Description: How many nodes are never Spot instances.
+    Default: 0
+    MinValue: 0
+  OnDemandPercent:
+    Type: Number
+    Description: The share of the other nodes that is On-Demand. The rest are Spot instances.
+    Default: 100
+    MinValue: 0
+    MaxValue: 100
+  NomadClientAMIOS:
+    Type: String
+    Description: The operating system. The last five are the Quick Start's names.
+    Default: Ubuntu-24.04
+    AllowedValues:
+      - Ubuntu-24.04
+      - Ubuntu-22.04
+      - Amazon-Linux-2023
+      - Debian-12
+      - RHEL-9
+      - Rocky-9
+      - SUSE-15
+      - Amazon-Linux2-HVM
+      - Amazon-Linux2-HVM-ARM
+      - CentOS-7-HVM
+      - Ubuntu-Server-20.04-LTS-HVM
+      - SUSE-SLES-15-HVM
+  ImageName:
+    Type: String
+    Description: A pattern such as nomad-client-*, to use the newest such image instead of NomadClientAMIOS.
+    Default: ""
+  ImageOwner:
+    Type: String
+    Description: The account that owns that image.
+    Default: self
+  ImageRevision:
+    Type: String
+    Description: Any text. Change it to move to the newest image.
+    Default: ""
+  RootVolumeSize:
+    Type: Number
+    Description: The size of a node's encrypted disk, in GiB.
+    Default: 30
+    MinValue: 8
+  MetadataHopLimit:
+    Type: Number
+    Description: With 2, bridged containers can reach instance metadata, and so use the node's role. With 1 they cannot.
+    Default: 2
+    MinValue: 1
+    MaxValue: 64
+  KeyPairName:
+    Type: String
+    Description: An EC2 key pair for SSH. Session Manager works without one.
+    Default: ""
+  NodePolicyArns:
+    Type: CommaDelimitedList
+    Description: Managed policies to add to the nodes' role.
+    Default: ""
+
+  NomadEc2RetryTagKey:
+    Type: String
+    Description: The key of the tag on Nomad's servers.
+    Default: quickstart-nomad-cluster
+    MinLength: 1
+  NomadEc2RetryTagValue:
+    Type: String
+    Description: That tag's value.
+    Default: nomad-member-node
+    MinLength: 1
+  NomadDatacenter:
+    Type: String
+    Description: The nodes' datacenter in Nomad.
+    Default: dc1
+  NomadRegion:
+    Type: String
+    Description: Nomad's region, if it is not global.
+    Default: ""
+  NomadVersion:
+    Type: String
+    Description: If empty, the version that the servers run.
+    Default: ""
+  NodeClass:
+    Type: String
+    Description: The nodes' class.
+    Default: ""
+  NodePool:
+    Type: String
+    Description: The nodes' node pool.
+    Default: ""
+  NodeMeta:
+    Type: String
+    Description: The nodes' metadata, as key=value,key=value.
+    Default: ""
+  EnableRawExec:
+    Type: String
+    Description: Whether the raw_exec driver is on.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+
+  ConsulEc2RetryTagKey:
+    Type: String
+    Description: The key of the tag on Consul's servers. Consul is set up only if the key and the value are given.
+    Default: ""
+  ConsulEc2RetryTagValue:
+    Type: String
+    Description: That tag's value.
+    Default: ""
+  ConsulDatacenter:
+    Type: String
+    Description: The nodes' datacenter in Consul.
+    Default: dc1
+  ConsulVersion:
+    Type: String
+    Description: If empty, the version that the servers run.
+    Default: ""
+  EnableConsulServiceMesh:
+    Type: String
+    Description: Whether Connect is on, with gRPC on port 8502.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  ConsulClientAddress:
+    Type: String
+    Description: Where the agent's API listens. If empty, on loopback. Bridged containers that call it need 0.0.0.0.
+    Default: ""
+
+  InstallDocker:
+    Type: String
+    Description: Whether Docker is installed.
+    Default: "true"
+    AllowedValues: ["true", "false"]
+  VaultVersion:
+    Type: String
+    Description: A version, or none to leave it out. If empty, the bootstrap's default.
+    Default: ""
+  ConsulTemplateVersion:
+    Type: String
+    Description: A version, or none to leave it out. If empty, the bootstrap's default.
+    Default: ""
+  CniVersion:
+    Type: String
+    Description: A version, or none to leave it out. If empty, the bootstrap's default.
+    Default: ""
+  CoreDnsVersion:
+    Type: String
+    Description: A version, or none to leave it out. If empty, the bootstrap's default.
+    Default: ""
+  Mirror:
+    Type: String
+    Description: A URL to download from instead of the publishers.
+    Default: ""
+  MirrorSigningKey:
+    Type: String
+    Description: The fingerprint of the key that signs the mirror's checksums, if it is not the publisher's.
+    Default: ""
+  BeforeScript:
+    Type: String
+    Description: Your own steps, run as root before the bootstrap. Anyone who can list commands can read them.
+    Default: ""
+  AfterScript:
+    Type: String
+    Description: Your own steps, run after it.
+    Default: ""
+
+  ConsulGossipKey:
+    Type: String
+    Description: The ARN of a parameter or secret that holds Consul's gossip key.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  ConsulToken:
+    Type: String
+    Description: The ARN of a parameter or secret that holds the Consul agents' token.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  CaCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds the CA's certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  NomadCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds the Nomad clients' certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  NomadKey:
+    Type: String
+    Description: The ARN of a parameter or secret that holds that certificate's key.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  SecretsKmsKey:
+    Type: String
+    Description: The ARN of the KMS key that encrypts the secrets, if it is your own.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[^*?]+)?"
+
+  RequiredDrivers:
+    Type: String
+    Description: Task drivers that must be healthy before a node is in service, such as docker,exec.
+    Default: ""
+  RequiredSystemJobs:
+    Type: String
+    Description: System jobs that must run on it by then, each as id or namespace/id.
+    Default: ""
+  RequiredCsiPlugins:
+    Type: String
+    Description: CSI node plugins that must be healthy by then.
+    Default: ""
+  AgentTimeout:
+    Type: String
+    Description: How long the SSM agent may take to come online.
+    Default: 5m
+  ScriptTimeout:
+    Type: String
+    Description: How long the bootstrap may run.
+    Default: 10m
+  JoinTimeout:
+    Type: String
+    Description: How long the node may then take to be ready.
+    Default: 5m
+  DrainDeadline:
+    Type: String
+    Description: How long work may take to move off a node before it is stopped. Auto Scaling waits 8h20m at most.
+    Default: 1h
+    AllowedPattern: "([0-9]+[smh])+"
+  NodeUpdates:
+    Type: String
+    Description: >-
+      How a change reaches running nodes. rolling replaces them. live runs the changed bootstrap on them, and replaces
+      them only for a change to the instances. manual leaves them as they are.
+    Default: rolling
+    AllowedValues: [rolling, live, manual]
+  UpdateBatchSize:
+    Type: Number
+    Description: How many nodes are replaced or updated at a time.
+    Default: 1
+    MinValue: 1
+  UpdateMinInService:
+    Type: Number
+    Description: >-
+      How many nodes stay in service while others are replaced. It must be below the most nodes. At NomadClientNodeCount,
+      a new node joins before an old one leaves.
+    Default: 0
+    MinValue: 0
+
+  ControllerStackName:
+    Type: String
+    Description: A stack of controller.yaml with EnablePools. If empty, this stack makes its own. It cannot change later.
+    Default: ""
+  ControllerNomadToken:
+    Type: String
+    Description: For this stack's own controller, the ARN of a parameter or secret with its Nomad token. Nodes cannot read it.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  ControllerConsulToken:
+    Type: String
+    Description: The same for its Consul token.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+
+Rules:
+  OwnBucket:
+    RuleCondition: !Equals [!Ref ControllerStackName, ""]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref QSS3BucketName, aws-quickstart]]
+        AssertDescription: Set QSS3BucketName to the bucket to which you uploaded Muster's templates and zips.
+  RoomToScale:
+    RuleCondition: !Not [!Equals [!Ref TargetCpuPercent, "0"]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref NomadClientMaxSize, ""]]
+        AssertDescription: TargetCpuPercent needs NomadClientMaxSize.
+
+Conditions:
+  NestsController: !Equals [!Ref ControllerStackName, ""]
+  HasConsul: !And
+    - !Not [!Equals [!Ref ConsulEc2RetryTagKey, ""]]
+    - !Not [!Equals [!Ref ConsulEc2RetryTagValue, ""]]
+  HasMinSize: !Not [!Equals [!Ref NomadClientMinSize, ""]]
+  HasMaxSize: !Not [!Equals [!Ref NomadClientMaxSize, ""]]
+  Scales: !Not [!Equals [!Ref TargetCpuPercent, "0"]]
+  StartsAtMinSize: !And [!Condition Scales, !Condition HasMinSize]
+  HasType2: !Not [!Equals [!Ref NomadClientInstanceType2, ""]]
+  HasType3: !Not [!Equals [!Ref NomadClientInstanceType3, ""]]
+  HasType4: !Not [!Equals [!Ref NomadClientInstanceType4, ""]]
+  HasSpot: !Not [!Equals [!Ref OnDemandPercent, "100"]]
+  HasOwnImage: !Not [!Equals [!Ref ImageName, ""]]
+  HasKeyPair: !Not [!Equals [!Ref KeyPairName, ""]]
+  HasNodePolicies: !Not [!Equals [!Join ["", !Ref NodePolicyArns], ""]]
+  UpdatesLive: !Equals [!Ref NodeUpdates, live]
+  UpdatesManually: !Equals [!Ref NodeUpdates, manual]
+  HasConsulGossipKey: !Not [!Equals [!Ref ConsulGossipKey, ""]]
+  HasConsulToken: !Not [!Equals [!Ref ConsulToken, ""]]
+  HasCaCertificate: !Not [!Equals [!Ref CaCertificate, ""]]
+  HasNomadCertificate: !Not [!Equals [!Ref NomadCertificate, ""]]
+  HasNomadKey: !Not [!Equals [!Ref NomadKey, ""]]
+  HasSecrets: !Or
+    - !Condition HasConsulGossipKey
+    - !Condition HasConsulToken
+    - !Condition HasCaCertificate
+    - !Condition HasNomadCertificate
+    - !Condition HasNomadKey
+  HasKmsKey: !Not [!Equals [!Ref SecretsKmsKey, ""]]
+
+# The group needs the pool, and the pool needs the controller. So the rules exist before the first hook fires, and a
+# deletion drains the nodes before anything that drains them goes.
+Resources:
+  Controller:
+    Type: AWS::CloudFormation::Stack
+    Condition: NestsController
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      TemplateURL: !Sub https://s3.${AWS::Region}.${AWS::URLSuffix}/${QSS3BucketName}/${QSS3KeyPrefix}templates/controller.yaml
+      Parameters:
+        ClusterName: !Ref AWS::StackName
+        EnablePools: "true"
+        SubnetIds: !Sub ${PrivateSubnet1ID},${PrivateSubnet2ID},${PrivateSubnet3ID}
+        SecurityGroupIds: !Ref NomadClientSecurityGroup
+        AssetBucket: !Ref QSS3BucketName
+        AssetPrefix: !Ref QSS3KeyPrefix
+        SecretsKmsKey: !Ref SecretsKmsKey
+        NomadServerTag: !Sub ${NomadEc2RetryTagKey}=${NomadEc2RetryTagValue}
+        NomadRegion: !Ref NomadRegion
+        NomadToken: !Ref ControllerNomadToken
+        NomadCaCertificate: !If [HasNomadCertificate, !Ref CaCertificate, ""]
+        NomadCertificate: !Ref NomadCertificate
+        NomadKey: !Ref NomadKey
+        ConsulServerTag: !If [HasConsul, !Sub "${ConsulEc2RetryTagKey}=${ConsulEc2RetryTagValue}", ""]
+        ConsulToken: !If [HasConsul, !Ref ControllerConsulToken, ""]
+
+  NomadClientImage:
+    Type: Custom::AmiLookup
+    Properties:
+      ServiceToken: !If
+        - NestsController
+        - !GetAtt Controller.Outputs.AmiLookupServiceToken
+        - Fn::ImportValue: !Sub ${ControllerStackName}-AmiLookupServiceToken
+      ServiceTimeout: 600
+      OperatingSystem: !If [HasOwnImage, "", !Ref NomadClientAMIOS]
+      Name: !Ref ImageName
+      Owners: !If [HasOwnImage, !Ref ImageOwner, ""]
+      InstanceType:
+        - !Ref NomadClientInstanceType
+        - !If [HasType2, !Ref NomadClientInstanceType2, !Ref AWS::NoValue]
+        - !If [HasType3, !Ref NomadClientInstanceType3, !Ref AWS::NoValue]
+        - !If [HasType4, !Ref NomadClientInstanceType4, !Ref AWS::NoValue]
+      Revision: !Ref ImageRevision
+
+  NomadClientPool:
+    Type: Custom::MusterPool
+    # A live update may fetch a secret that the nodes have only now been allowed.
+    DependsOn: NomadClientPolicy
+    Properties:
+      ServiceToken: !If
+        - NestsController
+        - !GetAtt Controller.Outputs.PoolServiceToken
+        - Fn::ImportValue: !Sub ${ControllerStackName}-PoolServiceToken
+      ServiceTimeout: 600
+      SignalStack: true
+      LiveUpdateBatch: !If [UpdatesLive, !Ref UpdateBatchSize, 0]
+      AgentTimeout: !Ref AgentTimeout
+      ScriptTimeout: !Ref ScriptTimeout
+      JoinTimeout: !Ref JoinTimeout
+      RequiredDrivers: !Ref RequiredDrivers
+      RequiredSystemJobs: !Ref RequiredSystemJobs
+      RequiredCsiPlugins: !Ref RequiredCsiPlugins
+      NomadServerTagKey: !Ref NomadEc2RetryTagKey
+      NomadServerTagValue: !Ref NomadEc2RetryTagValue
+      NomadDatacenter: !Ref NomadDatacenter
+      NomadRegion: !Ref NomadRegion
+      NomadVersion: !Ref NomadVersion
+      NodeClass: !Ref NodeClass
+      NodePool: !Ref NodePool
+      NodeMeta: !Ref NodeMeta
+      EnableRawExec: !Ref EnableRawExec
+      CaCertificate: !Ref CaCertificate
+      NomadCertificate: !Ref NomadCertificate
+      NomadKey: !Ref NomadKey
+      ConsulVersion: !Ref ConsulVersion
+      ConsulServerTagKey: !If [HasConsul, !Ref ConsulEc2RetryTagKey, ""]
+      ConsulServerTagValue: !If [HasConsul, !Ref ConsulEc2RetryTagValue, ""]
+      ConsulDatacenter: !If [HasConsul, !Ref ConsulDatacenter, ""]
+      EnableConsulServiceMesh: !If [HasConsul, !Ref EnableConsulServiceMesh, ""]
+      ConsulClientAddress: !If [HasConsul, !Ref ConsulClientAddress, ""]
+      ConsulGossipKey: !If [HasConsul, !Ref ConsulGossipKey, ""]
+      ConsulToken: !If [HasConsul, !Ref ConsulToken, ""]
+      InstallDocker: !Ref InstallDocker
+      VaultVersion: !Ref VaultVersion
+      ConsulTemplateVersion: !Ref ConsulTemplateVersion
+      CniVersion: !Ref CniVersion
+      CoreDnsVersion: !Ref CoreDnsVersion
+      Mirror: !Ref Mirror
+      MirrorSigningKey: !Ref MirrorSigningKey
+      BeforeScript: !Ref BeforeScript
+      AfterScript: !Ref AfterScript
+
+  NomadClientASG:
+    Type: AWS::AutoScaling::AutoScalingGroup
+    CreationPolicy:
+      ResourceSignal:
+        Count: !If [StartsAtMinSize, !Ref NomadClientMinSize, !Ref NomadClientNodeCount]
+        Timeout: PT20M
+    UpdatePolicy:
+      AutoScalingRollingUpdate: !If
+        - UpdatesManually
+        - !Ref AWS::NoValue
+        - MaxBatchSize: !Ref UpdateBatchSize
+          MinInstancesInService: !Ref UpdateMinInService
+          WaitOnResourceSignals: true
+          # The longest there is, since a drain may come first. A failed launch ends the wait at once.
+          PauseTime: PT1H
+          SuspendProcesses: [AlarmNotification, AZRebalance, HealthCheck, ReplaceUnhealthy, ScheduledActions]
+    Properties:
+      VPCZoneIdentifier: [!Ref PrivateSubnet1ID, !Ref PrivateSubnet2ID, !Ref PrivateSubnet3ID]
+      MinSize: !If [HasMinSize, !Ref NomadClientMinSize, !Ref NomadClientNodeCount]
+      MaxSize: !If [HasMaxSize, !Ref NomadClientMaxSize, !Ref NomadClientNodeCount]
+      # An update would otherwise undo what scaling has done.
+      DesiredCapacity: !If [Scales, !Ref AWS::NoValue, !Ref NomadClientNodeCount]
+      CapacityRebalance: !If [HasSpot, true, false]
+      MixedInstancesPolicy:
+        InstancesDistribution:
+          OnDemandBaseCapacity: !Ref OnDemandBaseCapacity
+          OnDemandPercentageAboveBaseCapacity: !Ref OnDemandPercent
+          SpotAllocationStrategy: price-capacity-optimized
+        LaunchTemplate:
+          LaunchTemplateSpecification:
+            LaunchTemplateId: !Ref NomadClientLaunchTemplate
+            Version: !GetAtt NomadClientLaunchTemplate.LatestVersionNumber
+          Overrides:
+            - InstanceType: !Ref NomadClientInstanceType
+            - !If [HasType2, {InstanceType: !Ref NomadClientInstanceType2}, !Ref AWS::NoValue]
+            - !If [HasType3, {InstanceType: !Ref NomadClientInstanceType3}, !Ref AWS::NoValue]
+            - !If [HasType4, {InstanceType: !Ref NomadClientInstanceType4}, !Ref AWS::NoValue]
+      # Hooks that were resources of their own would miss the first launches, and be gone before the last drains.
+      LifecycleHookSpecificationList:
+        - LifecycleHookName: muster-launch
+          LifecycleTransition: autoscaling:EC2_INSTANCE_LAUNCHING
+          DefaultResult: ABANDON
+          HeartbeatTimeout: 300
+        - LifecycleHookName: muster-terminate
+          LifecycleTransition: autoscaling:EC2_INSTANCE_TERMINATING
+          DefaultResult: CONTINUE
+          HeartbeatTimeout: 300
+      Tags:
+        - Key: Name
+          Value: !Sub ${AWS::StackName}-Nomad-Client
+          PropagateAtLaunch: true
+        # Muster may send commands only to instances that carry it.
+        - Key: muster:cluster
+          Value: !If
+            - NestsController
+            - !GetAtt Controller.Outputs.ClusterName
+            - Fn::ImportValue: !Sub ${ControllerStackName}-ClusterName
+          PropagateAtLaunch: true
+        - Key: muster:pool
+          Value: !Ref NomadClientPool
+          PropagateAtLaunch: false
+        - Key: muster:role
+          Value: !If [HasConsul, nomad-client+consul-client, nomad-client]
+          PropagateAtLaunch: false
+        - Key: muster:drain-deadline
+          Value: !Ref DrainDeadline
+          PropagateAtLaunch: false
+
+  NomadClientScaling:
+    Type: AWS::AutoScaling::ScalingPolicy
+    Condition: Scales
+    Properties:
+      AutoScalingGroupName: !Ref NomadClientASG
+      PolicyType: TargetTrackingScaling
+      TargetTrackingConfiguration:
+        PredefinedMetricSpecification: {PredefinedMetricType: ASGAverageCPUUtilization}
+        TargetValue: !Ref TargetCpuPercent
+
+  NomadClientLaunchTemplate:
+    Type: AWS::EC2::LaunchTemplate
+    Properties:
+      LaunchTemplateData:
+        ImageId: !Ref NomadClientImage
+        InstanceType: !Ref NomadClientInstanceType
+        KeyName: !If [HasKeyPair, !Ref KeyPairName, !Ref AWS::NoValue]
+        IamInstanceProfile: {Arn: !GetAtt NomadClientProfile.Arn}
+        MetadataOptions: {HttpTokens: required, HttpPutResponseHopLimit: !Ref MetadataHopLimit}
+        NetworkInterfaces:
+          - {DeviceIndex: 0, AssociatePublicIpAddress: false, Groups: [!Ref NomadClientSecurityGroup]}
+        BlockDeviceMappings:
+          - DeviceName: !GetAtt NomadClientImage.RootDeviceName
+            Ebs: {VolumeType: gp3, VolumeSize: !Ref RootVolumeSize, Encrypted: true, DeleteOnTermination: true}
+        TagSpecifications:
+          - ResourceType: instance
+            Tags:
+              # Changed settings change this, which makes a new version and so rolls the group.
+              - {Key: muster:recipe, Value: !If [UpdatesLive, live, !GetAtt NomadClientPool.Fingerprint]}
+        UserData:
+          Fn::Base64: !Sub |
+            #!/bin/sh
+            # Starts the SSM agent, and installs it first if the image lacks it. Muster does the rest through it.
+            set -eu
+
+            # The network may not be up yet, and the package manager may be locked.
+            retry() {
+                for _ in $(seq 50); do
+                    "$@" && return
+                    sleep 5
+                done
+                return 1
+            }
+
+            # Ubuntu has it as a snap, which starts by itself.
+            for snap in /snap/amazon-ssm-agent /var/lib/snapd/seed/snaps/amazon-ssm-agent_*; do
+                [ ! -e "$snap" ] || exit 0
+            done
+
+            if ! systemctl cat amazon-ssm-agent.service >/dev/null 2>&1; then
+                case $(uname -m) in
+                    aarch64) arch=arm64 ;;
+                    *) arch=amd64 ;;
+                esac
+                releases='https://s3.${AWS::Region}.${AWS::URLSuffix}/amazon-ssm-${AWS::Region}/latest'
+                cd "$(mktemp -d)"
+                if command -v dpkg >/dev/null; then
+                    retry curl -fsSO --max-time 120 "$releases/debian_$arch/amazon-ssm-agent.deb"
+                    retry dpkg --install amazon-ssm-agent.deb
+                else
+                    retry curl -fsSO --max-time 120 "$releases/linux_$arch/amazon-ssm-agent.rpm"
+                    retry rpm --upgrade --replacepkgs amazon-ssm-agent.rpm
+                fi
+            fi
+            systemctl enable --now amazon-ssm-agent.service
+
+  NomadClientProfile:
+    Type: AWS::IAM::InstanceProfile
+    Properties:
+      Path: /
+      Roles: [!Ref NomadClientRole]
+
+  NomadClientRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: ec2.amazonaws.com}}
+      ManagedPolicyArns: !If [HasNodePolicies, !Ref NodePolicyArns, !Ref AWS::NoValue]
+
+  NomadClientPolicy:
+    Type: AWS::IAM::Policy
+    Properties:
+      PolicyName: nomad-client
+      Roles: [!Ref NomadClientRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: FindServers
+            Effect: Allow
+            Action: ec2:DescribeInstances
+            Resource: "*"
+          - Sid: ReadAssets
+            Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub arn:${AWS::Partition}:s3:::${QSS3BucketName}/${QSS3KeyPrefix}*
+          # Not AmazonSSMManagedInstanceCore: it reads every parameter, the cluster's management tokens included.
+          - Sid: TakeCommands
+            Effect: Allow
+            Action:
+              - ec2messages:AcknowledgeMessage
+              - ec2messages:DeleteMessage
+              - ec2messages:FailMessage
+              - ec2messages:GetEndpoint
+              - ec2messages:GetMessages
+              - ec2messages:SendReply
+              - ssm:ListInstanceAssociations
+              - ssm:UpdateInstanceInformation
+              - ssmmessages:CreateControlChannel
+              - ssmmessages:CreateDataChannel
+              - ssmmessages:OpenControlChannel
+              - ssmmessages:OpenDataChannel
+            Resource: "*"
+          - !If
+            - HasSecrets
+            - Sid: ReadOwnSecrets
+              Effect: Allow
+              Action:
+                - secretsmanager:GetSecretValue
+                - ssm:GetParameter
+              Resource:
+                - !If [HasConsulGossipKey, !Ref ConsulGossipKey, !Ref AWS::NoValue]
+                - !If [HasConsulToken, !Ref ConsulToken, !Ref AWS::NoValue]
+                - !If [HasCaCertificate, !Ref CaCertificate, !Ref AWS::NoValue]
+                - !If [HasNomadCertificate, !Ref NomadCertificate, !Ref AWS::NoValue]
+                - !If [HasNomadKey, !Ref NomadKey, !Ref AWS::NoValue]
+            - !Ref AWS::NoValue
+          - !If
+            - HasKmsKey
+            - {Sid: DecryptSecrets, Effect: Allow, Action: kms:Decrypt, Resource: !Ref SecretsKmsKey}
+            - !Ref AWS::NoValue
+
+  NomadClientLogsBucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}
+
+  NomadClientLogsBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref NomadClientLogsBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          # One principal serves every region, so the condition keeps other accounts out.
+          - Sid: TakeLoadBalancerLogs
+            Effect: Allow
+            Principal: {Service: logdelivery.elasticloadbalancing.amazonaws.com}
+            Action: s3:PutObject
+            Resource: !Sub ${NomadClientLogsBucket.Arn}/NomadALBLogs/*
+            Condition:
+              ArnLike:
+                aws:SourceArn: !Sub arn:${AWS::Partition}:elasticloadbalancing:*:${AWS::AccountId}:loadbalancer/*
+
+Outputs:
+  NomadEc2RetryTagKey:
+    Description: The key of the tag on Nomad's servers.
+    Value: !Ref NomadEc2RetryTagKey
+  NomadEc2RetryTagValue:
+    Description: That tag's value.
+    Value: !Ref NomadEc2RetryTagValue
+  NomadClientASG:
+    Description: The Auto Scaling group.
+    Value: !Ref NomadClientASG
+  NomadClientLogsBucket:
+    Description: A bucket for load balancers' logs, under NomadALBLogs/. It outlives the stack.
+    Value: !Ref NomadClientLogsBucket
+  NomadClientImage:
+    Description: The nodes' image, with a warning if its release gets no more security updates.
+    Value: !Sub ${NomadClientImage} ${NomadClientImage.Warning}
+  ControllerStackName:
+    Description: The ControllerStackName for more groups of this cluster.
+    Value: !If [NestsController, !GetAtt Controller.Outputs.StackName, !Ref ControllerStackName]
