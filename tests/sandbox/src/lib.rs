@@ -12,15 +12,17 @@ mod cluster;
 mod custom_resource;
 mod lambda;
 mod programs;
+pub mod rights;
 mod sandbox;
 pub mod show;
 mod site;
 mod stack_engine;
+mod template;
 mod wait;
 
 pub use aws::{
     ACCOUNT, Ami, Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec,
-    Instance, Launch, REGION, Route, Service, TABLE, Table, VPC, When,
+    Instance, Launch, REGION, Route, SUBNETS, Service, TABLE, Table, VPC, When,
 };
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
 pub use custom_resource::CustomResource;
@@ -29,6 +31,7 @@ pub use programs::built_binary;
 pub use sandbox::{Sandbox, SandboxBuilder};
 pub use site::{Agent, Host, Task};
 pub use stack_engine::StackEngine;
+pub use template::Template;
 pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

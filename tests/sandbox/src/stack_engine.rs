@@ -5,7 +5,7 @@ use std::{fs, net::SocketAddr};
 use anyhow::{Context, Result, ensure};
 use reqwest::{Client, Method};
 
-use crate::{Aws, Host, built_binary, cluster::plain_client, eventually, programs::require};
+use crate::{Aws, Host, Template, built_binary, cluster::plain_client, eventually, programs::require};
 
 const PORT: u16 = 4566;
 
@@ -16,11 +16,30 @@ pub struct StackEngine {
 }
 
 impl StackEngine {
-    /// The bucket that holds `<binary>.zip` for each function that was uploaded.
+    /// The bucket that uploads go to.
     pub const BUCKET: &str = "functions";
 
-    /// Starts it, and uploads these binaries of the workspace.
+    /// Starts it, and uploads these binaries of the workspace as `<binary>.zip`.
     pub async fn start(aws: &Aws, binaries: &[&str]) -> Result<Self> {
+        let engine = Self::launch(aws, &[]).await?;
+        for name in binaries {
+            engine.upload_function(name, &format!("{name}.zip")).await?;
+        }
+        Ok(engine)
+    }
+
+    /// Starts it with a release under `prefix`. Its functions use the table that their stack makes.
+    pub async fn with_release(aws: &Aws, prefix: &str) -> Result<Self> {
+        let engine = Self::launch(aws, &["AWS_ENDPOINT_URL_DYNAMODB"]).await?;
+        for name in ["lifecycle", "ami-lookup", "cluster"] {
+            engine.upload_function(name, &format!("{prefix}functions/{name}.zip")).await?;
+        }
+        engine.upload(&format!("{prefix}templates/controller.yaml"), Template::CONTROLLER.into()).await?;
+        Ok(engine)
+    }
+
+    /// Functions inherit its variables. They call `aws`, but for the services whose endpoint variables are in `own`.
+    async fn launch(aws: &Aws, own: &[&str]) -> Result<Self> {
         require("ministack")?;
         let engine = Self { host: aws.site().add_host("ministack")?, client: plain_client()? };
         let address = engine.host.address().to_string();
@@ -28,20 +47,26 @@ impl StackEngine {
         command.envs([("BIND_HOST", &address), ("MINISTACK_HOST", &address), ("GATEWAY_PORT", &PORT.to_string())]);
         // These would listen on every interface.
         command.envs([("IOT_MTLS_ENABLED", "0"), ("SFTP_ENABLED", "0")]);
+        command.envs(aws.environment()).envs(own.iter().map(|variable| (variable, engine.endpoint())));
         engine.host.spawn_logged(&mut command, "script.log")?;
 
         let create_bucket = async || engine.call(Method::PUT, "s3", Self::BUCKET, Vec::new()).await.map(Some);
         eventually("MiniStack is up", create_bucket).await.with_context(|| engine.host.log_tails())?;
-        for name in binaries {
-            fs::copy(built_binary(name)?, engine.host.directory().join("bootstrap"))?;
-            engine
-                .host
-                .run("python3 -c 'import zipfile; zipfile.ZipFile(\"code.zip\", \"w\").write(\"bootstrap\")'")
-                .await?;
-            let zip = fs::read(engine.host.directory().join("code.zip"))?;
-            engine.call(Method::PUT, "s3", &format!("{}/{name}.zip", Self::BUCKET), zip).await?;
-        }
         Ok(engine)
+    }
+
+    async fn upload_function(&self, binary: &str, key: &str) -> Result<()> {
+        fs::copy(built_binary(binary)?, self.host.directory().join("bootstrap"))?;
+        self.host.run("python3 -c 'import zipfile; zipfile.ZipFile(\"code.zip\", \"w\").write(\"bootstrap\")'").await?;
+        self.upload(key, fs::read(self.host.directory().join("code.zip"))?).await
+    }
+
+    async fn upload(&self, key: &str, body: Vec<u8>) -> Result<()> {
+        self.call(Method::PUT, "s3", &format!("{}/{key}", Self::BUCKET), body).await.map(drop)
+    }
+
+    fn endpoint(&self) -> String {
+        format!("http://{}", SocketAddr::from((self.host.address(), PORT)))
     }
 
     /// Calls `CreateStack`, `UpdateStack` or `DeleteStack`, and gives the status in which the stack comes to rest.
@@ -91,8 +116,9 @@ impl StackEngine {
         self.call(Method::POST, "cloudformation", "", body.into_bytes()).await
     }
 
-    async fn call(&self, method: Method, service: &str, path: &str, body: Vec<u8>) -> Result<String> {
-        let url = format!("http://{}/{path}", SocketAddr::from((self.host.address(), PORT)));
+    /// Sends a request to one of its services, and gives the body of a successful answer.
+    pub async fn call(&self, method: Method, service: &str, path: &str, body: Vec<u8>) -> Result<String> {
+        let url = format!("{}/{path}", self.endpoint());
         // It checks no signature, but tells the services apart by its scope.
         let scope = format!(
             "AWS4-HMAC-SHA256 Credential=test/20000101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"

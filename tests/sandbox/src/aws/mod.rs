@@ -9,7 +9,7 @@ mod table;
 mod world;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 
@@ -38,6 +38,8 @@ pub const TABLE: &str = "muster";
 pub const REGION: &str = "us-east-1";
 /// The VPC of all its instances.
 pub const VPC: &str = "vpc-0123456789abcdef0";
+/// That VPC's subnets. Any other subnet is in another VPC.
+pub const SUBNETS: [&str; 3] = ["subnet-00000001", "subnet-00000002", "subnet-00000003"];
 
 /// Its account.
 pub const ACCOUNT: &str = "123456789012";
@@ -45,7 +47,8 @@ pub const ACCOUNT: &str = "123456789012";
 /// Auto Scaling, EC2, Systems Manager, Secrets Manager and DynamoDB behind one endpoint.
 ///
 /// The first page of every list is short, so that a caller who does not page finds out. A call or parameter that the
-/// front does not know is refused, and then fails the test when this value is dropped.
+/// front does not know, or that the caller's role does not allow, is refused, and then fails the test when this value
+/// is dropped.
 pub struct Aws {
     site: Arc<Site>,
     world: Arc<Mutex<World>>,
@@ -94,6 +97,11 @@ impl Aws {
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ];
         variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// Allows whoever signs with the access key id `caller` only these IAM actions. A function signs with its name.
+    pub fn limit(&self, caller: &str, actions: BTreeSet<String>) {
+        lock(&self.front.rights).insert(caller.into(), actions);
     }
 
     /// The events, and their fate.
@@ -191,7 +199,7 @@ impl Aws {
         lock(&self.front.calls).iter().filter(|call| call.action == action).cloned().collect()
     }
 
-    /// The calls that the front did not know. Once taken, they no longer fail the test.
+    /// The calls that the front did not know or allow. Once taken, they no longer fail the test.
     pub fn take_violations(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.front.violations))
     }
@@ -205,7 +213,10 @@ impl Drop for Aws {
     fn drop(&mut self) {
         self.site.close();
         let violations = self.take_violations().join("\n");
-        assert!(violations.is_empty() || std::thread::panicking(), "the AWS front did not know these:\n{violations}");
+        assert!(
+            violations.is_empty() || std::thread::panicking(),
+            "the AWS front did not know or allow these:\n{violations}"
+        );
     }
 }
 

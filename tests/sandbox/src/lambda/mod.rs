@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use self::environment::Environment;
-use crate::{Aws, CLUSTER, TABLE, aws::arn, built_binary, lock, site::Site};
+use crate::{Aws, CLUSTER, TABLE, aws::arn, built_binary, lock, rights, site::Site};
 
 /// Lambda waits one minute and then two.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
@@ -111,9 +111,12 @@ struct Version {
 }
 
 impl Function {
-    /// Deploys the workspace's binary `name`, with its SDK pointed at `aws`. It ends when `aws` is dropped.
+    /// Deploys the workspace's binary `name`, with its SDK pointed at `aws`. It has the rights that the
+    /// controller's template gives it, and ends when `aws` is dropped.
     pub fn deploy(aws: &Aws, name: &str, options: FunctionOptions) -> Result<Self> {
-        let settings = aws.environment().into_iter().chain(options.settings).collect();
+        aws.limit(name, rights::granted(name, rights::WIDEST)?);
+        let identity = [("AWS_ACCESS_KEY_ID".into(), name.into())];
+        let settings = aws.environment().into_iter().chain(identity).chain(options.settings).collect();
         Ok(Self(Arc::new(Deployment {
             site: aws.site().clone(),
             name: name.into(),

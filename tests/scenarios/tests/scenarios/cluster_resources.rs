@@ -1,8 +1,8 @@
-//! `Custom::MusterCluster` and `Custom::MusterPool`, through their real binary.
+//! The resources that `cluster` serves, through its real binary.
 
 use anyhow::{Context, Result};
 use muster_planner::{HookKind, Pool, Recipe, Verdict, Wait};
-use muster_sandbox::{Aws, CustomResource, Function, FunctionOptions, GroupSpec, START_AGENTS, Sandbox};
+use muster_sandbox::{Aws, CustomResource, Function, FunctionOptions, GroupSpec, START_AGENTS, SUBNETS, Sandbox, VPC};
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::json;
@@ -144,4 +144,15 @@ async fn a_group_that_names_its_pool_waits_for_it_and_is_bootstrapped_by_it() ->
         .set(json!({ "Name": "web", "Script": START_AGENTS }))
         .await?;
     answered(&sandbox, &instance, HookKind::Launch, Verdict::Continue).await.map(drop)
+}
+
+#[tokio::test]
+async fn subnets_give_their_vpc_if_they_share_one() -> Result<()> {
+    let (aws, function) = start().await?;
+    let mut vpc = CustomResource::new(&aws, &function, "Custom::VpcLookup", "blue");
+    assert_eq!(vpc.set(json!({ "SubnetIds": SUBNETS })).await?["Ref"], VPC);
+    failed(vpc.set(json!({ "SubnetIds": [SUBNETS[0], "subnet-0000000f"] })).await, "must be in one VPC");
+    failed(vpc.set(json!({ "SubnetIds": "private-1" })).await, "does not exist");
+    failed(vpc.set(json!({ "SubnetIds": [] })).await, "SubnetIds: must name a subnet");
+    vpc.delete().await
 }

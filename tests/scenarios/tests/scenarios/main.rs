@@ -19,3 +19,4 @@ mod sandbox;
 mod secured;
 mod stack;
 mod table;
+mod templates;

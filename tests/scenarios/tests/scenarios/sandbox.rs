@@ -2,7 +2,7 @@
 
 mod agents;
 mod auto_scaling;
-mod caller;
+pub mod caller;
 mod clean_up;
 mod lambda;
 mod run_command;

@@ -11,7 +11,7 @@ async fn a_stack_is_created_updated_rolled_back_and_deleted() -> Result<()> {
     let aws = Aws::start().await?;
     let engine = StackEngine::start(&aws, &["ami-lookup", "cluster"]).await?;
     let deploy = async |action, stack, revision, join_timeout| {
-        let parameters = [("Endpoint", aws.endpoint()), ("Revision", revision), ("JoinTimeout", join_timeout)];
+        let parameters = [("Revision", revision), ("JoinTimeout", join_timeout)];
         engine.change(action, stack, TEMPLATE, &parameters).await
     };
     let pool = || aws.table().get::<Pool>("pool#web")?.context("no pool is stored");

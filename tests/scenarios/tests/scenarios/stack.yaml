@@ -1,7 +1,6 @@
 Description: All three custom resources, behind their real functions. These reach the sandbox's AWS.
 
 Parameters:
-  Endpoint: {Type: String}
   Revision: {Type: String, Default: "1"}
   JoinTimeout: {Type: String, Default: 5m}
 
@@ -22,8 +21,6 @@ Resources:
       Timeout: 60
       Role: !GetAtt Role.Arn
       Code: {S3Bucket: functions, S3Key: ami-lookup.zip}
-      Environment:
-        Variables: {AWS_ENDPOINT_URL: !Ref Endpoint}
 
   ClusterFunction:
     Type: AWS::Lambda::Function
@@ -34,7 +31,7 @@ Resources:
       Role: !GetAtt Role.Arn
       Code: {S3Bucket: functions, S3Key: cluster.zip}
       Environment:
-        Variables: {AWS_ENDPOINT_URL: !Ref Endpoint, MUSTER_CLUSTER: sandbox, MUSTER_TABLE: muster}
+        Variables: {MUSTER_CLUSTER: sandbox, MUSTER_TABLE: muster}
 
   Image:
     Type: Custom::AmiLookup

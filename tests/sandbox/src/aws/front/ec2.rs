@@ -9,7 +9,7 @@ use super::{
     wire::{Refusal, leaf, node, require},
 };
 use crate::aws::{
-    ACCOUNT, REGION, VPC,
+    ACCOUNT, REGION, SUBNETS, VPC,
     world::{Machine, Power, World},
 };
 
@@ -20,6 +20,7 @@ pub fn answer(world: &World, action: &str, query: Query) -> Result<String, Refus
         "DescribeInstances" => describe_instances(world, query),
         "DescribeImages" => images::describe_images(world, query),
         "DescribeInstanceTypes" => images::describe_instance_types(query),
+        "DescribeSubnets" => describe_subnets(query),
         _ => Err(Refusal::unknown_action()),
     }
 }
@@ -55,6 +56,18 @@ fn describe_instances(world: &World, mut query: Query) -> Result<String, Refusal
         (matching.filter(|machine| ids.contains(&machine.id.to_string())).collect(), None)
     };
     Ok(response("DescribeInstances", node("reservationSet", machines.chunks(2).map(reservation_xml)), next))
+}
+
+fn describe_subnets(mut query: Query) -> Result<String, Refusal> {
+    let ids = query.list("SubnetId");
+    query.finish(VERSION)?;
+    let describe = |id: &String| {
+        require(id.starts_with("subnet-"), "InvalidSubnetID.NotFound", format!("The subnet ID '{id}' does not exist"))?;
+        let vpc = if SUBNETS.contains(&id.as_str()) { VPC } else { "vpc-0fedcba9876543210" };
+        Ok(node("item", [leaf("subnetId", id), leaf("vpcId", vpc)]))
+    };
+    let subnets = ids.iter().map(describe).collect::<Result<Vec<_>, _>>()?;
+    Ok(response("DescribeSubnets", node("subnetSet", subnets), None))
 }
 
 fn check_filters(filters: &[Filter]) -> Result<(), Refusal> {

@@ -12,7 +12,7 @@ mod secrets;
 mod wire;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{Arc, Mutex},
 };
 
@@ -32,13 +32,15 @@ use tokio::net::TcpListener;
 pub use self::wire::Service;
 use self::{query::Query, wire::Refusal};
 use super::world::World;
-use crate::{cluster::plain_client, lock, site::Site};
+use crate::{cluster::plain_client, lock, rights, site::Site};
 
 /// A call that reached the front.
 #[derive(Debug, Clone)]
 pub struct Call {
     /// When it arrived.
     pub at: Timestamp,
+    /// The access key id that signed it, which for a function is its name.
+    pub caller: String,
     /// The service called.
     pub service: Service,
     /// The action, such as `CompleteLifecycleAction`.
@@ -92,6 +94,7 @@ pub struct Front {
     pub calls: Mutex<Vec<Call>>,
     pub violations: Mutex<Vec<String>>,
     pub refused: Mutex<HashSet<String>>,
+    pub rights: Mutex<HashMap<String, BTreeSet<String>>>,
     health: Mutex<HashMap<Service, Health>>,
     world: Arc<Mutex<World>>,
     dynamodb: String,
@@ -107,6 +110,7 @@ impl Front {
             calls: Mutex::default(),
             violations: Mutex::default(),
             refused: Mutex::default(),
+            rights: Mutex::default(),
             health: Mutex::default(),
             world,
             dynamodb: format!("http://{}", dynamodb.local_addr()?),
@@ -126,7 +130,18 @@ impl Front {
         lock(&self.health).insert(service, health);
     }
 
+    /// A caller who was given no limits, such as a test, may do anything.
+    fn authorize(&self, call: &Call) -> Result<(), Refusal> {
+        let limits = lock(&self.rights);
+        let Some(granted) = limits.get(&call.caller) else { return Ok(()) };
+        rights::needed(call)
+            .difference(granted)
+            .next()
+            .map_or(Ok(()), |action| Err(Refusal::denied(&call.caller, action)))
+    }
+
     async fn answer(&self, call: &mut Call, headers: HeaderMap, body: String) -> Result<Response, Refusal> {
+        self.authorize(call)?;
         let (service, action) = (call.service, call.action.as_str());
         lock(&self.health).entry(service).or_insert(Health::Well).admit(service)?;
         if lock(&self.refused).contains(action) {
@@ -165,7 +180,8 @@ impl Front {
 async fn handle(State(front): State<Arc<Front>>, headers: HeaderMap, body: String) -> Response {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     // A signature's scope reads `Credential=<key>/<date>/<region>/<service>/aws4_request`.
-    let scope = header(AUTHORIZATION.as_str()).split('/').nth(3).unwrap_or_default();
+    let mut credential = header(AUTHORIZATION.as_str()).split("Credential=").nth(1).unwrap_or_default().split('/');
+    let (caller, scope) = (credential.next().unwrap_or_default().into(), credential.nth(2).unwrap_or_default());
     let Some(service) = Service::signed_as(scope) else {
         let refusal = Refusal::unknown(format!("a call signed for the service {scope:?}"));
         lock(&front.violations).push(refusal.message.clone());
@@ -178,7 +194,7 @@ async fn handle(State(front): State<Arc<Front>>, headers: HeaderMap, body: Strin
             (action.into(), serde_json::from_str(&body).unwrap_or_default())
         }
     };
-    let mut call = Call { at: Timestamp::now(), service, action, parameters, error: None };
+    let mut call = Call { at: Timestamp::now(), caller, service, action, parameters, error: None };
     let response = front.answer(&mut call, headers, body).await.unwrap_or_else(|refusal| {
         if refusal.is_violation {
             lock(&front.violations).push(format!("{service:?} {}: {}", call.action, refusal.message));

@@ -27,16 +27,21 @@ pub enum Service {
 }
 
 impl Service {
-    pub(super) fn signed_as(name: &str) -> Option<Self> {
-        match name {
-            "autoscaling" => Some(Self::AutoScaling),
-            "cloudformation" => Some(Self::CloudFormation),
-            "ec2" => Some(Self::Ec2),
-            "ssm" => Some(Self::Ssm),
-            "secretsmanager" => Some(Self::SecretsManager),
-            "dynamodb" => Some(Self::DynamoDb),
-            _ => None,
+    /// Its name in signatures and in IAM.
+    pub(crate) fn prefix(self) -> &'static str {
+        match self {
+            Self::AutoScaling => "autoscaling",
+            Self::CloudFormation => "cloudformation",
+            Self::Ec2 => "ec2",
+            Self::Ssm => "ssm",
+            Self::SecretsManager => "secretsmanager",
+            Self::DynamoDb => "dynamodb",
         }
+    }
+
+    pub(super) fn signed_as(name: &str) -> Option<Self> {
+        let all = [Self::AutoScaling, Self::CloudFormation, Self::Ec2, Self::Ssm, Self::SecretsManager, Self::DynamoDb];
+        all.into_iter().find(|service| service.prefix() == name)
     }
 
     pub(super) fn throttling(self) -> Refusal {
@@ -78,7 +83,7 @@ pub struct Refusal {
     pub status: StatusCode,
     pub code: &'static str,
     pub message: String,
-    /// The front cannot tell what AWS would have done, so the test proves nothing and must fail.
+    /// The test must fail: the front cannot tell what AWS would have done, or a deployment would lack a right.
     pub is_violation: bool,
 }
 
@@ -93,6 +98,11 @@ impl Refusal {
 
     pub fn unknown(what: impl Display) -> Self {
         Self { is_violation: true, ..Self::new("UnknownToSandbox", format!("the sandbox does not know {what}")) }
+    }
+
+    pub fn denied(caller: &str, action: &str) -> Self {
+        let message = format!("controller.yaml does not allow {caller} {action}");
+        Self { status: StatusCode::FORBIDDEN, is_violation: true, ..Self::new("AccessDenied", message) }
     }
 
     pub fn unknown_action() -> Self {

@@ -1,0 +1,8 @@
+//! The templates in `infra/cloudformation`.
+
+mod clients;
+mod deploy;
+mod order;
+mod quick_start;
+mod rights;
+mod rules;

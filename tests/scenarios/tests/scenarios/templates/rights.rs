@@ -1,0 +1,130 @@
+//! The roles allow no more than the functions use. That they allow enough is checked by the front, in every scenario.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::Result;
+use muster_planner::{HookKind, Pool, Verdict};
+use muster_sandbox::{
+    Ami, Aws, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, SUBNETS, Sandbox, Template, rights,
+};
+use serde_json::json;
+
+use crate::expect::{answered, failed};
+
+/// What Lambda, Parameter Store and Secrets Manager do with a function's role.
+const ON_ITS_BEHALF: [&str; 5] =
+    ["logs:CreateLogStream", "logs:PutLogEvents", "sqs:SendMessage", "kms:Decrypt", "kms:Encrypt"];
+
+/// Fails while the function has a right that it has not used.
+fn has_used_every_right(aws: &Aws, function: &str) -> Result<()> {
+    let calls = aws.calls();
+    let used = BTreeSet::from_iter(calls.iter().filter(|call| call.caller == function).flat_map(rights::needed));
+    let mut unused = rights::granted(function, rights::WIDEST)?;
+    unused.retain(|action| !used.contains(action) && !ON_ITS_BEHALF.contains(&action.as_str()));
+    anyhow::ensure!(unused.is_empty(), "{function} is allowed these, but never needed them: {unused:?}");
+    Ok(())
+}
+
+/// A new right needs a step here that uses it.
+#[tokio::test]
+async fn lifecycle_uses_every_right_that_it_has() -> Result<()> {
+    let builder =
+        Sandbox::builder().setting("NOMAD_TOKEN", "ssm:/token").setting("CONSUL_HTTP_TOKEN", "secretsmanager:token");
+    let sandbox = builder.start().await?;
+    sandbox.aws.put_parameter("/token", "unchecked");
+    sandbox.aws.put_secret("token", "unchecked");
+
+    // A launch that fails once its hook has had a heartbeat, in a stack that wants to hear of it.
+    let script = "until [ -e may-fail ]; do sleep 0.2; done; exit 1";
+    sandbox.aws.table().put_pool(&Pool { signals: true, ..Pool::new("pool".into(), script) })?;
+    let group = GroupSpec::pool("pool").hook(HookSpec::launch().heartbeat_timeout(Duration::from_secs(30)));
+    let group = group.tag("aws:cloudformation:stack-id", "web").tag("aws:cloudformation:logical-id", "Nodes");
+    sandbox.aws.create_group(group.without_replacement())?;
+    let failing = sandbox.aws.launch("pool")?;
+
+    sandbox.aws.create_group(GroupSpec::adopted("adopted"))?;
+    let [sound] = sandbox.launch_in_service("adopted").await?;
+    sandbox.aws.terminate([&sound])?;
+
+    let has_heartbeat = async || Ok(!sandbox.aws.calls_to("RecordLifecycleActionHeartbeat").is_empty());
+    sandbox.eventually("a hook has had a heartbeat", has_heartbeat).await?;
+    std::fs::write(failing.host().directory().join("may-fail"), "")?;
+    sandbox.eventually("every right is used", async || has_used_every_right(&sandbox.aws, "lifecycle").map(Some)).await
+}
+
+#[tokio::test]
+async fn the_custom_resources_use_every_right_that_they_have() -> Result<()> {
+    let aws = Aws::start().await?;
+    aws.publish(Ami::new("111111111111", "web", 1), Some("/images/web"));
+    let images = [("Custom::AmiLookup", json!({ "Parameter": "/images/web", "InstanceType": "m5.large" }))];
+    let cluster = [
+        ("Custom::MusterCluster", json!({ "DeleteSecrets": "true" })),
+        ("Custom::MusterPool", json!({ "Script": "true" })),
+        ("Custom::VpcLookup", json!({ "SubnetIds": SUBNETS })),
+    ];
+    for (name, resources) in [("ami-lookup", &images[..]), ("cluster", &cluster)] {
+        let function = Function::deploy(&aws, name, FunctionOptions::for_cluster())?;
+        for (resource_type, properties) in resources {
+            let mut resource = CustomResource::new(&aws, &function, resource_type, "web");
+            resource.set(properties.clone()).await?;
+            resource.delete().await?;
+        }
+        has_used_every_right(&aws, name)?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_that_the_role_lacks_is_refused_and_fails_its_scenario() -> Result<()> {
+    let aws = Aws::start().await?;
+    let function = Function::deploy(&aws, "cluster", FunctionOptions::for_cluster())?;
+    aws.limit("cluster", BTreeSet::from(["dynamodb:PutItem".into()]));
+    let mut pool = CustomResource::new(&aws, &function, "Custom::MusterPool", "web");
+    pool.set(json!({ "Script": "true" })).await?;
+    failed(pool.delete().await.map(Into::into), "AccessDenied");
+    assert_eq!(
+        aws.take_violations(),
+        ["DynamoDb TransactWriteItems: controller.yaml does not allow cluster dynamodb:DeleteItem"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_controller_without_pools_cannot_run_commands_and_serves_adopted_groups() -> Result<()> {
+    let template = Template::new(Template::CONTROLLER, &[])?;
+    assert!(!json!(template.resources()?).to_string().contains("Command"));
+    assert!(!template.outputs()?.contains_key("PoolServiceToken"));
+    let granted = rights::granted("lifecycle", &[])?;
+    assert!(!granted.iter().any(|action| action.starts_with("ssm:") || action.contains('*')), "{granted:?}");
+
+    let sandbox = Sandbox::builder().without_consul().start().await?;
+    sandbox.aws.limit("lifecycle", granted);
+    sandbox.aws.create_group(GroupSpec::adopted("adopted"))?;
+    let [instance] = sandbox.launch_in_service("adopted").await?;
+    sandbox.aws.terminate([&instance])?;
+    answered(&sandbox, &instance, HookKind::Terminate, Verdict::Continue).await.map(drop)
+}
+
+#[test]
+fn instances_and_groups_can_be_changed_only_if_they_carry_the_clusters_tag() -> Result<()> {
+    let resources =
+        Template::new(Template::CONTROLLER, &[rights::WIDEST, &[("ClusterName", "blue")]].concat())?.resources()?;
+    let policies = resources["LifecycleRole"]["Properties"]["Policies"].as_array().into_iter().flatten();
+    let mut limited = 0;
+    for statement in policies.filter_map(|policy| policy["PolicyDocument"]["Statement"].as_array()).flatten() {
+        let resource = statement["Resource"].to_string();
+        if statement["Resource"] == "*" {
+            let actions = rights::allowed(&json!({ "PolicyDocument": { "Statement": statement } }));
+            let only_reads = |action: &String| [":Describe", ":Get", ":List"].iter().any(|verb| action.contains(verb));
+            assert!(actions.iter().all(only_reads), "{statement}");
+        } else if resource.contains(":autoScalingGroup:") || resource.contains(":instance/") {
+            assert!(
+                statement["Condition"]["StringEquals"].to_string().contains(r#"Tag/muster:cluster":"blue""#),
+                "{statement}"
+            );
+            limited += 1;
+        }
+    }
+    assert!(limited >= 2);
+    Ok(())
+}
