@@ -68,7 +68,8 @@ pub fn cordon_all(pass: &mut Pass<'_>, members: &mut [Member]) -> Sample {
             Ok(open) => open.is_empty(),
             // EC2 may never list it, and until it does no node is known to be its own.
             Err(Hold::On(Wait::NotDescribed)) => true,
-            Err(_) => member.phase == Phase::Released,
+            Err(Hold::On(Wait::Unreadable(_))) => member.phase == Phase::Released,
+            Err(_) => false,
         };
         if is_closed {
             continue;

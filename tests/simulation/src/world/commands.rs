@@ -5,14 +5,14 @@ use muster_planner::{Fingerprint, InstanceId, MachineState, Run, RunStatus, Serv
 
 use super::{World, trace};
 
-/// A pool's script on one instance.
-#[derive(Debug, Clone, Default)]
+/// One recipe's run on one instance.
+#[derive(Debug, Clone)]
 pub struct Script {
     pub recipe: Fingerprint,
     /// When each command was taken.
     pub sent: Vec<Timestamp>,
     /// When it ends, and whether in success.
-    pub end: Option<(Timestamp, bool)>,
+    pub end: (Timestamp, bool),
 }
 
 impl World {
@@ -32,21 +32,20 @@ impl World {
         let Some(place) = self.find(id).filter(|&place| self.takes_commands(place, self.now)) else { return false };
         let Some(pool) = self.judge_bootstrap(place) else { return false };
         let instance = &mut self.instances[place];
-        if instance.script.recipe != *recipe {
-            instance.script = Script { recipe: recipe.clone(), ..Script::default() };
-        }
         let (takes, limit) = (instance.nature.script_takes, pool.script_timeout);
-        instance
-            .script
-            .end
-            .get_or_insert((self.now + takes.min(limit), !instance.nature.script_fails && takes < limit));
-        instance.script.sent.push(self.now);
+        match instance.scripts.last_mut() {
+            Some(script) if script.recipe == *recipe => script.sent.push(self.now),
+            _ => {
+                let end = (self.now + takes.min(limit), !instance.nature.script_fails && takes < limit);
+                instance.scripts.push(Script { recipe: recipe.clone(), sent: vec![self.now], end });
+            }
+        }
         true
     }
 
     pub(super) fn advance_script(&mut self, place: usize) {
         let instance = &mut self.instances[place];
-        if let (None, Some((end, true))) = (instance.joins, instance.script.end)
+        if let (None, Some((end, true))) = (instance.joins, instance.scripts.first().map(|script| script.end))
             && self.now >= end
         {
             trace!(self, "the script succeeds on {}", instance.id);
@@ -57,18 +56,20 @@ impl World {
     pub(crate) fn list_runs(&mut self, since: Timestamp) -> Vec<Run> {
         let as_of = self.weather.as_of(Service::Ssm, self.now, &mut self.dice);
         let mut runs = Vec::new();
-        for instance in &self.instances {
-            let status = match instance.script.end.filter(|(end, _)| *end <= as_of) {
+        for (instance, script) in
+            self.instances.iter().flat_map(|one| one.scripts.iter().map(move |script| (one, script)))
+        {
+            let status = match Some(script.end).filter(|(end, _)| *end <= as_of) {
                 Some((_, true)) => RunStatus::Succeeded,
                 Some((_, false)) => RunStatus::Failed,
                 None => RunStatus::Unfinished,
             };
-            let listed = instance.script.sent.iter().filter(|sent| (since..=as_of).contains(sent));
+            let listed = script.sent.iter().filter(|sent| (since..=as_of).contains(sent));
             let run = |sent: &Timestamp| Run {
                 instance: instance.id.clone(),
                 command: sent.to_string().into(),
                 taken: *sent,
-                recipe: instance.script.recipe.clone(),
+                recipe: script.recipe.clone(),
                 status,
             };
             runs.extend(listed.map(run));

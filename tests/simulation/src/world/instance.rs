@@ -63,7 +63,7 @@ pub struct Instance {
     pub(crate) power: History<Option<MachineState>>,
     /// When it next moves by itself.
     pub(crate) due: Timestamp,
-    pub(crate) script: Script,
+    pub(crate) scripts: Vec<Script>,
     /// When its agents join, once that is settled.
     pub(crate) joins: Option<Timestamp>,
     /// When it was last cut off from the cluster, and until when.

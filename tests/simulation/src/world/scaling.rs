@@ -98,7 +98,7 @@ impl World {
             state: History::new(None),
             power: History::new(None),
             due: self.now,
-            script: Default::default(),
+            scripts: Vec::new(),
             joins: None,
             cut_off: None,
         });
