@@ -12,7 +12,7 @@ SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
 SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -name '*.sh')
 TEMPLATES = $(wildcard infra/cloudformation/*.yaml) $(shell find tests -name '*.yaml')
 
-.PHONY: help demo sandbox test simulate breaks lint build agents
+.PHONY: help demo sandbox test test-hosts simulate breaks lint build agents
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -27,6 +27,11 @@ sandbox: agents build ## Keep a cluster running, for `cargo lambda invoke` to dr
 test: lint simulate agents build ## Lint, and run every test
 	@scripts/install ministack
 	cargo test --workspace --locked --no-fail-fast
+
+test-hosts: agents build ## As root, boot hosts with systemd and run the built-in bootstrap on them
+	@scripts/install coredns
+	cargo test --workspace --locked --test scenarios --no-run
+	scripts/test-hosts cargo test --workspace --frozen --test scenarios hosts:: -- --ignored
 
 simulate: ## Play SEEDS seeds of the simulation, starting with FROM
 	@cargo run --quiet --locked --profile simulation --package muster-simulation -- $(SEEDS) $(FROM)

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     Aws, Cluster, ClusterOptions, Function, FunctionError, FunctionOptions, GroupSpec, Instance, Outcome, PATIENCE,
-    START_AGENTS, aws::scheduled, eventually_within,
+    START_AGENTS, aws::scheduled, eventually_within, site::Site,
 };
 
 /// A cluster and an AWS account, with Muster deployed in it.
@@ -27,6 +27,7 @@ pub struct SandboxBuilder {
     function: FunctionOptions,
     settings: BTreeMap<String, Option<String>>,
     schedule: Option<Duration>,
+    systemd_hosts: bool,
 }
 
 impl SandboxBuilder {
@@ -39,6 +40,11 @@ impl SandboxBuilder {
     pub fn without_consul(mut self) -> Self {
         self.cluster.consul = false;
         self
+    }
+
+    /// Makes each instance a bare Debian that boots systemd. That works only under `scripts/test-hosts`.
+    pub fn systemd_hosts(self) -> Self {
+        Self { systemd_hosts: true, ..self }
     }
 
     /// Gives the function a variable.
@@ -77,7 +83,8 @@ impl SandboxBuilder {
 
     /// Starts it, with no groups yet.
     pub async fn start(self) -> Result<Sandbox> {
-        let cluster = Cluster::start_with(self.cluster).await?;
+        let site = if self.systemd_hosts { Site::open_bridged() } else { Site::open() }?;
+        let cluster = Cluster::start_on(site, self.cluster).await?;
         let aws = Aws::beside(&cluster).await?;
 
         let mut settings = cluster.environment();
@@ -113,6 +120,7 @@ impl Sandbox {
             function: FunctionOptions::default(),
             settings: BTreeMap::new(),
             schedule: Some(Duration::from_secs(10)),
+            systemd_hosts: false,
         }
     }
 

@@ -42,15 +42,23 @@ fetch_checked() {
     mkdir unpacked
 }
 
-# is_version VERSION COMMAND...
+# is_version VERSION PATH: by our own note, since some builds misstate theirs, or else by the program's word.
 is_version() {
-    [[ "$("${@:2}" 2>&1 </dev/null) " =~ [\ -]v?"$1"[[:space:]] ]] && echo "$2 is at $1 already"
+    [ "$(cat "$STATE/${2##*/}.version" 2>/dev/null)" = "$1 $(stat -L -c '%s %Y' "$2" 2>&1)" ] ||
+        [[ "$("$2" --version 2>&1 </dev/null | sed -n 1p) " =~ [\ -]v?"$1"[\ ,] ]] || return 1
+    echo "$2 is at $1 already"
+}
+
+# put_program VERSION FILE PATH
+put_program() {
+    put 755 root:root "$3" <"$2"
+    echo "$1 $(stat -L -c '%s %Y' "$3")" >"$STATE/${3##*/}.version"
 }
 
 # is_installed NAME VERSION: the units name one path, which may be a link to the image's own copy.
 is_installed() {
     local found
-    found=$(command -v "$1") && is_version "$2" "$found" --version || return 1
+    found=$(command -v "$1") && is_version "$2" "$found" || return 1
     [ "$found" -ef "/usr/local/bin/$1" ] || ln -sf "$found" "/usr/local/bin/$1"
 }
 
@@ -63,7 +71,7 @@ install_hashicorp() {
     check_signature "${release}_SHA256SUMS"
     fetch_checked "${release}_linux_$ARCH.zip"
     unzip -q archive "$1" -d unpacked
-    put 755 root:root "/usr/local/bin/$1" <"unpacked/$1"
+    put_program "$2" "unpacked/$1" "/usr/local/bin/$1"
 }
 
 # unpack_from_github REPOSITORY NAME VERSION FILE: these publishers sign nothing, but a mirror with a key must.
@@ -80,7 +88,7 @@ unpack_from_github() {
 install_coredns() {
     is_installed coredns "$COREDNS_VERSION" && return
     unpack_from_github coredns/coredns coredns "$COREDNS_VERSION" "coredns_${COREDNS_VERSION}_linux_$ARCH.tgz"
-    put 755 root:root /usr/local/bin/coredns <unpacked/coredns
+    put_program "$COREDNS_VERSION" unpacked/coredns /usr/local/bin/coredns
 }
 
 install_cni() {
@@ -94,7 +102,8 @@ install_cni() {
     # The bridge plugin vouches for the rest, so it comes last.
     mv unpacked/bridge .
     local plugin
-    for plugin in unpacked/* bridge; do
+    for plugin in unpacked/*; do
         put 755 root:root "/opt/cni/bin/${plugin##*/}" <"$plugin"
     done
+    put_program "$CNI_VERSION" bridge /opt/cni/bin/bridge
 }

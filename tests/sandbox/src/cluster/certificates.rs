@@ -50,6 +50,11 @@ impl Certificates {
         Ok(Self { ca, client_cert, client_key })
     }
 
+    /// The certificate and the key of a Nomad client.
+    pub fn of_nomad_client(&self) -> (PathBuf, PathBuf) {
+        self.of(NOMAD_CLIENT)
+    }
+
     /// The certificate and the key issued to `name`.
     pub(super) fn of(&self, name: &str) -> (PathBuf, PathBuf) {
         files(&self.ca, name)

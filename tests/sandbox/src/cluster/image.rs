@@ -24,6 +24,10 @@ pub(crate) struct Image {
     pub(super) options: ClusterOptions,
     pub(super) servers: Vec<Ipv4Addr>,
     pub(super) certificates: Option<Certificates>,
+    /// Whether clients are hosts that boot systemd.
+    pub(super) systemd_clients: bool,
+    /// Only where clients get the built-in bootstrap and TLS. Consul's servers then also issue their certificates.
+    pub(super) gossip_key: Option<String>,
     /// The management token of both Nomad and Consul.
     pub(super) token: Option<String>,
 }
@@ -74,14 +78,16 @@ consul {{
 
     fn nomad_server(&self) -> String {
         let (count, peers) = (self.servers.len(), json!(self.servers));
+        // A host whose agent is restarted gets the time that Nomad gives it by default.
+        let (ttl, grace) = if self.systemd_clients { (10, 10) } else { (2, 5) };
         format!(
             r#"
 server {{
   enabled                = true
   bootstrap_expect       = {count}
   num_schedulers         = 2
-  min_heartbeat_ttl      = "2s"
-  heartbeat_grace        = "5s"
+  min_heartbeat_ttl      = "{ttl}s"
+  heartbeat_grace        = "{grace}s"
   failover_heartbeat_ttl = "20s"
   server_join {{
     retry_join     = {peers}
@@ -173,6 +179,10 @@ tls {{
             config["cert_file"] = json!(cert);
             config["key_file"] = json!(key);
             config["verify_incoming_https"] = json!(self.options.tls == Tls::Mutual);
+            if let Some(key) = &self.gossip_key {
+                config["encrypt"] = json!(key);
+                config["auto_encrypt"] = json!({ "allow_tls": true });
+            }
         }
         config
     }

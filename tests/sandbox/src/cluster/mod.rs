@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -74,12 +75,16 @@ impl Cluster {
 
     /// Starts the servers, and waits until they can take clients.
     pub async fn start_with(options: ClusterOptions) -> Result<Self> {
+        Self::start_on(Site::open()?, options).await
+    }
+
+    pub(crate) async fn start_on(site: Arc<Site>, options: ClusterOptions) -> Result<Self> {
         ensure!(options.servers > 0, "a cluster needs a server");
         require("nomad")?;
         if options.consul {
             require("consul")?;
         }
-        let cluster = Self::configure(Site::open()?, options)?;
+        let cluster = Self::configure(site, options)?;
         for server in &cluster.servers {
             server.nomad().start()?;
             if options.consul {
@@ -100,6 +105,8 @@ impl Cluster {
             options,
             servers: hosts.iter().map(Host::address).collect(),
             certificates: (options.tls != Tls::Off).then(|| Certificates::issue(site.directory())).transpose()?,
+            systemd_clients: site.is_bridged(),
+            gossip_key: (site.is_bridged() && options.tls != Tls::Off).then(|| BASE64_STANDARD.encode(Uuid::new_v4())),
             token: options.acls.then(|| Uuid::new_v4().to_string()),
         };
         let tls = |name| image.certificates.as_ref().map(|certificates| (certificates, name));
@@ -152,6 +159,11 @@ impl Cluster {
     /// The files for TLS, if it is on.
     pub fn certificates(&self) -> Option<&Certificates> {
         self.image.certificates.as_ref()
+    }
+
+    /// The key of Consul's gossip, which is encrypted only for systemd hosts under TLS.
+    pub fn gossip_key(&self) -> Option<&str> {
+        self.image.gossip_key.as_deref()
     }
 
     /// A directory that is removed with the cluster, for the test and its tasks to leave files in.

@@ -2,10 +2,12 @@
 
 use std::{
     collections::BTreeSet,
+    env,
     fmt::Write,
     fs::{self, File},
     net::Ipv4Addr,
     path::{Path, PathBuf},
+    process::{Output, Stdio},
     sync::{Arc, Mutex},
 };
 
@@ -21,6 +23,9 @@ use crate::{lock, programs::search_path};
 /// The variable by which a host knows its processes.
 const MARKER: &str = "MUSTER_SANDBOX_HOST";
 
+const BOOT: &str = include_str!("../../scripts/boot-host.sh");
+const ENTER: &str = include_str!("../../scripts/enter-host.sh");
+
 /// A server or an instance.
 ///
 /// Its scripts and tasks get `INSTANCE_ID` (its name), `INSTANCE_ADDRESS`, `SERVER_ADDRESSES` and `MUSTER_STATE_DIR`.
@@ -32,6 +37,7 @@ pub struct Host {
     address: Ipv4Addr,
     directory: PathBuf,
     servers: String,
+    has_systemd: bool,
     powered: Arc<Mutex<bool>>,
 }
 
@@ -54,8 +60,17 @@ impl Host {
             address,
             directory,
             servers: String::new(),
+            has_systemd: false,
             powered: Arc::new(Mutex::new(true)),
         }
+    }
+
+    /// Boots a system of its own, inside which its commands run from now on.
+    pub(super) fn boot(self, bridge: &str) -> Result<Self> {
+        let mut command = self.command("sh");
+        command.envs(env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"MUSTER_TEST_")));
+        self.spawn_logged(command.args(["-c", BOOT, "boot-host", bridge]), "console.log")?;
+        Ok(Self { has_systemd: true, ..self })
     }
 
     pub(crate) fn with_servers(self, servers: &[Ipv4Addr]) -> Self {
@@ -106,6 +121,16 @@ impl Host {
         Ok(())
     }
 
+    /// Like [`run`](Self::run), but gives what the script prints.
+    pub async fn output(&self, script: &str) -> Result<String> {
+        let mut command = self.command("sh");
+        command.args(["-c", script]).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let Output { status, stdout, stderr } = self.spawn(&mut command)?.wait_with_output().await?;
+        let printed = String::from_utf8_lossy(&[stdout, stderr].concat()).trim_end().to_owned();
+        ensure!(status.success(), "`{script:.200}` on {} ended with {status}\n{printed}", self.name);
+        Ok(printed)
+    }
+
     /// Kills everything on it at once and for good. No agent gets to say goodbye.
     pub async fn power_off(&self) -> Result<()> {
         *lock(&self.powered) = false;
@@ -115,7 +140,7 @@ impl Host {
     /// The last lines of each of its logs.
     pub fn log_tails(&self) -> String {
         let mut tails = String::new();
-        for log in ["script.log", "consul.log", "nomad.log"] {
+        for log in ["console.log", "script.log", "consul.log", "nomad.log"] {
             let text = fs::read_to_string(self.directory.join(log)).unwrap_or_default();
             let lines: Vec<_> = text.lines().collect();
             if let Some(tail) = lines.rchunks(10).next() {
@@ -127,7 +152,10 @@ impl Host {
 
     /// A command that inherits none of the caller's settings or credentials.
     pub(crate) fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(if self.has_systemd { "sh" } else { program });
+        if self.has_systemd {
+            command.args(["-c", ENTER, "enter-host", program]);
+        }
         command
             .current_dir(&self.directory)
             .env_clear()

@@ -1,6 +1,7 @@
 //! The ground that a sandbox stands on: a directory, a loopback subnet, and a watchdog that cleans up.
 
 mod agent;
+mod bridge;
 mod host;
 mod process;
 
@@ -16,6 +17,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
 
+use self::bridge::Bridge;
 pub use self::{
     agent::Agent,
     host::{Host, Task},
@@ -34,6 +36,8 @@ const CLAIM_PORT: u16 = 4600;
 pub(crate) struct Site {
     directory: PathBuf,
     gateway: Ipv4Addr,
+    /// Only where instances boot systemd.
+    bridge: Option<Bridge>,
     open: Mutex<Option<Open>>,
 }
 
@@ -48,6 +52,16 @@ struct Open {
 impl Site {
     pub fn open() -> Result<Arc<Self>> {
         let (gateway, claim) = claim_subnet()?;
+        Self::open_on(gateway, claim, None)
+    }
+
+    /// Opens one whose instances boot systemd.
+    pub fn open_bridged() -> Result<Arc<Self>> {
+        let bridge = Bridge::create()?;
+        Self::open_on(bridge.gateway, TcpListener::bind((bridge.gateway, CLAIM_PORT))?, Some(bridge))
+    }
+
+    fn open_on(gateway: Ipv4Addr, claim: TcpListener, bridge: Option<Bridge>) -> Result<Arc<Self>> {
         let directory = tempfile::Builder::new().prefix("muster-").tempdir()?;
         let watchdog = Command::new("sh")
             .args(["-c", WATCHDOG, "muster-watchdog"])
@@ -60,7 +74,7 @@ impl Site {
             .spawn()
             .context("starting the watchdog")?;
         let open = Open { watchdog, background: JoinSet::new(), hosts: 0, _claim: claim };
-        Ok(Arc::new(Self { directory: directory.keep(), gateway, open: Mutex::new(Some(open)) }))
+        Ok(Arc::new(Self { directory: directory.keep(), gateway, bridge, open: Mutex::new(Some(open)) }))
     }
 
     pub fn directory(&self) -> &Path {
@@ -72,8 +86,31 @@ impl Site {
         self.gateway
     }
 
-    /// Gives a new host the next address and a directory.
+    /// Whether its instances boot systemd.
+    pub fn is_bridged(&self) -> bool {
+        self.bridge.is_some()
+    }
+
+    /// Leaves word of the AWS front where `enter-host.sh` looks for it.
+    pub fn announce_aws(&self, endpoint: &str) -> Result<()> {
+        Ok(fs::write(self.directory.join("aws-endpoint"), endpoint)?)
+    }
+
+    /// Adds a host whose processes run beside the sandbox's own.
     pub fn add_host(self: &Arc<Self>, name: &str) -> Result<Host> {
+        let host = self.place_host(name)?;
+        self.bridge.iter().try_for_each(|bridge| bridge.add_address(host.address()))?;
+        Ok(host)
+    }
+
+    /// Adds a host that boots systemd, and has no agents until something installs them.
+    pub fn boot_host(self: &Arc<Self>, name: &str) -> Result<Host> {
+        let bridge = self.bridge.as_ref().context("the site has no bridge")?;
+        self.place_host(name)?.boot(&bridge.name)
+    }
+
+    /// Gives a new host the next address and a directory.
+    fn place_host(self: &Arc<Self>, name: &str) -> Result<Host> {
         let mut open = lock(&self.open);
         let open = open.as_mut().context("the sandbox has ended")?;
         ensure!(open.hosts < 253, "the sandbox's subnet has no address left for {name}");

@@ -8,6 +8,7 @@ mod consul;
 mod demo;
 mod events;
 mod expect;
+mod hosts;
 mod job;
 mod joining;
 mod leaving;

@@ -5,6 +5,7 @@ mod autoscaling;
 mod cloudformation;
 mod ec2;
 mod images;
+mod metadata;
 mod page;
 mod query;
 mod run_command;
@@ -22,7 +23,7 @@ use axum::{
     extract::{DefaultBodyLimit, State},
     http::{HeaderMap, header::AUTHORIZATION},
     response::{IntoResponse, Response},
-    routing::put,
+    routing::{any, put},
 };
 use dynoxide::Database;
 use jiff::Timestamp;
@@ -116,9 +117,11 @@ impl Front {
             dynamodb: format!("http://{}", dynamodb.local_addr()?),
             client: plain_client()?,
         });
+        site.announce_aws(&front.endpoint)?;
         site.background(dynoxide::server::serve_on(dynamodb, database));
         let router = Router::new()
             .route("/answers/{key}", put(answers::take))
+            .route("/metadata/{id}/latest/{*path}", any(metadata::answer))
             .fallback(handle)
             .layer(DefaultBodyLimit::disable())
             .with_state(front.clone());

@@ -94,10 +94,11 @@ impl World {
     pub fn run_instance(&mut self, launch: &Launch) -> Result<usize> {
         let id = launch.id.clone().map_or_else(random_id, Ok)?;
         ensure!(self.machine(id.as_str()).is_none(), "{id} exists already");
-        let mut host = self.site.add_host(id.as_str())?;
-        if let Some(image) = &self.image {
-            host = image.install(host)?;
-        }
+        let host = match &self.image {
+            _ if self.site.is_bridged() => self.site.boot_host(id.as_str())?,
+            Some(image) => image.install(self.site.add_host(id.as_str())?)?,
+            None => self.site.add_host(id.as_str())?,
+        };
         if launch.age.is_zero() {
             self.events.state_changed(&id, "pending");
             self.events.state_changed(&id, "running");
