@@ -10,6 +10,7 @@ SEEDS ?= 2000
 FROM ?= 0
 SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
 SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -name '*.sh')
+PYTHON = $(shell find functions shared tests -name '*.py')
 TEMPLATES = $(wildcard infra/cloudformation/*.yaml) $(shell find tests -name '*.yaml')
 
 .PHONY: help demo sandbox test test-hosts simulate breaks lint build agents
@@ -39,11 +40,13 @@ simulate: ## Play SEEDS seeds of the simulation, starting with FROM
 breaks: ## Break each promise in a copy of the code, and see the simulation catch it
 	@scripts/break-promises $(SEEDS)
 
-lint: ## Run rustfmt, ShellCheck, cfn-lint and Clippy
-	@scripts/install shellcheck cfn-lint
+lint: ## Run rustfmt, ShellCheck, cfn-lint, Ruff, mypy and Clippy
+	@scripts/install shellcheck cfn-lint ruff mypy
 	cargo fmt --all --check
 	shellcheck $(SCRIPTS)
 	cfn-lint $(TEMPLATES)
+	ruff check --no-cache $(PYTHON) && ruff format --no-cache --check $(PYTHON)
+	mypy --strict --cache-dir /dev/null $(PYTHON)
 	for break in tests/simulation/breaks/*.patch; do patch --quiet --dry-run --strip 1 <"$$break" || exit; done
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 

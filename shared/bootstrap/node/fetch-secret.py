@@ -1,23 +1,30 @@
 """Prints the secret that ssm:<name> or secretsmanager:<id> refers to, read with the instance's role.
 
-Many images lack the AWS CLI, but cloud-init gives them all Python.
+Many images lack the AWS CLI, but cloud-init gives them all Python, if only 3.6.
 """
-import hashlib, hmac, json, os, sys, time
+
+import hashlib
+import hmac
+import json
+import os
+import sys
+import time
+from typing import Any
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener, urlopen
 
 
-def metadata(path):
+def metadata(path: str) -> str:
     url = os.environ["METADATA_URL"] + "/meta-data/" + path
     request = Request(url, headers={"X-aws-ec2-metadata-token": os.environ["METADATA_TOKEN"]})
-    return build_opener(ProxyHandler({})).open(request, timeout=5).read().decode()
+    return str(build_opener(ProxyHandler({})).open(request, timeout=5).read(), "utf-8")
 
 
-def sha256(text):
+def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def call(service, region, target, parameters):
+def call(service: str, region: str, target: str, parameters: object) -> Any:
     roles = "iam/security-credentials/"
     role = json.loads(metadata(roles + metadata(roles).strip()))
     url = os.environ.get("AWS_ENDPOINT_URL") or "https://" + ".".join([service, region, metadata("services/domain")])
@@ -37,7 +44,10 @@ def call(service, region, target, parameters):
     for part in scope + ["\n".join(["AWS4-HMAC-SHA256", now, "/".join(scope), sha256(canonical)])]:
         signature = hmac.new(signature, part.encode(), hashlib.sha256).digest()
     headers["authorization"] = "AWS4-HMAC-SHA256 Credential=%s, SignedHeaders=%s, Signature=%s" % (
-        "/".join([role["AccessKeyId"]] + scope), names, signature.hex())
+        "/".join([role["AccessKeyId"]] + scope),
+        names,
+        signature.hex(),
+    )
     return json.loads(urlopen(Request(url, body.encode(), headers), timeout=15).read().decode())
 
 
