@@ -53,6 +53,7 @@ boot() {
     sh -ec 'while read -r group; do echo $$ >"$group/cgroup.procs"; done <cgroups; echo $$ >nspawn.pid; exec "$@"' sh \
         systemd-nspawn --directory=root --machine="$host" --register=no --keep-unit --capability=all \
         --network-namespace-path="/run/netns/$host" --resolv-conf=off --link-journal=no --console=pipe \
+        --setenv=MUSTER_SANDBOX="$MUSTER_SANDBOX" --setenv=MUSTER_SANDBOX_HOST="$MUSTER_SANDBOX_HOST" \
         --kill-signal=SIGKILL --bind-ro="$PWD/ssm" /sbin/sandbox-init
 }
 
