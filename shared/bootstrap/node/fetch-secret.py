@@ -38,16 +38,13 @@ def call(service: str, region: str, target: str, parameters: object) -> Any:
     }
     # Signature Version 4.
     names, scope = ";".join(sorted(headers)), [now[:8], region, service, "aws4_request"]
-    lines = ["%s:%s" % header for header in sorted(headers.items())]
+    lines = [f"{key}:{value}" for key, value in sorted(headers.items())]
     canonical = "\n".join(["POST", "/", ""] + lines + ["", names, sha256(body)])
     signature = ("AWS4" + role["SecretAccessKey"]).encode()
     for part in scope + ["\n".join(["AWS4-HMAC-SHA256", now, "/".join(scope), sha256(canonical)])]:
         signature = hmac.new(signature, part.encode(), hashlib.sha256).digest()
-    headers["authorization"] = "AWS4-HMAC-SHA256 Credential=%s, SignedHeaders=%s, Signature=%s" % (
-        "/".join([role["AccessKeyId"]] + scope),
-        names,
-        signature.hex(),
-    )
+    who = "/".join([role["AccessKeyId"]] + scope)
+    headers["authorization"] = f"AWS4-HMAC-SHA256 Credential={who}, SignedHeaders={names}, Signature={signature.hex()}"
     return json.loads(urlopen(Request(url, body.encode(), headers), timeout=15).read().decode())
 
 
@@ -60,6 +57,6 @@ try:
     else:
         print(call(service, region, "secretsmanager.GetSecretValue", {"SecretId": name})["SecretString"])
 except HTTPError as error:
-    sys.exit("cannot read %s: %s %s" % (sys.argv[1], error, error.read(500).decode(errors="replace")))
+    sys.exit(f"cannot read {sys.argv[1]}: {error} {error.read(500).decode(errors='replace')}")
 except (OSError, KeyError) as error:
-    sys.exit("cannot read %s: %r" % (sys.argv[1], error))
+    sys.exit(f"cannot read {sys.argv[1]}: {error!r}")
