@@ -38,12 +38,14 @@ pub(crate) fn eventbridge(object: &Map<String, Value>) -> Result<Event> {
         ("aws.ec2", "EC2 Instance State-change Notification") if detail()?.text("state")? == "terminated" => {
             ended(detail()?, "instance-id", time()?)?
         }
-        (
-            "aws.ec2",
-            "EC2 Instance State-change Notification"
-            | "EC2 Spot Instance Interruption Warning"
-            | "EC2 Instance Rebalance Recommendation",
-        ) => Event::Hint(vec![detail()?.instance("instance-id")?]),
+        ("aws.ec2", "EC2 Spot Instance Interruption Warning") => Event::Notice(Notice::Interrupted {
+            instance: detail()?.instance("instance-id")?,
+            at: time()?,
+            hibernates: detail()?.get("instance-action").is_some_and(|action| action == "hibernate"),
+        }),
+        ("aws.ec2", "EC2 Instance State-change Notification" | "EC2 Instance Rebalance Recommendation") => {
+            Event::Hint(vec![detail()?.instance("instance-id")?])
+        }
         ("aws.health", "AWS Health Event") => {
             let entities = detail()?.get("affectedEntities").and_then(Value::as_array).into_iter().flatten();
             let affected = entities.filter_map(|entity| fields::instance(entity.get("entityValue")?));

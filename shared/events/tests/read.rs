@@ -64,6 +64,11 @@ fn only(payload: &Value) -> Result<Event, NotAnEvent> {
 
 fn samples() -> Vec<(Value, Event)> {
     let hint = || Event::Hint(vec![instance()]);
+    let spot = |action: &str, hibernates| {
+        let detail = json!({ "instance-id": INSTANCE, "instance-action": action });
+        let notice = Notice::Interrupted { instance: instance(), at: TIME.parse().unwrap(), hibernates };
+        (bridge("aws.ec2", "EC2 Spot Instance Interruption Warning", detail), Event::Notice(notice))
+    };
     let ended = || Event::Notice(Notice::Ended { instance: instance(), at: TIME.parse().unwrap() });
     let scaling = |kind, detail| bridge("aws.autoscaling", kind, detail);
     let ec2 = |kind, state| bridge("aws.ec2", kind, json!({ "instance-id": INSTANCE, "state": state }));
@@ -86,7 +91,8 @@ fn samples() -> Vec<(Value, Event)> {
         (activity("autoscaling:EC2_INSTANCE_LAUNCH"), hint()),
         (ec2("EC2 Instance State-change Notification", "terminated"), ended()),
         (ec2("EC2 Instance State-change Notification", "stopping"), hint()),
-        (ec2("EC2 Spot Instance Interruption Warning", ""), hint()),
+        spot("terminate", false),
+        spot("hibernate", true),
         (ec2("EC2 Instance Rebalance Recommendation", ""), hint()),
         (with(bridge("aws.health", "AWS Health Event", entities), "resources", json!([INSTANCE])), hint()),
         (with(command, "resources", json!([format!("arn:aws:ec2:eu-west-1:1:instance/{INSTANCE}")])), hint()),
@@ -180,6 +186,7 @@ fn published_samples_are_read_as_their_names_say() {
             Err(_) => name.starts_with("cloudformation-") || name.starts_with("sqs-"),
             Ok(Event::Notice(Notice::Hook { .. })) => name.contains("-lifecycle-"),
             Ok(Event::Notice(Notice::Ended { .. })) => name.contains("terminate-successful"),
+            Ok(Event::Notice(Notice::Interrupted { .. })) => name.contains("spot-interruption"),
             Ok(Event::Ignored(_)) => name.contains("test-notification"),
             Ok(Event::Tick) => name == "eventbridge-scheduled.json",
             Ok(Event::Hint(_)) => name.starts_with("eventbridge-") && !name.contains("-lifecycle-"),

@@ -9,5 +9,5 @@ mod roster;
 pub use effect::*;
 pub use model::*;
 pub use observed::*;
-pub use plan::{Facts, Plan, plan};
+pub use plan::{Facts, Plan, first_drains, plan};
 pub use roster::*;

@@ -2,13 +2,14 @@
 
 use futures::join;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{FaultKind, InstanceId, Member, Mode, Notice};
+use muster_planner::{FaultKind, InstanceId, Member, Mode, Notice, first_drains};
 use tracing::{debug, info};
 
-use crate::{Event, context::Context, ports::Result};
+use crate::{Event, context::Context, log, ports::Result};
 
 /// No hook waits longer, so no event's time can matter further back.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(48);
+const FIRST_DRAIN_PATIENCE: SignedDuration = SignedDuration::from_secs(3);
 
 /// Takes in one event, and says whether it calls for a pass. It is safe to repeat.
 pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
@@ -31,7 +32,7 @@ pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
 
 fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     let mut notice = notice.clone();
-    let (Notice::Hook { at, .. } | Notice::Ended { at, .. }) = &mut notice;
+    let (Notice::Hook { at, .. } | Notice::Interrupted { at, .. } | Notice::Ended { at, .. }) = &mut notice;
     // A time from before any hook could have begun is a placeholder, and must not make the hook look overdue.
     if !(now - LONGEST_WAIT..=now).contains(at) {
         *at = now;
@@ -42,6 +43,7 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
 async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
     let is_news = match notice {
         Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
+        Notice::Interrupted { instance, .. } => return interrupt(cx, notice, instance).await,
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
         Notice::Hook { action, at, .. } => {
             let is_ours = async {
@@ -62,6 +64,26 @@ async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
         cx.ports.store.add_notice(notice).await?;
     }
     Ok(is_news)
+}
+
+/// The one change that needs no lease: a Spot warning's own drain cannot wait for a holder that may be dead.
+async fn interrupt(cx: &Context<'_>, notice: &Notice, instance: &InstanceId) -> Result<bool> {
+    let member = member(cx, instance).await?.filter(|member| member.managed && !member.already_knows(notice));
+    let Some((member, reclaim)) = member.zip(notice.reclaim()) else { return Ok(false) };
+    cx.ports.store.add_notice(notice).await?;
+    let drain = async {
+        for (node, drain) in first_drains(&member, &cx.ports.orchestrator.nodes(None).await?.0, reclaim) {
+            cx.ports.orchestrator.drain(&node, drain).await?;
+        }
+        Ok(())
+    };
+    // The holder makes up for a failure.
+    if member.takes_work()
+        && let Some(Err(fault)) = cx.until(cx.now() + FIRST_DRAIN_PATIENCE, drain).await
+    {
+        log::fault(&fault);
+    }
+    Ok(true)
 }
 
 async fn any_unfinished(cx: &Context<'_>, instances: &[InstanceId]) -> Result<bool> {

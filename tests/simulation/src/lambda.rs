@@ -11,6 +11,7 @@ use std::{
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::{SignedDuration, Timestamp};
+use muster_planner::Notice;
 use muster_reconciler::{
     Event, Invocation, handle,
     ports::{Clock, Result},
@@ -106,10 +107,16 @@ impl Lambda {
 
     fn post(&mut self, world: &mut World, event: Event) {
         let odds = world.weather.odds;
-        if world.dice.chance(odds.event_lost) {
+        let (is_lost, is_late) = (world.dice.chance(odds.event_lost), world.dice.chance(odds.event_late));
+        if let Event::Notice(Notice::Interrupted { instance, .. }) = &event
+            && (is_lost || is_late)
+        {
+            world.judge.warnings_astray.insert(instance.clone());
+        }
+        if is_lost {
             return trace!(world, "  lost: {event:?}");
         }
-        let longest = if world.dice.chance(odds.event_late) { 300 } else { 1 };
+        let longest = if is_late { 300 } else { 1 };
         self.waiting.push(Delivery { at: world.now + world.dice.secs(0..=longest), event: event.clone(), failures: 0 });
         if world.dice.chance(odds.event_repeated) {
             self.waiting.push(Delivery { at: world.now + world.dice.secs(0..=300), event, failures: 0 });

@@ -175,7 +175,7 @@ fn happen(world: &mut World) {
     let pick = |world: &mut World, fits: fn(&Instance) -> bool| {
         world.dice.pick((0..world.instances.len()).filter(|&place| fits(&world.instances[place])))
     };
-    match world.dice.count(0..=10) {
+    match world.dice.count(0..=11) {
         0..=2 => {
             let (group, odds_of_flaw) =
                 (world.dice.count(0..=world.groups.len() - 1), world.dice.one_of([0.0, 0.2, 0.9]));
@@ -201,7 +201,10 @@ fn happen(world: &mut World) {
             let duration = world.dice.secs(10..=240);
             pick(world, Instance::is_alive).into_iter().for_each(|place| world.cut_off(place, duration));
         }
-        9 => (0..world.groups.len()).for_each(|group| world.change_recipe(group)),
+        9 => pick(world, |one| one.is_alive() && one.reclaim.is_none())
+            .into_iter()
+            .for_each(|place| world.interrupt(place)),
+        10 => (0..world.groups.len()).for_each(|group| world.change_recipe(group)),
         _ => {
             let Some(place) = pick(world, |instance| instance.hooks.iter().any(HookRun::is_pending)) else { return };
             let at = world.now + world.dice.secs(0..=240);

@@ -202,3 +202,28 @@ fn a_live_update_that_silences_a_node_stops_there_even_once_that_node_is_gone() 
     assert!(simulation.run_until(mins(5), |world| updated(world) == 3)?);
     Ok(())
 }
+
+#[test]
+fn a_spot_warning_amid_thirty_throttled_drains_stops_work_and_then_system_tasks_in_time() -> Result {
+    for is_draining in [false, true] {
+        let simulation = cluster(GroupSpec::adopted("web"), 31)?;
+        for kind in [JobKind::Batch(31), JobKind::System] {
+            simulation.world().run_job(JobSpec { kind, stops_in: mins(60), hidden: false });
+        }
+        bring(&simulation, Trouble::Throttled(Service::Ec2), 60);
+        simulation.run_until(secs(5), |_| false)?;
+        (usize::from(!is_draining)..31).for_each(|place| simulation.world().terminate(place));
+        simulation.run_until(secs(30), |_| false)?;
+
+        let warned = simulation.world().now;
+        simulation.world().interrupt(0);
+        simulation.run_until(secs(119), |_| false)?;
+        let world = simulation.world();
+        let ordered = |job| {
+            let own = world.node_of(0).into_iter().flat_map(|node| &node.allocations).find(|one| one.job == job);
+            own.and_then(|one| one.ordered).map(|ordered| ordered.duration_since(warned).as_secs())
+        };
+        assert!(matches!((ordered(1), ordered(2)), (Some(45..=55), Some(90..=100))), "{:?}", (ordered(1), ordered(2)));
+    }
+    Ok(())
+}

@@ -183,6 +183,8 @@ pub struct Member {
     pub failure: Option<Failure>,
     /// Why it leaves.
     pub departure: Option<Departure>,
+    /// When EC2 takes it back, once it has had a Spot warning.
+    pub reclaim: Option<Timestamp>,
     /// The nodes that Muster, and not someone else, has closed to new work.
     pub cordoned: BTreeSet<NodeId>,
     /// Its drain.
@@ -221,6 +223,7 @@ impl Member {
             signal: None,
             failure: None,
             departure: None,
+            reclaim: None,
             cordoned: BTreeSet::new(),
             evacuation: None,
             left: None,
@@ -284,6 +287,7 @@ impl Member {
     /// Whether the notice would add nothing to this record: it is a repeat, or came too late.
     pub fn already_knows(&self, notice: &Notice) -> bool {
         match notice {
+            Notice::Interrupted { .. } => self.reclaim.is_some() || self.phase.is_finished(),
             Notice::Ended { .. } => self.phase.is_finished(),
             Notice::Hook { action, at, .. } => self.hooks.iter().any(|hook| {
                 let same_token = hook.token.is_some() && hook.token == action.token;

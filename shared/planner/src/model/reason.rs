@@ -129,6 +129,7 @@ sentences! {
         Abandoning = "its launch is being abandoned",
         Reprieved = "its group has put it into service after all",
         Terminating = "Auto Scaling is terminating it",
+        Interrupted = "EC2 is about to take it back",
         NodeAppeared = "a node of its own is open to work",
         NodeVanished = "its node was purged, and may register again",
         AllCordoned = "every leaving node is cordoned",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{Action, Fingerprint, GroupName, HookKind, InstanceId, Member, Pool, PoolName};
@@ -20,6 +20,15 @@ pub enum Notice {
         /// When it began.
         at: Timestamp,
     },
+    /// EC2 is about to take a Spot instance back.
+    Interrupted {
+        /// The instance.
+        instance: InstanceId,
+        /// When the warning was given.
+        at: Timestamp,
+        /// Whether it hibernates, which starts at once.
+        hibernates: bool,
+    },
     /// An instance is said to have been terminated. Only a read of EC2 makes it so.
     Ended {
         /// The instance.
@@ -34,15 +43,21 @@ impl Notice {
     pub fn instance(&self) -> &InstanceId {
         match self {
             Self::Hook { action, .. } => &action.instance,
-            Self::Ended { instance, .. } => instance,
+            Self::Interrupted { instance, .. } | Self::Ended { instance, .. } => instance,
         }
     }
 
     /// When it happened.
     pub fn at(&self) -> Timestamp {
         match self {
-            Self::Hook { at, .. } | Self::Ended { at, .. } => *at,
+            Self::Hook { at, .. } | Self::Interrupted { at, .. } | Self::Ended { at, .. } => *at,
         }
+    }
+
+    /// When EC2 takes the instance back, if this is a Spot warning.
+    pub fn reclaim(&self) -> Option<Timestamp> {
+        let Self::Interrupted { at, hibernates, .. } = self else { return None };
+        Some(*at + SignedDuration::from_secs(if *hibernates { 0 } else { 120 }))
     }
 
     /// The same for every copy of one event, so that a repeat replaces its twin.
@@ -51,6 +66,7 @@ impl Notice {
             Self::Hook { action: Action { instance, hook, token, .. }, .. } => {
                 format!("{instance}#{hook}#{}", token.as_ref().map_or("", |token| token.as_str()))
             }
+            Self::Interrupted { instance, .. } => format!("{instance}#interrupted"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),
         }
     }

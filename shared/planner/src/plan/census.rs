@@ -149,6 +149,10 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
                 hooks::take_in(&mut member, notice);
                 true
             }
+            Notice::Interrupted { .. } => {
+                member.reclaim = member.reclaim.or(notice.reclaim().filter(|_| member.managed));
+                true
+            }
             Notice::Ended { at, .. } => member.phase.is_finished() || is_refuted(pass, &member, *at),
         };
         if settled {
@@ -177,6 +181,6 @@ fn await_listing(pass: &mut Pass<'_>, groups: &Groups, notice: &Notice) {
             pass.stay();
             pass.want(Read::Groups, if listed_at < *at { *at } else { listed_at + CONFIRM_POLL });
         }
-        Notice::Hook { .. } | Notice::Ended { .. } => pass.consume(notice),
+        Notice::Hook { .. } | Notice::Interrupted { .. } | Notice::Ended { .. } => pass.consume(notice),
     }
 }

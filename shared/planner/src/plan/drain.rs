@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     leave,
     pass::{Hold, Pass, Step},
+    spot,
 };
 use crate::{
     Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome, Phase, Sample, Scope, Target, Task, Wait,
@@ -27,13 +28,24 @@ pub fn begin(pass: &Pass<'_>, member: &mut Member) {
     member.evacuation = Some(Evacuation { scope: Scope::Work, paused: Some(pass.now) });
 }
 
-/// The latest deadline that leaves each stage still to come its stop grace before the hook must be answered.
+/// The latest deadline that leaves each stage still to come its time to stop, before the hook must be answered or
+/// EC2 takes the instance back.
 pub fn latest_deadline(pass: &Pass<'_>, member: &Member) -> Option<Timestamp> {
-    let stages = match member.evacuation.map(|evacuation| evacuation.scope) {
-        Some(Scope::Everything) => 1,
-        Some(Scope::Work) | None => 2,
+    latest_for(pass, member, member.evacuation.map_or(Scope::Work, |evacuation| evacuation.scope))
+}
+
+fn latest_for(pass: &Pass<'_>, member: &Member, scope: Scope) -> Option<Timestamp> {
+    let stages = match scope {
+        Scope::Everything => 1,
+        Scope::Work => 2,
     };
-    member.limit().map(|limit| limit - pass.facts.settings.stop_grace * stages)
+    let by_hook = member.limit().map(|limit| limit - pass.facts.settings.stop_grace * stages);
+    by_hook.into_iter().chain(member.reclaim.map(|reclaim| spot::deadline(reclaim, scope))).min()
+}
+
+/// Whether system tasks cannot wait for the work any longer.
+fn is_last_call(pass: &mut Pass<'_>, member: &Member) -> bool {
+    latest_for(pass, member, Scope::Everything).is_some_and(|latest| pass.reached(latest))
 }
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> Step {
@@ -67,7 +79,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> St
     member.evacuation = Some(evacuation);
     let deadline = deadline(pass, member, paused_for);
     let expired = pass.reached(deadline + pass.facts.settings.stop_grace);
-    let work_is_over = expired || tasks.iter().all(|(_, task)| task.system);
+    let work_is_over = expired || is_last_call(pass, member) || tasks.iter().all(|(_, task)| task.system);
     if evacuation.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
         member.evacuation = Some(Evacuation { scope: Scope::Everything, paused: Some(pass.now) });
         member.deadline = Some(deadline.max(pass.now));
@@ -94,7 +106,7 @@ fn drain_blind(
     nodes: &[&Node],
     uncordoned: &Sample,
 ) -> Step {
-    if member.limit().is_some_and(|limit| pass.reached(limit - pass.facts.settings.stop_grace)) {
+    if is_last_call(pass, member) {
         evacuation.scope = Scope::Everything;
     }
     evacuation.paused.get_or_insert(pass.now);
@@ -158,6 +170,10 @@ fn send(
         deadline(pass, member, paused_for);
     }
     member.evacuation = Some(evacuation);
+    // The stop grace counts from the deadline, and these tasks have yet to be told.
+    if member.deadline.is_some_and(|deadline| deadline + BRIEF_PAUSE < pass.now) {
+        member.deadline = Some(pass.now);
+    }
     // System tasks do not move, so it matters only to the work who else is leaving.
     if evacuation.scope == Scope::Work {
         leave::await_peers(pass, member, uncordoned)?;

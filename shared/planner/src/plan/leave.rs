@@ -20,7 +20,9 @@ const LISTING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 /// Starts the member on its way out if it is known to be going, and says whether it is on its way.
 pub fn begin(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     let state = pass.state(member);
-    let is_terminating = member.is_held_by(HookKind::Terminate) || state.is_some_and(LifecycleState::is_leaving);
+    let is_terminating = member.reclaim.is_some()
+        || member.is_held_by(HookKind::Terminate)
+        || state.is_some_and(LifecycleState::is_leaving);
     match member.departure {
         Some(departure) if is_terminating => {
             member.departure = Some(Departure { motive: Motive::Terminated, ..departure })
@@ -30,6 +32,9 @@ pub fn begin(pass: &mut Pass<'_>, member: &mut Member) -> bool {
             (member.departure, member.evacuation, member.left) = (None, None, None);
         }
         Some(_) => {}
+        None if member.reclaim.is_some() => {
+            depart(pass, member, Motive::Terminated, Phase::Cordoned, Cause::Interrupted)
+        }
         None if is_terminating => depart(pass, member, Motive::Terminated, Phase::Cordoned, Cause::Terminating),
         None if clean_up::last_known(pass, member) == Some(Presence::Gone) => {
             depart(pass, member, Motive::Terminated, Phase::Drained, Cause::NotRunning);
@@ -94,6 +99,12 @@ pub fn start_over(pass: &Pass<'_>, member: &mut Member, cause: Cause) {
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> Step {
     let dead = is_dead(pass, member);
+    // No hook may keep the holder here, and the schedule would come too late.
+    if matches!(member.phase, Phase::Cordoned | Phase::Draining)
+        && member.reclaim.is_some_and(|reclaim| !pass.reached(reclaim))
+    {
+        pass.stay();
+    }
     match member.phase {
         Phase::Cordoned | Phase::Draining if dead => {
             member.enter(Phase::Drained, Cause::NotRunning, pass.now);
@@ -169,7 +180,10 @@ pub fn cordoned_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<
 
 /// Holds a drain back until no leaving node can be handed its work, or until waiting would cost it its own time.
 pub fn await_peers(pass: &mut Pass<'_>, member: &Member, uncordoned: &Sample) -> Step {
-    if uncordoned.count == 0 || drain::latest_deadline(pass, member).is_some_and(|latest| pass.reached(latest)) {
+    if uncordoned.count == 0
+        || member.reclaim.is_some()
+        || drain::latest_deadline(pass, member).is_some_and(|latest| pass.reached(latest))
+    {
         return Ok(());
     }
     Err(Wait::NotCordoned(uncordoned.clone()).into())
@@ -182,7 +196,7 @@ fn gather(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> Step
         return await_node(pass, member);
     }
     member.deadline = drain::latest_deadline(pass, member);
-    if pass.listed_at() < member.since && !pass.reached(member.since + LISTING_PATIENCE) {
+    if member.reclaim.is_none() && pass.listed_at() < member.since && !pass.reached(member.since + LISTING_PATIENCE) {
         listing?;
     }
     await_peers(pass, member, uncordoned)?;

@@ -13,6 +13,7 @@ mod leave;
 mod pass;
 mod rehearse;
 mod signal;
+mod spot;
 mod ties;
 mod update;
 
@@ -21,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use self::pass::{Hold, Pass, Step};
+pub use self::spot::first_drains;
 use crate::{Change, Effect, Member, Mode, Notice, Observed, Phase, Read, Records, Settings, Wait};
 
 /// All that a plan is made from.

@@ -1,6 +1,9 @@
 //! The events that AWS would send, and the ways in which they can go astray.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use muster_planner::{HookKind, InstanceId};
@@ -42,6 +45,8 @@ pub struct Event {
 pub enum EventKind {
     /// A hook has begun to wait.
     Hook(HookKind),
+    /// EC2 is about to take a Spot instance back.
+    Interruption,
     /// EC2's state has changed to this.
     State(&'static str),
 }
@@ -103,6 +108,15 @@ impl Events {
     /// The last event of this kind about an instance.
     pub fn find(&self, instance: &InstanceId, kind: EventKind) -> Option<Event> {
         lock(&self.0).emitted.iter().rfind(|event| event.instance == *instance && event.kind == kind).cloned()
+    }
+
+    /// Sends a Spot warning that was given this long ago. Reclaiming the instance is left to the test.
+    pub fn warn_of_interruption(&self, instance: &InstanceId, age: Duration) {
+        let detail = json!({ "instance-id": instance, "instance-action": "terminate" });
+        let resource = arn("ec2", &format!("instance/{instance}"));
+        let mut message = eventbridge("aws.ec2", "EC2 Spot Instance Interruption Warning", resource, detail);
+        message["time"] = json!(format!("{:.0}", Timestamp::now() - age));
+        lock(&self.0).emit(instance, EventKind::Interruption, message);
     }
 
     pub(crate) fn subscribe(&self, subscriber: impl Fn(Value) + Send + 'static) {

@@ -75,7 +75,7 @@ fn entries(aws: &Aws) -> Result<BTreeSet<Entry>> {
         match event.kind {
             EventKind::State("pending") => add(event.at, &event.instance, "AWS", "launched".into()),
             EventKind::State("terminated") => add(event.at, &event.instance, "AWS", "terminated".into()),
-            EventKind::State(_) | EventKind::Hook(_) => continue,
+            EventKind::State(_) | EventKind::Hook(_) | EventKind::Interruption => continue,
         };
     }
     for instance in aws.all_instances() {

@@ -18,6 +18,7 @@ mod ports;
 mod recovery;
 mod sandbox;
 mod secured;
+mod spot;
 mod stack;
 mod table;
 mod templates;

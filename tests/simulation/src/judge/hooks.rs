@@ -88,7 +88,8 @@ impl World {
         let given_up = node.cordoned.or(launch.map(|launch| launch.began));
         let began = given_up.into_iter().chain(instance.chosen).min().unwrap_or(hook.began);
         let is_overdue = self.now >= began + group.drain_deadline + grace - self.disagreement()
-            || self.is_near_limit(hook, grace * 2);
+            || self.is_near_limit(hook, grace * 2)
+            || instance.reclaim.is_some();
         let had_grace = |ordered| self.now >= ordered + grace - LATE_ORDER - self.disagreement();
         // Nothing can be asked of a silent node, and one known by name alone may never have been tied.
         let all_had_grace = running.iter().all(|task| task.ordered.is_some_and(had_grace))
@@ -120,7 +121,7 @@ impl World {
     fn was_awaited(&self, place: usize, sent: Timestamp) -> bool {
         let (instance, sent) = (&self.instances[place], sent + self.disagreement());
         let is_young = sent < instance.host.launched + mins(10);
-        !is_young || instance.chosen.is_none_or(|chosen| sent >= chosen + self.settings.registration_grace)
+        !is_young || instance.known_to_leave().is_none_or(|since| sent >= since + self.settings.registration_grace)
     }
 
     /// Notes the hooks that Muster has had a fair chance to keep alive: the table and Nomad do not come into it.

@@ -8,6 +8,8 @@ use std::{collections::BTreeSet, fmt};
 
 use jiff::{SignedDuration, Timestamp};
 
+use muster_planner::InstanceId;
+
 use crate::{
     time::{LONG_AGO, START},
     world::{Owner, World, trace},
@@ -36,6 +38,8 @@ pub(crate) struct Judge {
     pub is_watching: bool,
     /// Whether a commit has stopped half way, which may count a failed launch twice.
     pub saw_torn_commit: bool,
+    /// The instances whose Spot warning was lost or late.
+    pub warnings_astray: BTreeSet<InstanceId>,
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
     /// The instances whose node Muster has had every chance to know.

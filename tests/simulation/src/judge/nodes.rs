@@ -3,9 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{HookKind, MachineState, NodeId, Pool, Scope, Service};
 
+use super::hooks::A_CHANCE;
 use crate::{
     Trouble, secs,
-    world::{Node, Owner, World},
+    world::{Allocation, Node, Owner, World},
 };
 
 /// A node that has been there, or been leaving, for this long cannot have been missed by a holder that can read.
@@ -58,6 +59,22 @@ impl World {
         Some(place)
     }
 
+    /// Promise 1: work is told to stop well before a reclaim, if the warning could arrive and be acted on.
+    pub(crate) fn judge_reclaim(&mut self, place: usize) {
+        let (instance, group, warned) = (&self.instances[place], self.group_of(place), self.now - secs(120));
+        let was_known = !group.anonymous
+            && self.node_of(place).is_some_and(|node| node.registered.max(self.calm_since()) + A_CHANCE < warned);
+        let could_act = group.owner == Owner::Muster
+            && was_known
+            && instance.cut_off.is_none()
+            && !self.judge.warnings_astray.contains(&instance.id);
+        let was_told_in_time = |task: &&Allocation| task.ordered.is_some_and(|ordered| ordered + secs(30) <= self.now);
+        let untold = self.running_on(place).find(|task| !self.is_system(task) && !was_told_in_time(task));
+        if let Some(task) = untold.filter(|_| could_act).map(|task| task.name.clone()) {
+            self.convict(1, place, format_args!("was reclaimed before {task} had had time to stop"));
+        }
+    }
+
     /// Promise 7: a node that is known to be leaving is not opened again.
     pub(crate) fn judge_restore(&mut self, id: &NodeId) {
         let Some(place) = self.known_node(id).map(|node| node.instance) else { return };
@@ -72,7 +89,8 @@ impl World {
         let Some(place) = self.judge_cordon(id) else { return };
         let (instance, grace) = (&self.instances[place], self.settings.stop_grace);
         let ahead = grace * 2 + remaining.clamp(SignedDuration::ZERO, self.group_of(place).drain_deadline) + secs(5);
-        let is_pressed = instance.hooks.iter().any(|hook| self.is_near_limit(hook, ahead));
+        let is_pressed =
+            instance.reclaim.is_some() || instance.hooks.iter().any(|hook| self.is_near_limit(hook, ahead));
         let began = self.node_of(place).and_then(|node| node.cordoned).into_iter().chain(instance.chosen).min();
         let deadline = began.unwrap_or(sent) + self.group_of(place).drain_deadline - self.disagreement() - secs(5);
         let work = self.running_on(place).find(|task| !self.is_system(task)).map(|task| task.name.clone());

@@ -71,7 +71,7 @@ impl World {
         let is_listed = self.agent_of(place).is_some_and(|agent| agent.status.get().is_some());
         if instance.hooks.iter().any(HookRun::is_pending) {
             (!self.may_be_held(place)).then_some("is still held by a hook")
-        } else if instance.is_alive() && !instance.is_in_service() {
+        } else if instance.is_alive() && (!instance.is_in_service() || instance.reclaim.is_some()) {
             Some("is neither in service nor gone")
         } else if instance.is_alive() {
             node.is_some_and(|node| node.listed.cordoned).then_some("is in service, but cordoned")

@@ -54,6 +54,8 @@ pub struct Instance {
     pub chosen: Option<Timestamp>,
     /// What CloudFormation was last told of its launch.
     pub signal: Option<bool>,
+    /// When EC2 takes it back, once it has warned of that.
+    pub reclaim: Option<Timestamp>,
     pub(crate) group: usize,
     pub(crate) host: Host,
     pub(crate) nature: Nature,
@@ -88,7 +90,12 @@ impl Instance {
 
     /// Whether it counts towards its group's capacity.
     pub(crate) fn is_staying(&self) -> bool {
-        self.is_alive() && self.chosen.is_none()
+        self.is_alive() && self.chosen.is_none() && self.reclaim.is_none()
+    }
+
+    /// When it was chosen to leave or warned, whichever came first.
+    pub(crate) fn known_to_leave(&self) -> Option<Timestamp> {
+        self.chosen.into_iter().chain(self.reclaim.map(|reclaim| reclaim - mins(2))).min()
     }
 
     /// Since when the cluster has not heard from it, if that is so.

@@ -61,6 +61,18 @@ impl World {
         self.set_state(place, Some(LifecycleState::Terminating));
     }
 
+    /// Gives a Spot instance its two minutes.
+    pub fn interrupt(&mut self, place: usize) {
+        let instance = &mut self.instances[place];
+        trace!(self, "{} gets a Spot warning", instance.id);
+        instance.reclaim = Some(self.now + mins(2));
+        self.outbox.push(Event::Notice(Notice::Interrupted {
+            instance: instance.id.clone(),
+            at: self.now,
+            hibernates: false,
+        }));
+    }
+
     /// Ends an instance behind its group's back. With `hook`, the group notices and runs its terminate hooks.
     pub fn kill(&mut self, place: usize, hook: bool) {
         self.set_power(place, MachineState::Terminated);
@@ -91,6 +103,7 @@ impl World {
             id,
             hooks: Vec::new(),
             chosen: None,
+            reclaim: None,
             signal: None,
             group,
             host: Host { launched: self.now - age, address: address(last), name: Some(format!("ip-10-0-0-{last}")) },
@@ -107,6 +120,11 @@ impl World {
 
     pub(super) fn advance_lifecycle(&mut self, place: usize) {
         use LifecycleState::*;
+        if self.instances[place].is_alive() && self.instances[place].reclaim.is_some_and(|reclaim| self.now >= reclaim)
+        {
+            self.judge_reclaim(place);
+            self.kill(place, true);
+        }
         let state = self.instances[place].state.get();
         let is_held = state.is_some_and(|state| state.waits_for().is_some()) && self.advance_hooks(place);
         let instance = &self.instances[place];
