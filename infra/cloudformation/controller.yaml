@@ -11,8 +11,8 @@ Metadata:
           [NomadServerTag, NomadAddress, NomadRegion, NomadToken, NomadCaCertificate, NomadCertificate, NomadKey]
       - Label: {default: Consul}
         Parameters:
-          [ConsulServerTag, ConsulAddress, ConsulToken, ConsulCaCertificate, ConsulCertificate, ConsulKey,
-           ConsulTlsServerName]
+          [ConsulServerTag, ConsulAddress, ConsulToken, ConsulAgentToken, ConsulCaCertificate, ConsulCertificate,
+           ConsulKey, ConsulTlsServerName]
       - Label: {default: Functions}
         Parameters: [AssetBucket, AssetPrefix, Architecture, SecretsKmsKey, JoinTimeout, LogLevel, LogRetentionDays]
 
@@ -81,6 +81,11 @@ Parameters:
     Description: The ARN of a parameter or secret that holds Muster's ACL token.
     Default: ""
     AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  ConsulAgentToken:
+    Type: String
+    Description: The ARN of a parameter or secret that holds the token with which Muster puts agents into maintenance.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
   ConsulCaCertificate:
     Type: String
     Description: The ARN of a parameter or secret that holds the CA's certificate.
@@ -142,6 +147,7 @@ Conditions:
   HasNomadCertificate: !Not [!Equals [!Ref NomadCertificate, ""]]
   HasNomadKey: !Not [!Equals [!Ref NomadKey, ""]]
   HasConsulToken: !Not [!Equals [!Ref ConsulToken, ""]]
+  HasConsulAgentToken: !Not [!Equals [!Ref ConsulAgentToken, ""]]
   HasConsulCaCertificate: !Not [!Equals [!Ref ConsulCaCertificate, ""]]
   HasConsulCertificate: !Not [!Equals [!Ref ConsulCertificate, ""]]
   HasConsulKey: !Not [!Equals [!Ref ConsulKey, ""]]
@@ -151,6 +157,7 @@ Conditions:
     - !Condition HasNomadCertificate
     - !Condition HasNomadKey
     - !Condition HasConsulToken
+    - !Condition HasConsulAgentToken
     - !Condition HasConsulCaCertificate
     - !Condition HasConsulCertificate
     - !Condition HasConsulKey
@@ -208,6 +215,7 @@ Resources:
           MUSTER_VPC_ID: !Ref Vpc
           MUSTER_NOMAD_SERVER_TAG: !Ref NomadServerTag
           MUSTER_CONSUL_SERVER_TAG: !Ref ConsulServerTag
+          MUSTER_CONSUL_AGENT_TOKEN: !Ref ConsulAgentToken
           NOMAD_ADDR: !Ref NomadAddress
           NOMAD_REGION: !Ref NomadRegion
           NOMAD_TOKEN: !Ref NomadToken
@@ -239,7 +247,9 @@ Resources:
                 Effect: Allow
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeInstanceRefreshes
                   - autoscaling:DescribeLifecycleHooks
+                  - autoscaling:DescribeWarmPool
                   - ec2:DescribeInstances
                 Resource: "*"
               - Sid: ChangeOwnGroups
@@ -247,9 +257,20 @@ Resources:
                 Action:
                   - autoscaling:CompleteLifecycleAction
                   - autoscaling:RecordLifecycleActionHeartbeat
+                  - autoscaling:TerminateInstanceInAutoScalingGroup
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*
                 Condition:
                   StringEquals: {"autoscaling:ResourceTag/muster:cluster": !Ref ClusterName}
+              - Sid: LeaveOwnTargetGroups
+                Effect: Allow
+                Action: elasticloadbalancing:DeregisterTargets
+                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+                Condition:
+                  StringEquals: {"aws:ResourceTag/muster:cluster": !Ref ClusterName}
+              - Sid: FollowRollingUpdates
+                Effect: Allow
+                Action: cloudformation:DescribeStackResource
+                Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/*
               - Sid: KeepRecords
                 Effect: Allow
                 Action:
@@ -277,6 +298,7 @@ Resources:
                     - !If [HasNomadCertificate, !Ref NomadCertificate, !Ref AWS::NoValue]
                     - !If [HasNomadKey, !Ref NomadKey, !Ref AWS::NoValue]
                     - !If [HasConsulToken, !Ref ConsulToken, !Ref AWS::NoValue]
+                    - !If [HasConsulAgentToken, !Ref ConsulAgentToken, !Ref AWS::NoValue]
                     - !If [HasConsulCaCertificate, !Ref ConsulCaCertificate, !Ref AWS::NoValue]
                     - !If [HasConsulCertificate, !Ref ConsulCertificate, !Ref AWS::NoValue]
                     - !If [HasConsulKey, !Ref ConsulKey, !Ref AWS::NoValue]

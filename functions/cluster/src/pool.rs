@@ -43,8 +43,16 @@ fn read(request: &Request) -> Result<Pool, BadProperties> {
         }
         None => Recipe::BuiltIn(settings.into()),
     };
+    let prepare = properties.verbatim("PrepareScript");
+    if prepare.is_some() && !matches!(recipe, Recipe::Script(_)) {
+        properties.reject::<()>("PrepareScript", "needs Script, since the built-in bootstrap prepares by itself");
+    }
+    if let Some(Err(why)) = prepare.as_ref().map(|script| muster_bootstrap::check(&Pool::new(name.clone(), script))) {
+        properties.reject::<()>("PrepareScript", why);
+    }
     let mut names = |name| properties.list(name, |item| Ok::<_, Infallible>(item.to_owned())).into_iter().collect();
     let mut pool = Pool {
+        prepare,
         gate: Gate {
             drivers: names("RequiredDrivers"),
             system_jobs: names("RequiredSystemJobs"),

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use muster_aws::{AutoScaling, Aws, CloudFormation, Ec2, Product, RunCommand, SecretStores, Table, TaggedServers};
+use muster_aws::{
+    AutoScaling, Aws, CloudFormation, Ec2, LoadBalancers, Product, RunCommand, SecretStores, Table, TaggedServers,
+};
 use muster_consul::Consul;
 use muster_function::Env;
 use muster_nomad::Nomad;
@@ -17,6 +19,7 @@ pub struct Adapters {
     compute: Ec2,
     commands: RunCommand,
     stacks: CloudFormation,
+    balancers: LoadBalancers,
     nomad: Result<Nomad, Misconfigured>,
     consul: Result<Consul, Misconfigured>,
 }
@@ -34,6 +37,7 @@ impl Adapters {
             compute: Ec2::new(&aws),
             commands: RunCommand::new(&aws, &config.cluster),
             stacks: CloudFormation::new(&aws),
+            balancers: LoadBalancers::new(&aws),
             nomad: Nomad::new(env, secrets.clone(), servers(Product::Nomad))
                 .map_err(|why| misconfigured(Service::Nomad, why)),
             consul: Consul::new(env, secrets, servers(Product::Consul))
@@ -62,6 +66,7 @@ impl Adapters {
             compute: &self.compute,
             commands: &self.commands,
             stacks: &self.stacks,
+            balancers: &self.balancers,
             orchestrator,
             registry,
         }

@@ -21,6 +21,7 @@ impl Config {
             ("MUSTER_JOIN_TIMEOUT", &mut settings.join_timeout),
             ("MUSTER_STOP_GRACE", &mut settings.stop_grace),
             ("MUSTER_REGISTRATION_GRACE", &mut settings.registration_grace),
+            ("MUSTER_REBALANCE_HOLD", &mut settings.rebalance_hold),
             ("MUSTER_RETENTION", &mut settings.retention),
         ] {
             match setting(env, name).map(|text| parse_duration(&text)) {
@@ -56,11 +57,13 @@ mod tests {
             ("MUSTER_TABLE", "muster"),
             ("MUSTER_JOIN_TIMEOUT", "90s"),
             ("MUSTER_STOP_GRACE", "soon"),
+            ("MUSTER_REBALANCE_HOLD", "1h"),
             ("MUSTER_RETENTION", ""),
             ("MUSTER_LOG", "loud"),
         ])
         .unwrap();
-        assert_eq!(config.settings, Settings { join_timeout: SignedDuration::from_secs(90), ..Settings::default() });
+        let (join_timeout, rebalance_hold) = (SignedDuration::from_secs(90), SignedDuration::from_hours(1));
+        assert_eq!(config.settings, Settings { join_timeout, rebalance_hold, ..Settings::default() });
         let [log, grace] = config.warnings.as_slice() else { panic!("{:?}", config.warnings) };
         assert!(log.starts_with("MUSTER_LOG"), "{log}");
         assert!(grace.starts_with("MUSTER_STOP_GRACE") && grace.ends_with("using 2m"), "{grace}");

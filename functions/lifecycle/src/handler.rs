@@ -3,7 +3,7 @@
 use aws_lambda_events::sqs::SqsBatchResponse;
 use muster_events::{Delivery, NotAnEvent, QueueMessage};
 use muster_function::{Call, Diagnostic};
-use muster_planner::{Fault, FaultKind};
+use muster_planner::{Fault, FaultKind, Notice};
 use muster_reconciler::{Event, Invocation};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -100,6 +100,9 @@ fn describe(event: &Event) -> Value {
     match event {
         Event::Tick => json!({ "kind": "tick" }),
         Event::Notice(notice) => json!({ "kind": "notice", "instances": [notice.instance()] }),
+        Event::Notices(notices) => {
+            json!({ "kind": "notice", "instances": Vec::from_iter(notices.iter().map(Notice::instance)) })
+        }
         Event::Hint(instances) => json!({ "kind": "hint", "instances": instances }),
         Event::Ignored(what) => json!({ "kind": "ignored", "what": what }),
     }

@@ -2,9 +2,12 @@
 //!
 //! To the reconciler that is an outage: it keeps hooks alive, and puts the fault into each waiting instance's record.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
-use muster_planner::{Agent, Drain, Fault, Gate, Node, NodeId, Task};
-use muster_reconciler::ports::{Cursor, Orchestrator, Registry, Result};
+use jiff::Timestamp;
+use muster_planner::{Agent, Drain, Fault, Gate, Node, NodeId, Peer, PeerId, Task, Traffic};
+use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Registry, Result};
 
 /// Answers every call with what is wrong.
 pub struct Misconfigured(pub Fault);
@@ -12,6 +15,14 @@ pub struct Misconfigured(pub Fault);
 #[async_trait(?Send)]
 impl Orchestrator for Misconfigured {
     async fn nodes(&self, _: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
+        Err(self.0.clone())
+    }
+
+    async fn nodes_by_id(&self, _: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
+        Err(self.0.clone())
+    }
+
+    async fn unplaced(&self) -> Result<Option<Timestamp>> {
         Err(self.0.clone())
     }
 
@@ -54,7 +65,30 @@ impl Registry for Misconfigured {
         Err(self.0.clone())
     }
 
+    async fn traffic(&self, _: &str) -> Result<Traffic> {
+        Err(self.0.clone())
+    }
+
+    async fn maintain(&self, _: &Agent, _: bool) -> Result<()> {
+        Err(self.0.clone())
+    }
+
     async fn remove(&self, _: &Agent) -> Result<()> {
+        Err(self.0.clone())
+    }
+}
+
+#[async_trait(?Send)]
+impl Quorum for Misconfigured {
+    async fn peers(&self) -> Result<Vec<Peer>> {
+        Err(self.0.clone())
+    }
+
+    async fn hand_over(&self, _: &PeerId) -> Result<bool> {
+        Err(self.0.clone())
+    }
+
+    async fn remove_peer(&self, _: &PeerId) -> Result<bool> {
         Err(self.0.clone())
     }
 }

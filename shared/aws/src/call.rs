@@ -6,7 +6,7 @@
 use std::{error::Error, fmt, iter};
 
 use aws_sdk_ssm::error::{ProvideErrorMetadata, SdkError};
-use muster_planner::{Fault, FaultKind, Service};
+use muster_planner::{CLUSTER_TAG, Fault, FaultKind, Service};
 
 const CHECK_ROUTE: &str = "in a VPC, the function needs a NAT gateway or an endpoint for this service";
 
@@ -65,7 +65,9 @@ impl Call {
         let is = |stems: &[&str]| stems.iter().any(|stem| code.contains(stem));
         if status == 429 || is(&["Throttl", "RequestLimitExceeded", "ThroughputExceeded", "TooManyRequests"]) {
             (FaultKind::Throttled, format!("{code}; if this lasts, ask AWS for a higher rate limit"))
-        } else if status >= 500 || is(&["InternalServ", "InternalError", "InternalFailure", "RequestTimeout"]) {
+        } else if status >= 500
+            || is(&["ScalingActivityInProgress", "InternalServ", "InternalError", "InternalFailure", "RequestTimeout"])
+        {
             (FaultKind::Unavailable, code)
         } else if is(&["Signature", "Expired", "ClientTokenId", "UnrecognizedClient", "AuthFailure"]) {
             (FaultKind::Denied, format!("{code}; AWS does not accept the credentials, or the clock is wrong"))
@@ -86,6 +88,9 @@ impl Call {
             (Service::AutoScaling, action) => format!("autoscaling:{action}"),
             (Service::CloudFormation, action) => format!("cloudformation:{action}"),
             (Service::Ec2, action) => format!("ec2:{action}"),
+            (Service::LoadBalancing, action) => {
+                format!("elasticloadbalancing:{action}, and tag the target group {CLUSTER_TAG} = the cluster's name")
+            }
             (Service::Ssm, "GetParameter") => format!("ssm:GetParameter, {DECRYPT}"),
             (Service::Ssm, "PutParameter") => {
                 "ssm:PutParameter and ssm:AddTagsToResource, and kms:Encrypt if the key is your own".to_owned()
@@ -114,6 +119,7 @@ mod tests {
             (503, Some("RequestLimitExceeded"), FaultKind::Throttled),
             (400, Some("ProvisionedThroughputExceededException"), FaultKind::Throttled),
             (500, Some("ResourceContention"), FaultKind::Unavailable),
+            (400, Some("ScalingActivityInProgress"), FaultKind::Unavailable),
             (502, None, FaultKind::Unavailable),
             (403, Some("UnauthorizedOperation"), FaultKind::Denied),
             (400, Some("AccessDeniedException"), FaultKind::Denied),

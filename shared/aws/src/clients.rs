@@ -41,6 +41,7 @@ struct Clients {
     dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
     ec2: OnceCell<aws_sdk_ec2::Client>,
     ec2_images: OnceCell<aws_sdk_ec2::Client>,
+    load_balancing: OnceCell<aws_sdk_elasticloadbalancingv2::Client>,
     secrets_manager: OnceCell<aws_sdk_secretsmanager::Client>,
     ssm: OnceCell<aws_sdk_ssm::Client>,
 }
@@ -93,6 +94,7 @@ impl Aws {
             dynamodb: OnceCell::new(),
             ec2: OnceCell::new(),
             ec2_images: OnceCell::new(),
+            load_balancing: OnceCell::new(),
             secrets_manager: OnceCell::new(),
             ssm: OnceCell::new(),
         }))
@@ -102,6 +104,7 @@ impl Aws {
     client!(cloudformation, aws_sdk_cloudformation, USUAL, TokenBucket::default());
     client!(ec2, aws_sdk_ec2, USUAL, TokenBucket::default());
     client!(ec2_images, aws_sdk_ec2, SEARCH, TokenBucket::default());
+    client!(load_balancing, aws_sdk_elasticloadbalancingv2, USUAL, TokenBucket::default());
     client!(secrets_manager, aws_sdk_secretsmanager, USUAL, TokenBucket::default());
     client!(ssm, aws_sdk_ssm, USUAL, TokenBucket::default());
 

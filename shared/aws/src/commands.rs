@@ -1,4 +1,4 @@
-//! Run Command: sends a pool's bootstrap, and follows it.
+//! Run Command: sends a pool's bootstrap and follows it, and switches Consul's maintenance.
 
 use std::collections::BTreeSet;
 
@@ -31,6 +31,7 @@ const ITEMS_PER_PAGE: i32 = 50;
 const MAX_NAME_CHARS: usize = 54;
 const MIN_DELIVERY_SECONDS: i64 = 30;
 const MAX_DELIVERY_SECONDS: i64 = 2_592_000;
+const MAINTENANCE_SECONDS: u32 = 30;
 
 /// One cluster's bootstrap commands.
 pub struct RunCommand {
@@ -139,6 +140,21 @@ impl Commands for RunCommand {
             run.standard_error_content().unwrap_or_default(),
             &ending(run.status_details().unwrap_or_default(), run.response_code()),
         ))
+    }
+
+    async fn maintain(&self, instance: &InstanceId, enable: bool) -> Result<bool> {
+        let command = self.aws.ssm().send_command().document_name(DOCUMENT).instance_ids(instance.as_str());
+        let command = command
+            .comment(format!("Muster turns Consul maintenance {}", if enable { "on" } else { "off" }))
+            .parameters("commands", vec![muster_bootstrap::maintenance_script(enable)])
+            .parameters("executionTimeout", vec![MAINTENANCE_SECONDS.to_string()])
+            // Delivered late, it could catch the instance on its next visit.
+            .set_timeout_seconds(MIN_DELIVERY_SECONDS.try_into().ok());
+        match command.send().await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some("InvalidInstanceId") => Ok(false),
+            Err(error) => Err(Call::new(Service::Ssm, "SendCommand").on(instance).failed(error)),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Every call that Muster makes to AWS. Each adapter implements one port, and is made from a shared [`Aws`].
 
+mod balancers;
 mod call;
 mod clients;
 mod commands;
@@ -7,6 +8,7 @@ mod compute;
 mod images;
 mod lists;
 mod parameters;
+mod rollout;
 mod scaling;
 mod secrets;
 mod servers;
@@ -14,6 +16,7 @@ mod stacks;
 mod subnets;
 mod table;
 
+pub use balancers::LoadBalancers;
 pub use clients::Aws;
 pub use commands::RunCommand;
 pub use compute::Ec2;

@@ -7,19 +7,23 @@ use aws_sdk_autoscaling::{
     error::{ProvideErrorMetadata, SdkError},
     types::{AutoScalingGroup, Filter, Instance, LifecycleHook},
 };
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::SignedDuration;
 use muster_planner::{
-    Action, CLUSTER_TAG, Group, GroupName, HookKind, HookSpec, InstanceId, LifecycleState, Service, Verdict,
+    Action, CLUSTER_TAG, FaultKind, Group, GroupName, HookKind, HookSpec, InstanceId, LifecycleState, Rollout, Service,
+    Verdict,
 };
 use muster_reconciler::ports::{Pending, Result, Scaling};
 
 use crate::{
     Aws,
     call::Call,
-    lists::{all_pages, next_token},
+    lists::{SIDE_BY_SIDE, all_pages, next_token},
+    rollout,
 };
 
 const GROUPS_PER_PAGE: i32 = 100;
+const WARM_INSTANCES_PER_PAGE: i32 = 50;
 
 /// One cluster's Auto Scaling groups.
 pub struct AutoScaling {
@@ -34,32 +38,60 @@ impl AutoScaling {
     }
 
     /// The cluster's groups, or just the one named.
-    async fn describe(&self, name: Option<&GroupName>) -> Result<Vec<Group>> {
-        let call = Call::new(Service::AutoScaling, "DescribeAutoScalingGroups");
+    async fn describe(&self, name: Option<&GroupName>) -> Result<Vec<AutoScalingGroup>> {
+        let call = describe_call();
         let request = self.aws.auto_scaling().describe_auto_scaling_groups().max_records(GROUPS_PER_PAGE);
         let request = match name {
             Some(name) => request.auto_scaling_group_names(name.as_str()),
             None => request.filters(Filter::builder().name(format!("tag:{CLUSTER_TAG}")).values(&self.cluster).build()),
         };
-        let groups = all_pages(&call, async |token| {
+        let mut groups = all_pages(&call, async |token| {
             let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
             Ok((page.auto_scaling_groups.unwrap_or_default(), next_token(page.next_token)))
         })
         .await?;
-        let ours = groups.iter().filter(|group| tag(group, CLUSTER_TAG) == Some(&self.cluster));
-        ours.map(|group| read_group(group).ok_or_else(|| call.invalid("a group lacks its name or an instance's id")))
-            .collect()
+        groups.retain(|group| tag(group, CLUSTER_TAG) == Some(&self.cluster));
+        Ok(groups)
+    }
+
+    async fn with_warm_pool(&self, group: &AutoScalingGroup) -> Result<Group> {
+        let Some(name) = group.warm_pool_configuration().and(group.auto_scaling_group_name()) else {
+            return read_group(group, &[]);
+        };
+        let call = Call::new(Service::AutoScaling, "DescribeWarmPool").on(name);
+        let request = self.aws.auto_scaling().describe_warm_pool().auto_scaling_group_name(name);
+        let request = request.max_records(WARM_INSTANCES_PER_PAGE);
+        let warm = all_pages(&call, async |token| {
+            let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
+            Ok((page.instances.unwrap_or_default(), next_token(page.next_token)))
+        });
+        match warm.await {
+            // A role without this right must not cost the whole cluster its drains.
+            Err(fault) if fault.kind == FaultKind::Denied => {
+                let mut group = read_group(group, &[])?;
+                group.problems.push(format!("its warm pool cannot be seen: {}", fault.detail));
+                Ok(group)
+            }
+            warm => read_group(group, &warm?),
+        }
     }
 }
 
 #[async_trait(?Send)]
 impl Scaling for AutoScaling {
     async fn groups(&self) -> Result<Vec<Group>> {
-        self.describe(None).await
+        let groups = self.describe(None).await?;
+        // Unordered, so that one warm pool does not hold up the reading of one far down the list.
+        let reads = stream::iter(&groups).map(|group| self.with_warm_pool(group)).buffer_unordered(SIDE_BY_SIDE);
+        let mut groups: Vec<_> = reads.try_collect().await?;
+        groups.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(groups)
     }
 
     async fn group(&self, name: &GroupName) -> Result<Option<Group>> {
-        Ok(self.describe(Some(name)).await?.into_iter().find(|group| group.name == *name))
+        let groups = self.describe(Some(name)).await?;
+        let named = groups.iter().find(|group| group.auto_scaling_group_name() == Some(name.as_str()));
+        named.map(|group| read_group(group, &[])).transpose()
     }
 
     async fn hooks(&self, group: &GroupName) -> Result<Vec<HookSpec>> {
@@ -99,6 +131,40 @@ impl Scaling for AutoScaling {
             .lifecycle_action_result(verdict.to_string());
         was_pending("CompleteLifecycleAction", action, request.send().await)
     }
+
+    async fn refresh(&self, group: &Group) -> Result<Option<Rollout>> {
+        let call = Call::new(Service::AutoScaling, "DescribeInstanceRefreshes").on(&group.name);
+        let request =
+            self.aws.auto_scaling().describe_instance_refreshes().auto_scaling_group_name(group.name.as_str());
+        // The newest comes first, so only an empty page leads to another.
+        let newest =
+            all_pages(&call, async |token| match request.clone().max_records(1).set_next_token(token).send().await {
+                Ok(page) => {
+                    let refreshes = page.instance_refreshes.unwrap_or_default();
+                    let next = next_token(page.next_token).filter(|_| refreshes.is_empty());
+                    Ok((refreshes, next))
+                }
+                Err(error) if is_absent(&error) => Ok((Vec::new(), None)),
+                Err(error) => Err(call.failed(error)),
+            });
+        Ok(newest.await?.first().and_then(|refresh| rollout::read(refresh, group.template.as_ref())))
+    }
+
+    async fn replace(&self, instance: &InstanceId) -> Result<bool> {
+        let request = self.aws.auto_scaling().terminate_instance_in_auto_scaling_group().instance_id(instance.as_str());
+        match request.should_decrement_desired_capacity(false).send().await {
+            Ok(_) => Ok(true),
+            // With no decrement, all that can be invalid is where the instance is.
+            Err(error) if error.code() == Some("ValidationError") => Ok(false),
+            Err(error) => {
+                Err(Call::new(Service::AutoScaling, "TerminateInstanceInAutoScalingGroup").on(instance).failed(error))
+            }
+        }
+    }
+}
+
+fn describe_call() -> Call {
+    Call::new(Service::AutoScaling, "DescribeAutoScalingGroups")
 }
 
 /// The token or else the instance id, never both: the id names whichever action is pending now, maybe a later one.
@@ -134,9 +200,19 @@ fn tag<'a>(group: &'a AutoScalingGroup, key: &str) -> Option<&'a str> {
     group.tags().iter().find(|tag| tag.key() == Some(key))?.value()
 }
 
-fn read_group(group: &AutoScalingGroup) -> Option<Group> {
-    let instances = group.instances().iter().map(read_instance).collect::<Option<_>>()?;
-    Some(Group::new(group.auto_scaling_group_name()?.into(), |key| tag(group, key), instances))
+/// An instance that is in both lists is where the `warm` one says, since that was read later.
+fn read_group(group: &AutoScalingGroup, warm: &[Instance]) -> Result<Group> {
+    let instances = || group.instances().iter().chain(warm);
+    let (name, states) = (group.auto_scaling_group_name().zip(instances().map(read_instance).collect()))
+        .ok_or_else(|| describe_call().invalid("a group lacks its name or an instance's id"))?;
+    let origin = |instance| Some((read_instance(instance)?.0, rollout::instance_template(instance)?));
+    Ok(Group {
+        desired: group.desired_capacity().and_then(|desired| desired.try_into().ok()),
+        target_groups: group.target_group_arns().iter().map(|arn| arn.as_str().into()).collect(),
+        template: rollout::group_template(group),
+        templates: instances().filter_map(origin).collect(),
+        ..Group::new(name.into(), |key| tag(group, key), states)
+    })
 }
 
 fn read_instance(instance: &Instance) -> Option<(InstanceId, LifecycleState)> {

@@ -1,8 +1,8 @@
 //! Secrets, from Parameter Store or Secrets Manager.
 
 use async_trait::async_trait;
-use muster_http::{SecretRef, Secrets};
-use muster_planner::Service;
+use muster_http::Secrets;
+use muster_planner::{Service, StoredSecret};
 use muster_reconciler::ports::Result;
 use secrecy::SecretString;
 
@@ -38,10 +38,10 @@ impl SecretStores {
 
 #[async_trait(?Send)]
 impl Secrets for SecretStores {
-    async fn read(&self, reference: &SecretRef) -> Result<SecretString> {
+    async fn read(&self, reference: &StoredSecret) -> Result<SecretString> {
         let text = match reference {
-            SecretRef::Parameter(name) => self.parameter(name).await?,
-            SecretRef::Secret(id) => self.secret(id).await?,
+            StoredSecret::Ssm(name) => self.parameter(name).await?,
+            StoredSecret::SecretsManager(id) => self.secret(id).await?,
         };
         Ok(text.into())
     }

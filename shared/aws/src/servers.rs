@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use async_trait::async_trait;
 use aws_sdk_ec2::types::{Filter, Instance};
-use muster_http::Servers;
+use muster_http::{Servers, setting};
 use muster_planner::{CLUSTER_TAG, Fault, FaultKind, ROLE_TAG, Service};
 use muster_reconciler::ports::Result;
 
@@ -41,18 +41,17 @@ impl TaggedServers {
     /// Reads `MUSTER_VPC_ID`, and `MUSTER_NOMAD_SERVER_TAG` or `MUSTER_CONSUL_SERVER_TAG`, from `env`.
     /// A bad setting becomes the fault of every search.
     pub fn new(aws: &Aws, cluster: &str, product: Product, env: &dyn Fn(&str) -> Option<String>) -> Self {
-        let setting = |name| env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let (service, role, tag_setting) = match product {
             Product::Nomad => (Service::Nomad, "nomad-server", "MUSTER_NOMAD_SERVER_TAG"),
             Product::Consul => (Service::Consul, "consul-server", "MUSTER_CONSUL_SERVER_TAG"),
         };
-        let mark = match setting(tag_setting) {
+        let mark = match setting(env, tag_setting) {
             None => Ok(Mark::Role { cluster: cluster.to_owned(), role }),
             Some(tag) => Mark::parse(&tag).ok_or_else(|| {
                 Fault::new(service, FaultKind::Invalid, format_args!("{tag_setting} is {tag:?}; write it as Key=Value"))
             }),
         };
-        Self { aws: aws.clone(), mark, vpc: setting(VPC_SETTING) }
+        Self { aws: aws.clone(), mark, vpc: setting(env, VPC_SETTING) }
     }
 }
 

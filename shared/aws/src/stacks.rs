@@ -1,7 +1,10 @@
-//! CloudFormation: signals to a stack that waits for its instances.
+//! CloudFormation: signals to a stack that waits for its instances, and whether it is updating their group.
 
 use async_trait::async_trait;
-use aws_sdk_cloudformation::{error::ProvideErrorMetadata, types::ResourceSignalStatus};
+use aws_sdk_cloudformation::{
+    error::ProvideErrorMetadata,
+    types::{ResourceSignalStatus, ResourceStatus},
+};
 use muster_planner::{InstanceId, Service, StackResource};
 use muster_reconciler::ports::{Pending, Result, Stacks};
 
@@ -29,6 +32,21 @@ impl Stacks for CloudFormation {
             // The stack is at rest, or has this signal already. Most launches meet the first.
             Err(error) if error.code() == Some("ValidationError") => Ok(Pending::No),
             Err(error) => Err(Call::new(Service::CloudFormation, "SignalResource").on(instance).failed(error)),
+        }
+    }
+
+    async fn is_updating(&self, group: &StackResource) -> Result<bool> {
+        let request = self.aws.cloudformation().describe_stack_resource().stack_name(&group.stack);
+        match request.logical_resource_id(&group.logical_id).send().await {
+            Ok(answer) => Ok(matches!(
+                answer.stack_resource_detail().and_then(|resource| resource.resource_status()),
+                Some(ResourceStatus::UpdateInProgress | ResourceStatus::UpdateRollbackInProgress)
+            )),
+            // The stack is gone, or no longer has the group.
+            Err(error) if error.code() == Some("ValidationError") => Ok(false),
+            Err(error) => {
+                Err(Call::new(Service::CloudFormation, "DescribeStackResource").on(&group.logical_id).failed(error))
+            }
         }
     }
 }

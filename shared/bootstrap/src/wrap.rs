@@ -55,6 +55,7 @@ pub fn wrap(pool: &Pool, versions: &Versions) -> Result<Wrapped, Unsendable> {
     let (script, too_large): (_, fn(_) -> _) = match &pool.recipe {
         Recipe::Script(script) => (as_unix_text(script), Unsendable::TooLarge),
         Recipe::BuiltIn(settings) => (BuiltIn::new(settings, versions)?.script(), Unsendable::StepsTooLarge),
+        Recipe::Installation(settings) => (BuiltIn::new(settings, versions)?.installation(), Unsendable::StepsTooLarge),
     };
     if script.len() > MAX_SCRIPT_BYTES {
         return Err(too_large(script.len()));

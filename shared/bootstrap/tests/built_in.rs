@@ -100,6 +100,24 @@ fn shellcheck_and_the_agents_accept_it() {
 }
 
 #[test]
+fn an_installation_runs_every_step_up_to_the_last_install_and_no_other() {
+    let built_in = render(&everything("x"));
+    let steps = |script: String| {
+        let stand_ins = "step() { echo \"$1\"; }; rm() { :; }; install() { :; }; cd() { :; }\nexport STEP=prepare";
+        assert_eq!(script.matches("export STEP=prepare").count(), 1);
+        Vec::from_iter(judge(&["bash"], &script.replace("export STEP=prepare", stand_ins)).lines().map(str::to_owned))
+    };
+    let (all, installation) = (steps(built_in.script()), steps(built_in.installation()));
+    let last_install = all.iter().rposition(|step| step.starts_with("install ")).unwrap();
+    assert_eq!(installation, all[..=last_install]);
+    assert!(all.contains(&"start Nomad".into()) && !installation.iter().any(|step| step.starts_with("start")));
+
+    let whole = pool(everything("x"));
+    let size = |pool: &Pool| wrap(pool, &servers("1.11.3", "1.7.3")).unwrap().text.len();
+    assert!(size(&whole.preparation().unwrap()) < size(&whole));
+}
+
+#[test]
 fn an_agent_reads_a_setting_as_it_was_written() {
     let text = "a \"b\" \\ ${c} %{d} 'e' é";
     let mut settings = NodeSettings::default();

@@ -3,20 +3,25 @@
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use muster_http::{CONSUL, Connection, Request, Secrets, Servers, SettingsError};
-use muster_planner::{Agent, Fault, FaultKind, Service};
-use muster_reconciler::ports::{Registry, Result};
+use muster_http::{CONSUL, Connection, Raft, Request, Secrets, Servers, SettingsError};
+use muster_planner::{Agent, Fault, FaultKind, Peer, PeerId, Service, Traffic};
+use muster_reconciler::ports::{Quorum, Registry, Result};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::members::{self, agent_id};
+use crate::{
+    maintenance::Maintenance,
+    members::{self, agent_id},
+    traffic,
+};
 
 const OPERATOR_WRITE: &str = r#"operator = "write""#;
-const NODE_WRITE: &str = r#"node_prefix "" { policy = "write" }"#;
+pub(crate) const NODE_WRITE: &str = r#"node_prefix "" { policy = "write" }"#;
 
 /// A Consul datacenter, or the lack of one.
 pub struct Consul {
     connection: Connection,
+    maintenance: Maintenance,
 }
 
 #[derive(Deserialize)]
@@ -38,7 +43,8 @@ impl Consul {
         secrets: Rc<dyn Secrets>,
         servers: Rc<dyn Servers>,
     ) -> std::result::Result<Self, SettingsError> {
-        Ok(Self { connection: Connection::new(&CONSUL, env, secrets, servers)? })
+        let connection = Connection::new(&CONSUL, env, secrets.clone(), servers)?;
+        Ok(Self { connection, maintenance: Maintenance::new(env, secrets)? })
     }
 
     async fn force_leave(&self, agent: &Agent) -> Result<()> {
@@ -70,6 +76,14 @@ impl Registry for Consul {
         members::version(&self.connection).await
     }
 
+    async fn traffic(&self, name: &str) -> Result<Traffic> {
+        traffic::read(&self.connection, name).await
+    }
+
+    async fn maintain(&self, agent: &Agent, enable: bool) -> Result<()> {
+        self.maintenance.set(agent, enable).await
+    }
+
     async fn remove(&self, agent: &Agent) -> Result<()> {
         let Some(agents) = self.agents().await? else { return Ok(()) };
         match agents.iter().find(|member| member.name == agent.name) {
@@ -84,5 +98,20 @@ impl Registry for Consul {
             None => {}
         }
         self.deregister(agent).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Quorum for Consul {
+    async fn peers(&self) -> Result<Vec<Peer>> {
+        Raft(&self.connection).peers().await
+    }
+
+    async fn hand_over(&self, to: &PeerId) -> Result<bool> {
+        Raft(&self.connection).hand_over(Request::post(&["operator", "raft", "transfer-leader"]), to).await
+    }
+
+    async fn remove_peer(&self, peer: &PeerId) -> Result<bool> {
+        Raft(&self.connection).remove(peer).await
     }
 }

@@ -5,13 +5,13 @@
 
 use std::cmp::Ordering;
 
-use muster_http::{Connection, Request, lowest_version};
+use muster_http::{Connection, Request, Response, lowest_version};
 use muster_planner::{Agent, AgentId, Fault, FaultKind, Service};
 use muster_reconciler::ports::Result;
 use serde::Deserialize;
 
-const NODE_READ: &str = r#"node_prefix "" { policy = "read" }"#;
-const AGENT_READ: &str = r#"agent_prefix "" { policy = "read" }"#;
+pub(crate) const NODE_READ: &str = r#"node_prefix "" { policy = "read" }"#;
+pub(crate) const AGENT_READ: &str = r#"agent_prefix "" { policy = "read" }"#;
 const MAX_READS: usize = 3;
 const ALIVE: u8 = 1;
 
@@ -101,7 +101,7 @@ pub(crate) async fn version(connection: &Connection) -> Result<String> {
 
 async fn list(connection: &Connection) -> Result<Vec<Agent>> {
     let response = connection.send(Request::get(&["agent", "members"]).needs(NODE_READ)).await?;
-    if response.header("x-consul-results-filtered-by-acls") == Some("true") {
+    if is_filtered(&response) {
         return Err(filtered());
     }
     let members = response.json::<Option<Vec<Member>>>()?.unwrap_or_default();
@@ -119,6 +119,10 @@ async fn count(connection: &Connection) -> Result<Option<usize>> {
     let no_count =
         |_| Fault::new(Service::Consul, FaultKind::Invalid, "GET /v1/agent/self: the member count is no number");
     agent.stats.serf_lan.members.parse().map(Some).map_err(no_count)
+}
+
+pub(crate) fn is_filtered(response: &Response) -> bool {
+    response.header("x-consul-results-filtered-by-acls") == Some("true")
 }
 
 fn filtered() -> Fault {

@@ -5,6 +5,7 @@
 mod envelope;
 mod error;
 mod fields;
+mod health;
 mod meaning;
 
 pub use error::NotAnEvent;

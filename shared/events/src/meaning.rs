@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use aws_lambda_events::eventbridge::EventBridgeEvent;
 use jiff::Timestamp;
-use muster_planner::{Action, HookKind, HookToken, InstanceId, Notice};
+use muster_planner::{Action, Course, HookKind, HookToken, InstanceId, Notice, Risk};
 use muster_reconciler::Event;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use crate::{
     NotAnEvent, Result,
     fields::{self, Fields},
+    health,
 };
 
 const EVENTBRIDGE_EVENT: &str = "EventBridge event";
@@ -43,13 +44,25 @@ pub(crate) fn eventbridge(object: &Map<String, Value>) -> Result<Event> {
             at: time()?,
             hibernates: detail()?.get("instance-action").is_some_and(|action| action == "hibernate"),
         }),
-        ("aws.ec2", "EC2 Instance State-change Notification" | "EC2 Instance Rebalance Recommendation") => {
-            Event::Hint(vec![detail()?.instance("instance-id")?])
-        }
+        ("aws.ec2", "EC2 Instance Rebalance Recommendation") => Event::Notice(Notice::Advised {
+            instance: detail()?.instance("instance-id")?,
+            at: time()?,
+            risk: Risk::Rebalance,
+        }),
+        ("aws.ec2", "EC2 Instance State-change Notification") => Event::Hint(vec![detail()?.instance("instance-id")?]),
         ("aws.health", "AWS Health Event") => {
             let entities = detail()?.get("affectedEntities").and_then(Value::as_array).into_iter().flatten();
             let affected = entities.filter_map(|entity| fields::instance(entity.get("entityValue")?));
-            hint(kind, affected.chain(resources(object)?))
+            match hint(kind, affected.chain(resources(object)?)) {
+                Event::Hint(instances) if health::announces_disruption(detail()?) => {
+                    let at = time()?;
+                    let risk = Risk::Scheduled { due: health::start(detail()?).unwrap_or(at) };
+                    Event::Notices(
+                        instances.into_iter().map(|instance| Notice::Advised { instance, at, risk }).collect(),
+                    )
+                }
+                other => other,
+            }
         }
         ("aws.ssm", "EC2 Command Status-change Notification" | "EC2 Command Invocation Status-change Notification") => {
             match detail()?.get("instance-id") {
@@ -88,7 +101,18 @@ fn lifecycle_action(fields: Fields, time: impl Fn() -> Result<Timestamp>) -> Res
         hook: fields.name("LifecycleHookName")?.into(),
         token: token(fields)?,
     };
-    Ok(Event::Notice(Notice::Hook { action, kind, at: time()? }))
+    Ok(Event::Notice(Notice::Hook { action, kind, course: course(fields), at: time()? }))
+}
+
+fn course(fields: Fields) -> Course {
+    let says = |field, value: &str| fields.get(field).is_some_and(|found| found == value);
+    if says("Destination", "WarmPool") {
+        Course::WarmPool
+    } else if says("Action", "ReplaceRootVolume") {
+        Course::RootVolume
+    } else {
+        Course::Usual
+    }
 }
 
 /// An action can be answered with no token, but never with one that Auto Scaling would reject.

@@ -4,7 +4,7 @@
 use std::{fs, path::Path};
 
 use muster_events::{Delivery, NotAnEvent, read};
-use muster_planner::{Action, HookKind, InstanceId, Notice};
+use muster_planner::{Action, Course, HookKind, InstanceId, Notice, Risk};
 use muster_reconciler::Event;
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
@@ -29,9 +29,26 @@ fn action() -> Value {
 }
 
 fn hook(kind: HookKind, token: Option<&str>) -> Event {
+    hook_to(Course::Usual, kind, token)
+}
+
+fn hook_to(course: Course, kind: HookKind, token: Option<&str>) -> Event {
     let action =
         Action { instance: instance(), group: "web".into(), hook: "backup".into(), token: token.map(Into::into) };
-    Event::Notice(Notice::Hook { action, kind, at: TIME.parse().unwrap() })
+    Event::Notice(Notice::Hook { action, kind, course, at: TIME.parse().unwrap() })
+}
+
+fn advised(instance: &str, risk: Risk) -> Notice {
+    Notice::Advised { instance: instance.parse().unwrap(), at: TIME.parse().unwrap(), risk }
+}
+
+/// A retirement, but for one field.
+fn health(field: &str, value: Value) -> Value {
+    let detail = json!({
+        "service": "EC2", "eventTypeCategory": "scheduledChange", "startTime": "2026-04-01T02:00:00Z",
+        "eventTypeCode": "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED", "affectedEntities": [{ "entityValue": INSTANCE }],
+    });
+    bridge("aws.health", "AWS Health Event", with(detail, field, value))
 }
 
 fn notification(message: &Value) -> Value {
@@ -80,7 +97,27 @@ fn samples() -> Vec<(Value, Event)> {
     let command = bridge("aws.ssm", "EC2 Command Status-change Notification", json!({}));
     let invocation =
         |id| bridge("aws.ssm", "EC2 Command Invocation Status-change Notification", json!({ "instance-id": id }));
+    let scheduled = |due: &str| Risk::Scheduled { due: due.parse().unwrap() };
+    let due = |time| Event::Notices(vec![advised(INSTANCE, scheduled(time))]);
+    let april = "2026-04-01T02:00:00Z";
+    let leading = |course| hook_to(course, HookKind::Terminate, Some(TOKEN));
     vec![
+        (with(action(), "Destination", json!("WarmPool")), leading(Course::WarmPool)),
+        (with(action(), "Origin", json!("WarmPool")), leading(Course::Usual)),
+        (with(action(), "Action", json!("ReplaceRootVolume")), leading(Course::RootVolume)),
+        (health("statusCode", json!("upcoming")), due(april)),
+        (health("startTime", json!("Sat, 1 Apr 2026 02:00:00 GMT")), due(april)),
+        (health("startTime", json!("soon")), due(TIME)),
+        (health("startTime", Value::Null), due(TIME)),
+        (health("eventTypeCode", json!("AWS_EC2_INSTANCE_STOP_SCHEDULED")), due(april)),
+        (health("eventTypeCode", json!("AWS_EC2_ODCR_EXPIRY")), hint()),
+        (health("eventTypeCategory", json!("issue")), hint()),
+        (health("service", json!("EBS")), hint()),
+        (health("statusCode", json!("closed")), hint()),
+        (
+            with(health("endTime", Value::Null), "resources", json!([INSTANCE, "i-ffffffff"])),
+            Event::Notices(vec![advised(INSTANCE, scheduled(april)), advised("i-ffffffff", scheduled(april))]),
+        ),
         (action(), hook(HookKind::Terminate, Some(TOKEN))),
         (with(action(), "LifecycleActionToken", Value::Null), hook(HookKind::Terminate, None)),
         (scaling("EC2 Instance-terminate Lifecycle Action", action()), hook(HookKind::Terminate, Some(TOKEN))),
@@ -93,7 +130,7 @@ fn samples() -> Vec<(Value, Event)> {
         (ec2("EC2 Instance State-change Notification", "stopping"), hint()),
         spot("terminate", false),
         spot("hibernate", true),
-        (ec2("EC2 Instance Rebalance Recommendation", ""), hint()),
+        (ec2("EC2 Instance Rebalance Recommendation", ""), Event::Notice(advised(INSTANCE, Risk::Rebalance))),
         (with(bridge("aws.health", "AWS Health Event", entities), "resources", json!([INSTANCE])), hint()),
         (with(command, "resources", json!([format!("arn:aws:ec2:eu-west-1:1:instance/{INSTANCE}")])), hint()),
         (invocation(INSTANCE), hint()),
@@ -184,12 +221,21 @@ fn published_samples_are_read_as_their_names_say() {
         let outcome = only(&serde_json::from_slice(&fs::read(&path).unwrap()).unwrap());
         let fits = match &outcome {
             Err(_) => name.starts_with("cloudformation-") || name.starts_with("sqs-"),
-            Ok(Event::Notice(Notice::Hook { .. })) => name.contains("-lifecycle-"),
+            Ok(Event::Notice(Notice::Hook { course, .. })) => {
+                name.contains("-lifecycle-")
+                    && name.contains("to-warmpool") == (*course == Course::WarmPool)
+                    && name.contains("replace-root") == (*course == Course::RootVolume)
+            }
+            Ok(Event::Notice(Notice::Advised { .. })) => name.contains("rebalance"),
+            Ok(Event::Notices(_)) => name.contains("health-scheduled"),
             Ok(Event::Notice(Notice::Ended { .. })) => name.contains("terminate-successful"),
             Ok(Event::Notice(Notice::Interrupted { .. })) => name.contains("spot-interruption"),
             Ok(Event::Ignored(_)) => name.contains("test-notification"),
             Ok(Event::Tick) => name == "eventbridge-scheduled.json",
-            Ok(Event::Hint(_)) => name.starts_with("eventbridge-") && !name.contains("-lifecycle-"),
+            Ok(Event::Hint(_)) => {
+                name.starts_with("eventbridge-")
+                    && !["-lifecycle-", "rebalance", "health"].iter().any(|word| name.contains(word))
+            }
         };
         assert!(fits, "{name}: {outcome:?}");
     }

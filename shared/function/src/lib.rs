@@ -10,10 +10,11 @@ use anyhow::{Context as _, anyhow};
 use jiff::Timestamp;
 pub use lambda_runtime::Diagnostic;
 use lambda_runtime::{LambdaEvent, service_fn};
+pub use muster_http::setting;
 use serde_json::Value;
 use tracing::Instrument;
 
-pub use self::settings::{BadSettings, Env, Home, env, log_level, setting};
+pub use self::settings::{BadSettings, Env, Home, env, log_level};
 
 /// What `lambda_runtime` reads from the environment, and panics without.
 const RUNTIME_SETTINGS: [&str; 4] = [

@@ -1,5 +1,6 @@
 //! The settings that the functions have in common.
 
+use muster_http::setting;
 use tracing::Level;
 
 /// Looks up an environment variable.
@@ -60,9 +61,4 @@ fn table(env: Env) -> Result<String, &'static str> {
 pub fn log_level(env: Env) -> Result<Level, String> {
     let Some(text) = setting(env, "MUSTER_LOG") else { return Ok(Level::INFO) };
     text.parse().map_err(|_| format!("MUSTER_LOG: {text:?} is not error, warn, info, debug or trace; using info"))
-}
-
-/// A variable, unless it is blank. Templates pass an empty string for a setting that was left out.
-pub fn setting(env: Env, name: &str) -> Option<String> {
-    env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
 }

@@ -27,7 +27,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The way to one product's servers.
 pub struct Connection {
-    product: &'static Product,
+    pub(crate) product: &'static Product,
     settings: Rc<Settings>,
     keyring: Keyring,
     roster: Roster,
@@ -78,6 +78,17 @@ impl Connection {
         match self.call(&request, lane_of(&request), phrases).await {
             Ok(response) => Ok(Some(response)),
             Err(Error::Failed(failure)) if failure.says(phrases) => Ok(None),
+            Err(error) => Err(self.fault(error, &request)),
+        }
+    }
+
+    /// Makes a call that can be done without, and says whether the token and the server's version allowed it. An error
+    /// that holds one of the `phrases` is success.
+    pub(crate) async fn send_if_allowed(&self, request: Request<'_>, phrases: &[&str]) -> Result<bool, Fault> {
+        match self.call(&request, lane_of(&request), phrases).await {
+            Ok(_) => Ok(true),
+            Err(Error::Failed(failure)) if failure.says(phrases) => Ok(true),
+            Err(Error::Failed(failure)) if failure.rules_out_call() => Ok(false),
             Err(error) => Err(self.fault(error, &request)),
         }
     }

@@ -64,6 +64,13 @@ impl Failure {
         }
     }
 
+    /// Whether the server itself refused the token, or does not have the call.
+    pub fn rules_out_call(&self) -> bool {
+        let Self::Status(status, _) = self else { return false };
+        matches!(status.as_u16(), 404 | 405)
+            || (self.kind() == FaultKind::Denied && *status != StatusCode::UNAUTHORIZED)
+    }
+
     /// Whether newer credentials might fare better.
     pub fn blames_credentials(&self) -> bool {
         matches!(self, Self::Unusable(_)) || self.kind() == FaultKind::Denied

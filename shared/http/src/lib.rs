@@ -5,10 +5,12 @@
 
 mod connection;
 mod credentials;
+mod direct;
 mod failure;
 mod latest;
 mod limits;
 mod product;
+mod raft;
 mod request;
 mod response;
 mod roster;
@@ -18,10 +20,12 @@ mod transport;
 mod version;
 
 pub use connection::Connection;
+pub use direct::Direct;
 pub use latest::Latest;
 pub use product::{CONSUL, NOMAD, Product};
+pub use raft::Raft;
 pub use request::Request;
 pub use response::Response;
-pub use settings::SettingsError;
-pub use sources::{SecretRef, Secrets, Servers};
+pub use settings::{SettingsError, setting};
+pub use sources::{Secrets, Servers};
 pub use version::lowest_version;

@@ -17,6 +17,8 @@ pub struct Product {
     pub(crate) default_region: &'static str,
     /// The `muster:role` of its servers' groups.
     pub(crate) server_role: &'static str,
+    /// The ACL rule for reading autopilot's health.
+    pub(crate) operator_read: &'static str,
 }
 
 /// The names of a product's settings. `None` is one that it does not have.
@@ -62,6 +64,7 @@ pub static NOMAD: Product = Product {
     domain: "nomad",
     default_region: "global",
     server_role: "nomad-server",
+    operator_read: r#"operator { policy = "read" }"#,
 };
 
 /// Consul's conventions.
@@ -88,4 +91,5 @@ pub static CONSUL: Product = Product {
     domain: "consul",
     default_region: "dc1",
     server_role: "consul-server",
+    operator_read: r#"operator = "read""#,
 };

@@ -13,6 +13,8 @@ pub struct Request<'a> {
     query: Vec<(&'static str, String)>,
     pub(crate) body: Option<Box<dyn Fn() -> Value + 'a>>,
     pub(crate) needs: Option<&'static str>,
+    /// Whether a 429 with a JSON body is an answer.
+    pub(crate) reports_health: bool,
     /// The index that a blocking query waits to see passed, and until when.
     pub(crate) blocking: Option<(u64, Instant)>,
 }
@@ -20,12 +22,34 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     /// A read. Each segment of the path is text, and is escaped.
     pub fn get(path: &[&'a str]) -> Self {
-        Self { method: Method::GET, path: path.to_vec(), query: Vec::new(), body: None, needs: None, blocking: None }
+        Self {
+            method: Method::GET,
+            path: path.to_vec(),
+            query: Vec::new(),
+            body: None,
+            needs: None,
+            reports_health: false,
+            blocking: None,
+        }
     }
 
     /// A write. Nomad takes `PUT` wherever it takes `POST`.
     pub fn put(path: &[&'a str]) -> Self {
         Self { method: Method::PUT, ..Self::get(path) }
+    }
+
+    /// A write that Consul takes only as `POST`.
+    pub fn post(path: &[&'a str]) -> Self {
+        Self { method: Method::POST, ..Self::get(path) }
+    }
+
+    pub(crate) fn delete(path: &[&'a str]) -> Self {
+        Self { method: Method::DELETE, ..Self::get(path) }
+    }
+
+    /// A read whose answer comes with the status 429 when it is bad news.
+    pub(crate) fn health(path: &[&'a str]) -> Self {
+        Self { reports_health: true, ..Self::get(path) }
     }
 
     /// Adds a query parameter.

@@ -2,10 +2,11 @@
 
 use std::{cell::Cell, path::PathBuf};
 
+use muster_planner::StoredSecret;
 use reqwest::Url;
 use secrecy::SecretString;
 
-use crate::{Product, SecretRef};
+use crate::Product;
 
 /// A setting that cannot be used. It never repeats the value, which may be a misplaced secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -25,7 +26,7 @@ impl SettingsError {
 
 type Result<T> = std::result::Result<T, SettingsError>;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Settings {
     /// Where there is none, servers are found by tag.
     pub address: Option<Url>,
@@ -55,10 +56,16 @@ pub(crate) enum Source {
     Literal(SecretString),
     File(PathBuf),
     Directory(PathBuf),
-    Stored(SecretRef),
+    Stored(StoredSecret),
 }
 
 impl Settings {
+    /// Plain HTTP, with no credential but the token in `variable`.
+    pub fn token_only(variable: &'static str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        let env = Env { lookup, any_given: Cell::new(false) };
+        Ok(Self { token: env.setting(variable, literal)?, ..Self::default() })
+    }
+
     pub fn read(product: &Product, lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let names = &product.variables;
         let env = Env { lookup, any_given: Cell::new(false) };
@@ -116,15 +123,19 @@ impl Settings {
     }
 }
 
+/// A variable, unless it is blank. Templates pass an empty string for a setting that was left out.
+pub fn setting(env: &dyn Fn(&str) -> Option<String>, name: &str) -> Option<String> {
+    env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
 struct Env<'a> {
     lookup: &'a dyn Fn(&str) -> Option<String>,
     any_given: Cell<bool>,
 }
 
 impl Env<'_> {
-    /// Blank counts as unset, which is how a template passes on a parameter that was left out.
     fn text(&self, variable: &str) -> Option<String> {
-        let text = (self.lookup)(variable).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())?;
+        let text = setting(self.lookup, variable)?;
         self.any_given.set(true);
         Some(text)
     }
@@ -141,8 +152,8 @@ impl Env<'_> {
 
     fn setting(&self, variable: &'static str, plain: fn(String) -> Source) -> Result<Option<Setting>> {
         let Some(text) = self.text(variable) else { return Ok(None) };
-        let source = match SecretRef::parse(&text) {
-            Some(SecretRef::Parameter(name) | SecretRef::Secret(name)) if name.is_empty() => {
+        let source = match StoredSecret::parse(&text) {
+            Some(reference) if reference.id().is_empty() => {
                 return Err(SettingsError::new(
                     variable,
                     "names no secret: write `ssm:<name>` or `secretsmanager:<id>`",

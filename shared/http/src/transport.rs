@@ -3,7 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use reqwest::{
-    Certificate, Client, ClientBuilder, Identity, Url,
+    Certificate, Client, ClientBuilder, Identity, StatusCode, Url,
     dns::{Addrs, Name, Resolve, Resolving},
     header::{HOST, HeaderMap, HeaderValue},
     redirect,
@@ -90,7 +90,10 @@ impl Transport {
         let patience = with_jitter(request.wait()) + ANSWER_TIMEOUT;
         let mut answer = timeout(patience, outgoing.send()).await.map_err(|_| Failure::timed_out())??;
         let body = timeout(BODY_TIMEOUT, read_body(&mut answer)).await.map_err(|_| Failure::timed_out())??;
-        if !answer.status().is_success() {
+        // The 429 of a rate limit has a text body.
+        let is_bad_news =
+            request.reports_health && answer.status() == StatusCode::TOO_MANY_REQUESTS && body.starts_with(b"{");
+        if !answer.status().is_success() && !is_bad_news {
             return Err(Failure::status(answer.status(), &self.credentials.redact(&String::from_utf8_lossy(&body))));
         }
         let headers = std::mem::take(answer.headers_mut());

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use muster_planner::Task;
 use serde::{Deserialize, de::IgnoredAny};
+
+use crate::volume::Claim;
 
 /// The few fields that matter. The rest of the job, with its environment and templates, is never held.
 #[derive(Deserialize)]
@@ -13,6 +16,10 @@ pub(crate) struct Allocation {
     id: String,
     namespace: String,
     name: String,
+    #[serde(default)]
+    task_group: String,
+    #[serde(default)]
+    modify_time: i64,
     desired_status: String,
     client_status: String,
     #[serde(default, deserialize_with = "crate::or_empty")]
@@ -37,8 +44,21 @@ struct Job {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct JobGroup {
+    #[serde(default)]
+    name: String,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    volumes: BTreeMap<String, JobVolume>,
     #[serde(default, deserialize_with = "crate::or_empty")]
     tasks: Vec<JobTask>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct JobVolume {
+    r#type: String,
+    source: String,
+    #[serde(default)]
+    per_alloc: bool,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +74,21 @@ impl Allocation {
         self.may_run().then(|| Task {
             name: format!("{}/{} ({short_id})", self.namespace, self.name),
             system: self.job.as_ref().is_some_and(Job::stops_last),
+            stays_put: self.job.as_ref().is_some_and(|job| matches!(job.r#type.as_str(), "batch" | "sysbatch")),
             stopping: self.desired_status != "run" || self.client_status == "lost",
+        })
+    }
+
+    /// The CSI volumes that it used, once it has ended.
+    pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
+        let groups = self.job.iter().filter(|_| !self.may_run()).flat_map(|job| &job.task_groups);
+        let volumes = groups.filter(|group| group.name == self.task_group).flat_map(|group| group.volumes.values());
+        let index = self.name.rfind('[').and_then(|start| self.name.get(start..)).unwrap_or_default();
+        volumes.filter(|volume| volume.r#type == "csi").map(move |volume| Claim {
+            namespace: &self.namespace,
+            volume: format!("{}{}", volume.source, if volume.per_alloc { index } else { "" }),
+            allocation: &self.id,
+            changed: Timestamp::from_nanosecond(self.modify_time.into()).unwrap_or_default(),
         })
     }
 

@@ -1,28 +1,36 @@
 //! The calls that make up the port.
 
-use std::{num::NonZeroU32, rc::Rc};
+use std::{collections::BTreeSet, num::NonZeroU32, rc::Rc, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use muster_http::{Connection, NOMAD, Request, Response, Secrets, Servers, SettingsError};
-use muster_planner::{Drain, Fault, FaultKind, Gate, Node, NodeId, Service, Task};
-use muster_reconciler::ports::{Cursor, Orchestrator, Result, WATCH_WAIT};
+use muster_http::{Connection, NOMAD, Raft, Request, Response, Secrets, Servers, SettingsError};
+use muster_planner::{Drain, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId, Service, Task};
+use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Result, WATCH_WAIT};
+use serde::de::DeserializeOwned;
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::{
     NO_SUCH_NODE,
     access::Access,
     allocation::Allocation,
-    drain, health,
-    node::{Details, NODE_READ, Stub},
-    servers,
+    drain,
+    evaluation::{BLOCKED, Evaluation},
+    health,
+    node::{self, Details, NODE_READ},
+    servers, volume,
 };
 
 const NODE_WRITE: &str = r#"node { policy = "write" }"#;
+const READ_JOB: &str = r#"namespace "*" { capabilities = ["read-job"] }"#;
 const DEFAULT_PAGE_SIZE: u32 = 500;
 const MAX_PAGES: usize = 200;
 /// One read to learn the token's rights, one to use them, and one in case they change just then.
 const MAX_TASK_READS: usize = 3;
+/// Given while a volume is held, since its release wakes no query for allocations. No index is 0.
+const POLL: Cursor = Cursor(0);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A Nomad region. Keep it between invocations: it remembers which instance each node runs on.
 pub struct Nomad {
@@ -43,14 +51,17 @@ impl Nomad {
         Ok(Self { connection, details: Details::default(), access: Access::default(), page_size: DEFAULT_PAGE_SIZE })
     }
 
-    /// Sets how many nodes are listed per request.
-    pub fn with_page_size(self, nodes: NonZeroU32) -> Self {
-        Self { page_size: nodes.get(), ..self }
+    /// Sets how many items are listed per request.
+    pub fn with_page_size(self, items: NonZeroU32) -> Self {
+        Self { page_size: items.get(), ..self }
     }
 
     async fn read(&self, request: Request<'_>, after: Option<Cursor>) -> Result<Response> {
-        let request = request.needs(NODE_READ);
         match after {
+            Some(POLL) => {
+                sleep(POLL_INTERVAL).await;
+                self.connection.send(request).await
+            }
             Some(Cursor(index)) => self.connection.watch(request, index, WATCH_WAIT.unsigned_abs()).await,
             None => self.connection.send(request).await,
         }
@@ -60,15 +71,19 @@ impl Nomad {
         self.connection.send_unless(request.needs(NODE_WRITE), NO_SUCH_NODE).await.map(drop)
     }
 
-    async fn stubs(&self, after: Option<Cursor>) -> Result<(Vec<Stub>, Cursor)> {
-        let list = || Request::get(&["nodes"]).query("per_page", self.page_size);
+    async fn all_pages<T: DeserializeOwned>(
+        &self,
+        request: impl Fn() -> Request<'static>,
+        after: Option<Cursor>,
+    ) -> Result<(Vec<T>, Cursor)> {
+        let list = || request().query("per_page", self.page_size);
         let mut page = self.read(list(), after).await?;
         // The first page's, so that the next watch sees whatever changes while we read the others.
         let cursor = Cursor(page.index());
-        let mut stubs = Vec::new();
+        let mut items = Vec::new();
         for _ in 0..MAX_PAGES {
-            stubs.extend(page.json::<Vec<Stub>>()?);
-            let Some(next) = page.header("x-nomad-nexttoken") else { return Ok((stubs, cursor)) };
+            items.extend(page.json::<Vec<T>>()?);
+            let Some(next) = page.header("x-nomad-nexttoken") else { return Ok((items, cursor)) };
             page = self.read(list().query("next_token", next), None).await?;
         }
         let detail = format!("{}: the list did not end within {MAX_PAGES} pages", list());
@@ -79,19 +94,34 @@ impl Nomad {
 #[async_trait(?Send)]
 impl Orchestrator for Nomad {
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
-        let (stubs, cursor) = self.stubs(after).await?;
+        let (stubs, cursor) = self.all_pages(|| Request::get(&["nodes"]).needs(NODE_READ), after).await?;
         Ok((self.details.complete(&self.connection, stubs).await?, cursor))
     }
 
+    async fn nodes_by_id(&self, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
+        node::by_id(&self.connection, ids).await
+    }
+
+    async fn unplaced(&self) -> Result<Option<Timestamp>> {
+        let blocked =
+            || Request::get(&["evaluations"]).query("namespace", "*").query("status", BLOCKED).needs(READ_JOB);
+        // Evaluations are hidden as allocations are.
+        let (proof, listed) = futures::join!(self.access.prove(&self.connection), self.all_pages(blocked, None));
+        proof?;
+        Ok(listed?.0.iter().filter_map(Evaluation::blocked_since).max())
+    }
+
     async fn tasks(&self, node: &NodeId, mut after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
-        let allocations = || Request::get(&["node", node.as_str(), "allocations"]);
+        let allocations = || Request::get(&["node", node.as_str(), "allocations"]).needs(NODE_READ);
         for _ in 0..MAX_TASK_READS {
             let proof_before = self.access.last_proof();
-            let (tasks, cursor) = {
+            let (listed, index) = {
                 let response = self.read(allocations(), after.take()).await?;
-                let listed = response.json::<Vec<Allocation>>()?;
-                (listed.iter().filter_map(Allocation::task).collect::<Vec<_>>(), Cursor(response.index()))
+                (response.json::<Vec<Allocation>>()?, response.index())
             };
+            let volumes = volume::held(&self.connection, listed.iter().flat_map(Allocation::claims)).await?;
+            let cursor = if volumes.is_empty() { Cursor(index) } else { POLL };
+            let tasks: Vec<_> = listed.iter().filter_map(Allocation::task).chain(volumes).collect();
             // Rights widened after the read began prove nothing about it, so they must be the same on both sides.
             if tasks.iter().any(Task::is_unmoved_work)
                 || Some(self.access.prove(&self.connection).await?) == proof_before
@@ -133,5 +163,20 @@ impl Orchestrator for Nomad {
 
     async fn remove(&self, node: &NodeId) -> Result<()> {
         self.write(Request::put(&["node", node.as_str(), "purge"])).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Quorum for Nomad {
+    async fn peers(&self) -> Result<Vec<Peer>> {
+        Raft(&self.connection).peers().await
+    }
+
+    async fn hand_over(&self, to: &PeerId) -> Result<bool> {
+        Raft(&self.connection).hand_over(Request::put(&["operator", "raft", "transfer-leadership"]), to).await
+    }
+
+    async fn remove_peer(&self, peer: &PeerId) -> Result<bool> {
+        Raft(&self.connection).remove(peer).await
     }
 }

@@ -55,6 +55,18 @@ pub(crate) struct Strategy {
 pub(crate) struct LastDrain {
     #[serde(default, deserialize_with = "crate::or_empty")]
     meta: BTreeMap<String, String>,
+    started_at: Option<Timestamp>,
+}
+
+impl LastDrain {
+    /// When it began, unless it is ours. That an operator has changed one of ours shows only while it is `under_way`.
+    pub fn foreign_start(&self, under_way: Option<&Strategy>) -> Option<Timestamp> {
+        let is_ours = match under_way {
+            Some(strategy) => strategy.our_deadline(self).is_some(),
+            None => self.meta.contains_key(DEADLINE_KEY),
+        };
+        self.started_at.filter(|_| !is_ours)
+    }
 }
 
 impl Strategy {

@@ -4,9 +4,11 @@ mod access;
 mod allocation;
 mod client;
 mod drain;
+mod evaluation;
 mod health;
 mod node;
 mod servers;
+mod volume;
 
 pub use client::Nomad;
 

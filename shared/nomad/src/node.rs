@@ -2,11 +2,12 @@
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_http::{Connection, Request};
+use jiff::Timestamp;
+use muster_http::{Connection, Request, Response};
 use muster_planner::{Drain, InstanceId, Node, NodeId, NodeStatus};
 use muster_reconciler::ports::Result;
 use serde::Deserialize;
@@ -20,7 +21,7 @@ pub(crate) const NODE_READ: &str = r#"node { policy = "read" }"#;
 /// Fewer than the connection allows, so that other reads pass a cold start's thousands.
 const READS_AT_ONCE: usize = 8;
 
-/// A node as the list shows it.
+/// A node as the list shows it. A whole node has these fields too, but for the address.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Stub {
@@ -32,6 +33,8 @@ pub(crate) struct Stub {
     status: String,
     scheduling_eligibility: String,
     drain: bool,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    last_drain: LastDrain,
     modify_index: u64,
 }
 
@@ -56,12 +59,23 @@ struct Attributes {
 struct Detail {
     instance: Option<InstanceId>,
     drain: Option<Drain>,
+    foreign_drain: Option<Timestamp>,
     /// Of the stub that it was read for.
     modify_index: u64,
     address: String,
 }
 
 impl Detail {
+    fn new(stub: &Stub, full: FullNode) -> Self {
+        Self {
+            instance: full.attributes.instance_id.and_then(|id| id.parse().ok()),
+            foreign_drain: full.last_drain.foreign_start(full.drain_strategy.as_ref()),
+            drain: full.drain_strategy.map(|strategy| strategy.drain(&full.last_drain)),
+            modify_index: stub.modify_index,
+            address: stub.address.clone(),
+        }
+    }
+
     /// A node keeps its instance, unless its data directory is moved to another, which then has another address.
     fn still_fits(&self, stub: &Stub) -> bool {
         self.modify_index == stub.modify_index
@@ -90,19 +104,27 @@ impl Details {
         if let Some(detail) = known {
             return Ok(Some(stub.into_node(detail)));
         }
-        let request = Request::get(&["node", stub.id.as_str()]).needs(NODE_READ);
-        let Some(response) = connection.send_unless(request, NO_SUCH_NODE).await? else { return Ok(None) };
-        let full: FullNode = response.json()?;
-        let detail = Detail {
-            instance: full.attributes.instance_id.and_then(|id| id.parse().ok()),
-            drain: full.drain_strategy.map(|strategy| strategy.drain(&full.last_drain)),
-            modify_index: stub.modify_index,
-            address: stub.address.clone(),
-        };
+        let Some(response) = read(connection, &stub.id).await? else { return Ok(None) };
+        let detail = Detail::new(&stub, response.json()?);
         // Kept one by one, so that a call that is cut short still spares the next some work.
         self.0.borrow_mut().insert(stub.id.clone(), detail.clone());
         Ok(Some(stub.into_node(detail)))
     }
+}
+
+/// Reads these nodes and no others, less any that is unknown.
+pub(crate) async fn by_id(connection: &Connection, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
+    let reads = stream::iter(ids).map(async |id| {
+        let Some(response) = read(connection, id).await? else { return Ok(None) };
+        let stub: Stub = response.json()?;
+        let detail = Detail::new(&stub, response.json()?);
+        Ok(Some(stub.into_node(detail)))
+    });
+    Ok(reads.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+}
+
+async fn read(connection: &Connection, id: &NodeId) -> Result<Option<Response>> {
+    connection.send_unless(Request::get(&["node", id.as_str()]).needs(NODE_READ), NO_SUCH_NODE).await
 }
 
 impl Stub {
@@ -116,6 +138,7 @@ impl Stub {
             },
             cordoned: self.scheduling_eligibility == "ineligible",
             drain: detail.drain.filter(|_| self.drain),
+            foreign_drain: if self.drain { detail.foreign_drain } else { self.last_drain.foreign_start(None) },
             id: self.id,
             name: self.name,
         }

@@ -5,7 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::{
-    Action, Agent, AgentId, Drain, Fault, HookName, InstanceId, NodeId, PoolName, Scope, StackResource, Verdict,
+    Action, Agent, AgentId, Council, Drain, Fault, HookName, InstanceId, NodeId, PeerId, PoolName, Scope,
+    StackResource, TargetGroup, Verdict,
 };
 
 /// A change to the world. Each is safe to repeat, and follows the commit of its intent.
@@ -15,6 +16,27 @@ pub enum Effect {
     Answer(Action, Verdict),
     /// Send an instance its pool's script.
     Bootstrap(InstanceId, PoolName),
+    /// Send an instance that enters the warm pool its pool's [preparation](crate::Pool::preparation).
+    Prepare(InstanceId, PoolName),
+    /// Have an instance's group terminate it, and launch another.
+    Replace(InstanceId),
+    /// Take an instance out of a load balancer's target group.
+    Deregister(InstanceId, TargetGroup),
+    /// Put an agent into maintenance, or take it out.
+    Maintain {
+        /// Its instance.
+        instance: InstanceId,
+        /// The agent.
+        agent: Agent,
+        /// Whether into maintenance.
+        enable: bool,
+        /// Whether the instance is known to take commands.
+        takes_commands: bool,
+    },
+    /// Make this server the leader.
+    HandOver(Council, PeerId),
+    /// Take the server of an instance that is gone out of its peer set.
+    RemovePeer(Council, PeerId),
     /// Tell CloudFormation whether a launch succeeded.
     Signal(StackResource, InstanceId, bool),
     /// Close a node to new work.
@@ -34,7 +56,12 @@ impl Effect {
     pub fn target(&self) -> Target {
         match self {
             Self::Answer(action, _) => Target::Hook(action.instance.clone(), action.hook.clone()),
-            Self::Bootstrap(instance, _) => Target::Script(instance.clone()),
+            Self::Bootstrap(instance, _) | Self::Prepare(instance, _) => Target::Script(instance.clone()),
+            Self::Replace(instance) => Target::Instance(instance.clone()),
+            Self::Deregister(instance, targets) => Target::Registration(instance.clone(), targets.clone()),
+            Self::Maintain { agent, .. } => Target::Maintenance(agent.id.clone()),
+            Self::HandOver(council, _) => Target::Leadership(*council),
+            Self::RemovePeer(_, peer) => Target::Peer(peer.clone()),
             Self::Signal(_, instance, _) => Target::Signal(instance.clone()),
             Self::Cordon(node) | Self::Restore(node) => Target::Eligibility(node.clone()),
             Self::Drain(node, drain) => Target::Drain(node.clone(), drain.scope),
@@ -49,6 +76,13 @@ impl fmt::Display for Effect {
         match self {
             Self::Answer(action, verdict) => write!(f, "answer {verdict} to {} of {}", action.hook, action.instance),
             Self::Bootstrap(instance, _) => write!(f, "bootstrap {instance}"),
+            Self::Prepare(instance, _) => write!(f, "prepare {instance}"),
+            Self::Replace(instance) => write!(f, "replace {instance}"),
+            Self::Deregister(instance, targets) => write!(f, "take {instance} out of {targets}"),
+            Self::Maintain { instance, enable: true, .. } => write!(f, "begin maintenance of {instance}"),
+            Self::Maintain { instance, enable: false, .. } => write!(f, "end maintenance of {instance}"),
+            Self::HandOver(council, peer) => write!(f, "make {peer} the leader of {council}"),
+            Self::RemovePeer(council, peer) => write!(f, "remove peer {peer} of {council}"),
             Self::Signal(_, instance, true) => write!(f, "signal SUCCESS for {instance}"),
             Self::Signal(_, instance, false) => write!(f, "signal FAILURE for {instance}"),
             Self::Cordon(node) => write!(f, "cordon node {node}"),
@@ -68,6 +102,16 @@ pub enum Target {
     Hook(InstanceId, HookName),
     /// An instance's bootstrap.
     Script(InstanceId),
+    /// An instance's place in its group.
+    Instance(InstanceId),
+    /// An instance's place in a target group.
+    Registration(InstanceId, TargetGroup),
+    /// Whether an agent is in maintenance.
+    Maintenance(AgentId),
+    /// Who leads.
+    Leadership(Council),
+    /// A server's place in its peer set.
+    Peer(PeerId),
     /// An instance's signal.
     Signal(InstanceId),
     /// Whether a node takes new work.
@@ -85,7 +129,7 @@ pub enum Target {
 pub enum Outcome {
     /// It was made.
     Done,
-    /// The service has no such pending action, or would not take a command or a signal for the instance.
+    /// The service has no such pending action, or will not do this for that instance, version or token.
     Declined,
     /// The call failed, though it may have been applied.
     Failed(Fault),

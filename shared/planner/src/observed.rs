@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::{
-    Agents, Attempt, CommandId, Fault, Gate, GroupName, Groups, HookSpec, InstanceId, Machine, NodeId, Nodes, Pools,
-    Report, Run, Target, Task,
+    Action, AgentId, Agents, Attempt, CommandId, Council, Fault, Gate, GroupName, Groups, HookName, HookSpec,
+    InstanceId, Machine, NodeId, Nodes, Peer, Pools, Report, Rollout, Run, Target, Task, Traffic,
 };
 
 /// A question about the world.
@@ -16,6 +16,10 @@ pub enum Read {
     Groups,
     /// A group's hooks.
     Hooks(GroupName),
+    /// Whether an action is pending. Only a heartbeat can tell.
+    Pending(Action),
+    /// The refresh or rolling update that is replacing a group's instances.
+    Rollout(GroupName),
     /// The pools' settings.
     Pools,
     /// What EC2 says of an instance.
@@ -32,8 +36,14 @@ pub enum Read {
     Tasks(NodeId),
     /// What a node lacks of a gate.
     Unhealthy(NodeId, Gate),
+    /// When work last found no room, if it still waits for some.
+    Unplaced,
     /// The registry's agents.
     Agents,
+    /// What the registry sends to the agent with this id and name.
+    Traffic(AgentId, String),
+    /// A council's servers.
+    Peers(Council),
 }
 
 /// The last answer to a [`Read`], and whether a later try failed.
@@ -97,6 +107,16 @@ pub struct Observed {
     pub unhealthy: BTreeMap<NodeId, Seen<Vec<String>>>,
     /// See [`Read::Agents`]. `None` is a cluster without a registry.
     pub agents: Seen<Option<Agents>>,
+    /// See [`Read::Pending`].
+    pub pending: BTreeMap<(InstanceId, HookName), Seen<bool>>,
+    /// See [`Read::Rollout`].
+    pub rollouts: BTreeMap<GroupName, Seen<Option<Rollout>>>,
+    /// See [`Read::Unplaced`].
+    pub unplaced: Seen<Option<Timestamp>>,
+    /// See [`Read::Traffic`].
+    pub traffic: BTreeMap<AgentId, Seen<Traffic>>,
+    /// See [`Read::Peers`].
+    pub peers: BTreeMap<Council, Seen<Vec<Peer>>>,
     /// The last finished attempt at each target.
     pub attempts: BTreeMap<Target, Attempt>,
 }

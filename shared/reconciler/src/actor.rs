@@ -10,7 +10,7 @@ use futures::{
     future::{LocalBoxFuture, OptionFuture},
     stream::FuturesUnordered,
 };
-use muster_planner::{Attempt, Effect, InstanceId, Outcome, Pool, PoolName, Recipe, Target, Versions};
+use muster_planner::{Agent, Attempt, Effect, InstanceId, Outcome, Pool, PoolName, Recipe, Target, Versions};
 
 use crate::{
     context::Context,
@@ -39,15 +39,16 @@ impl<'a> Actor<'a> {
 
     pub fn start(&mut self, effects: Vec<Effect>) {
         let ports = self.cx.ports;
-        let mut batches = BTreeMap::<PoolName, Vec<InstanceId>>::new();
+        let mut batches = BTreeMap::<(PoolName, bool), Vec<InstanceId>>::new();
         for effect in effects {
-            let has_room = self.flights.len() < EFFECTS_AT_ONCE || matches!(effect, Effect::Bootstrap(..));
+            let has_room =
+                self.flights.len() < EFFECTS_AT_ONCE || matches!(effect, Effect::Bootstrap(..) | Effect::Prepare(..));
             if !has_room || !self.running.insert(effect.target()) {
                 continue;
             }
             let call = match effect.clone() {
-                Effect::Bootstrap(instance, name) => {
-                    batches.entry(name).or_default().push(instance);
+                Effect::Bootstrap(instance, name) | Effect::Prepare(instance, name) => {
+                    batches.entry((name, matches!(effect, Effect::Prepare(..)))).or_default().push(instance);
                     continue;
                 }
                 Effect::Answer(action, verdict) => {
@@ -57,6 +58,19 @@ impl<'a> Actor<'a> {
                     async move { Ok(ports.stacks.signal(&group, &instance, success).await? == Pending::Yes) }
                         .boxed_local()
                 }
+                Effect::Replace(instance) => async move { ports.scaling.replace(&instance).await }.boxed_local(),
+                Effect::Deregister(instance, targets) => {
+                    done(async move { ports.balancers.deregister(&targets, &instance).await })
+                }
+                Effect::Maintain { instance, agent, enable, takes_commands } => {
+                    maintain(ports, instance, agent, enable, takes_commands).boxed_local()
+                }
+                Effect::HandOver(council, to) => {
+                    async move { ports.quorum(council).hand_over(&to).await }.boxed_local()
+                }
+                Effect::RemovePeer(council, peer) => {
+                    async move { ports.quorum(council).remove_peer(&peer).await }.boxed_local()
+                }
                 Effect::Cordon(node) => done(async move { ports.orchestrator.cordon(&node).await }),
                 Effect::Restore(node) => done(async move { ports.orchestrator.restore(&node).await }),
                 Effect::Drain(node, drain) => done(async move { ports.orchestrator.drain(&node, drain).await }),
@@ -65,9 +79,14 @@ impl<'a> Actor<'a> {
             };
             self.flights.push(call.map(|taken| vec![(effect, outcome(taken))]).boxed_local());
         }
-        for (name, instances) in batches {
+        for ((name, prepares), instances) in batches {
             let pool = self.cx.observed.borrow().pools.value().and_then(|pools| pools.get(&name)?.clone().ok());
-            self.flights.push(bootstrap(ports, name, pool, instances).boxed_local());
+            let (pool, effect): (_, fn(_, _) -> _) = match prepares {
+                true => (pool.and_then(|pool| pool.preparation()), Effect::Prepare),
+                false => (pool, Effect::Bootstrap),
+            };
+            let effect = move |instance| effect(instance, name.clone());
+            self.flights.push(bootstrap(ports, pool, instances, effect).boxed_local());
         }
     }
 
@@ -99,11 +118,26 @@ fn outcome(taken: Result<bool>) -> Outcome {
     }
 }
 
+/// Only the agent itself can be put into maintenance, and its API may listen on loopback alone.
+async fn maintain(
+    ports: Ports<'_>,
+    instance: InstanceId,
+    agent: Agent,
+    enable: bool,
+    takes_commands: bool,
+) -> Result<bool> {
+    if takes_commands {
+        return ports.commands.maintain(&instance, enable).await;
+    }
+    let Err(unreachable) = ports.registry.maintain(&agent, enable).await else { return Ok(true) };
+    ports.commands.maintain(&instance, enable).await.ok().filter(|taken| *taken).ok_or(unreachable)
+}
+
 async fn bootstrap(
     ports: Ports<'_>,
-    name: PoolName,
     pool: Option<Pool>,
     instances: Vec<InstanceId>,
+    effect: impl Fn(InstanceId) -> Effect,
 ) -> Vec<(Effect, Outcome)> {
     let refused = match pool {
         Some(pool) => async { ports.commands.bootstrap(&pool, &versions(ports, &pool).await?, &instances).await }.await,
@@ -111,14 +145,16 @@ async fn bootstrap(
     };
     let conclude = |instance| {
         let taken = refused.as_ref().map(|refused| !refused.contains(&instance)).map_err(Clone::clone);
-        (Effect::Bootstrap(instance, name.clone()), outcome(taken))
+        (effect(instance), outcome(taken))
     };
     instances.into_iter().map(conclude).collect()
 }
 
 /// A client must not be newer than its servers, so by default it takes their version.
 async fn versions(ports: Ports<'_>, pool: &Pool) -> Result<Versions> {
-    let Recipe::BuiltIn(settings) = &pool.recipe else { return Ok(Versions::default()) };
+    let (Recipe::BuiltIn(settings) | Recipe::Installation(settings)) = &pool.recipe else {
+        return Ok(Versions::default());
+    };
     let nomad = OptionFuture::from(settings.follows_nomad_servers().then(|| ports.orchestrator.version()));
     let consul = OptionFuture::from(settings.follows_consul_servers().then(|| ports.registry.version()));
     let (nomad, consul) = futures::join!(nomad, consul);

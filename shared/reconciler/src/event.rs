@@ -9,6 +9,8 @@ pub enum Event {
     Tick,
     /// It knows something that must be stored.
     Notice(Notice),
+    /// It knows such things of several instances.
+    Notices(Vec<Notice>),
     /// Something happened to these instances that a read would show too.
     Hint(Vec<InstanceId>),
     /// It is an event, but nothing follows from it. Holds what it was, for the log.

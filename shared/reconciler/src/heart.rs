@@ -61,7 +61,10 @@ impl Heart {
                 // Without the event, nobody knows how long it had waited before it was seen.
                 None => self.track(&action, if hook.token.is_some() { hook.since } else { Timestamp::UNIX_EPOCH }),
                 Some(end) => {
-                    if let Some(pulse) = self.pulses.borrow_mut().get_mut(&key(&action)).filter(|pulse| pulse.pending) {
+                    // Another token is a later visit's.
+                    let is_same =
+                        |pulse: &&mut Pulse| pulse.pending && (pulse.action == action || pulse.action.token.is_none());
+                    if let Some(pulse) = self.pulses.borrow_mut().get_mut(&key(&action)).filter(is_same) {
                         (pulse.pending, pulse.last) = (false, end.at);
                     }
                 }
@@ -126,7 +129,7 @@ impl Heart {
         for group in groups.iter() {
             let specs = observed.hooks.get(&group.name).and_then(Seen::value).into_iter().flatten();
             for spec in specs.filter(|spec| spec.name.is_ours()) {
-                for (instance, _) in group.instances.iter().filter(|(_, state)| state.waits_for() == Some(spec.kind)) {
+                for (instance, _) in group.instances.iter().filter(|(_, state)| state.may_wait_for(spec.kind)) {
                     let (instance, group, hook) = (instance.clone(), group.name.clone(), spec.name.clone());
                     let action = Action { instance, group, hook, token: None };
                     let known = pulses.get(&key(&action));
@@ -144,7 +147,7 @@ impl Heart {
             let observed = cx.observed.borrow();
             let is_stale = observed.groups.asked().is_none_or(|asked| cx.now() >= asked + RELIST_AFTER);
             let groups = (self.covers_cluster.get() && is_stale).then_some(Source::Groups);
-            let has_waiting = |group: &&Group| group.instances.values().any(|state| state.waits_for().is_some());
+            let has_waiting = |group: &&Group| group.instances.values().any(|state| state.is_waiting());
             let listed = observed.groups.value().into_iter().flat_map(|groups| groups.iter().filter(has_waiting));
             let pulses = self.pulses.borrow();
             let tracked = pulses.values().filter(|pulse| pulse.pending).map(|pulse| &pulse.action.group);

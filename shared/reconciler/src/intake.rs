@@ -1,6 +1,6 @@
 //! An event only wakes the reconciler: what concerns others is dropped, and what only the event knows is stored.
 
-use futures::join;
+use futures::{future::try_join_all, join};
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{FaultKind, InstanceId, Member, Mode, Notice, first_drains};
 use tracing::{debug, info};
@@ -20,7 +20,14 @@ pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
             return Ok(false);
         }
         Event::Hint(instances) => any_unfinished(cx, instances).await?,
+        Event::Notice(notice @ Notice::Interrupted { .. }) => {
+            return interrupt(cx, &with_plausible_time(notice, cx.now())).await;
+        }
         Event::Notice(notice) => store(cx, &with_plausible_time(notice, cx.now())).await?,
+        Event::Notices(notices) => {
+            let stored = notices.iter().map(async |notice| store(cx, &with_plausible_time(notice, cx.now())).await);
+            try_join_all(stored).await?.contains(&true)
+        }
     };
     if concerns_us {
         cx.ports.store.bump().await?;
@@ -32,7 +39,10 @@ pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
 
 fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     let mut notice = notice.clone();
-    let (Notice::Hook { at, .. } | Notice::Interrupted { at, .. } | Notice::Ended { at, .. }) = &mut notice;
+    let (Notice::Hook { at, .. }
+    | Notice::Interrupted { at, .. }
+    | Notice::Advised { at, .. }
+    | Notice::Ended { at, .. }) = &mut notice;
     // A time from before any hook could have begun is a placeholder, and must not make the hook look overdue.
     if !(now - LONGEST_WAIT..=now).contains(at) {
         *at = now;
@@ -43,7 +53,7 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
 async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
     let is_news = match notice {
         Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
-        Notice::Interrupted { instance, .. } => return interrupt(cx, notice, instance).await,
+        Notice::Interrupted { .. } | Notice::Advised { .. } => addressee(cx, notice).await?.is_some(),
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
         Notice::Hook { action, at, .. } => {
             let is_ours = async {
@@ -67,23 +77,27 @@ async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
 }
 
 /// The one change that needs no lease: a Spot warning's own drain cannot wait for a holder that may be dead.
-async fn interrupt(cx: &Context<'_>, notice: &Notice, instance: &InstanceId) -> Result<bool> {
-    let member = member(cx, instance).await?.filter(|member| member.managed && !member.already_knows(notice));
-    let Some((member, reclaim)) = member.zip(notice.reclaim()) else { return Ok(false) };
-    cx.ports.store.add_notice(notice).await?;
+async fn interrupt(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
+    let Some((member, reclaim)) = addressee(cx, notice).await?.zip(notice.reclaim()) else { return Ok(false) };
+    let orchestrator = cx.ports.orchestrator;
+    let nodes = cx.until(cx.now() + FIRST_DRAIN_PATIENCE, orchestrator.nodes_by_id(&member.nodes));
+    let (stored, nodes) = join!(cx.ports.store.add_notice(notice), nodes);
+    stored?;
     let drain = async {
-        for (node, drain) in first_drains(&member, &cx.ports.orchestrator.nodes(None).await?.0, reclaim) {
-            cx.ports.orchestrator.drain(&node, drain).await?;
-        }
-        Ok(())
+        let drains = first_drains(&member, &nodes.transpose()?.unwrap_or_default(), reclaim);
+        try_join_all(drains.iter().map(|(node, drain)| orchestrator.drain(node, *drain))).await
     };
+    let (drained, bumped) = join!(cx.until(cx.now() + FIRST_DRAIN_PATIENCE, drain), cx.ports.store.bump());
     // The holder makes up for a failure.
-    if member.takes_work()
-        && let Some(Err(fault)) = cx.until(cx.now() + FIRST_DRAIN_PATIENCE, drain).await
-    {
+    if let Some(Err(fault)) = drained {
         log::fault(&fault);
     }
-    Ok(true)
+    bumped.map(|()| true)
+}
+
+/// The member that a notice is news to.
+async fn addressee(cx: &Context<'_>, notice: &Notice) -> Result<Option<Member>> {
+    Ok(member(cx, notice.instance()).await?.filter(|member| member.managed && !member.already_knows(notice)))
 }
 
 async fn any_unfinished(cx: &Context<'_>, instances: &[InstanceId]) -> Result<bool> {

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Action, Agent, Change, CommandId, Drain, Fault, Gate, Group, GroupName, HookSpec, InstanceId, Machine, Member,
-    Node, NodeId, Notice, Pool, Pools, Records, Report, Run, StackResource, Task, Verdict, Versions,
+    Action, Agent, Change, CommandId, Council, Drain, Fault, Gate, Group, GroupName, HookSpec, InstanceId, Machine,
+    Member, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, Records, Report, Rollout, Run, StackResource, TargetGroup,
+    Task, Traffic, Verdict, Versions,
 };
 
 /// The result of a call to an outside system.
@@ -30,10 +31,22 @@ pub struct Ports<'a> {
     pub commands: &'a dyn Commands,
     /// CloudFormation.
     pub stacks: &'a dyn Stacks,
+    /// Elastic Load Balancing.
+    pub balancers: &'a dyn Balancers,
     /// Nomad.
     pub orchestrator: &'a dyn Orchestrator,
     /// Consul.
     pub registry: &'a dyn Registry,
+}
+
+impl<'a> Ports<'a> {
+    /// A council's servers.
+    pub fn quorum(&self, council: Council) -> &'a dyn Quorum {
+        match council {
+            Council::Orchestrator => self.orchestrator,
+            Council::Registry => self.registry,
+        }
+    }
 }
 
 /// Time.
@@ -117,10 +130,10 @@ pub enum Pending {
 /// Auto Scaling. Its reads may lag.
 #[async_trait(?Send)]
 pub trait Scaling {
-    /// The groups tagged as this cluster's.
+    /// The groups tagged as this cluster's, with the instances of their warm pools.
     async fn groups(&self) -> Result<Vec<Group>>;
 
-    /// One group, if it exists and is tagged as this cluster's.
+    /// One group, if it exists and is tagged as this cluster's. Its warm pool may be left out.
     async fn group(&self, name: &GroupName) -> Result<Option<Group>>;
 
     /// A group's hooks, other people's too. A group that does not exist has none.
@@ -131,6 +144,13 @@ pub trait Scaling {
 
     /// Ends an action.
     async fn answer(&self, action: &Action, verdict: Verdict) -> Result<Pending>;
+
+    /// The instance refresh that is replacing the group's instances, if there is one.
+    async fn refresh(&self, group: &Group) -> Result<Option<Rollout>>;
+
+    /// Has the instance's group terminate it, through its hooks, and keep its desired capacity. Says whether the group
+    /// took that on: it does not for an instance that it no longer has, or is terminating already.
+    async fn replace(&self, instance: &InstanceId) -> Result<bool>;
 }
 
 /// EC2. Its reads may lag.
@@ -160,6 +180,10 @@ pub trait Commands {
 
     /// How a failed command ended on an instance.
     async fn report(&self, command: &CommandId, instance: &InstanceId) -> Result<Report>;
+
+    /// Has the instance put its own agent into maintenance, or take it out. Says whether the command was taken. One
+    /// that cannot be delivered within a minute or so never is.
+    async fn maintain(&self, instance: &InstanceId, enable: bool) -> Result<bool>;
 }
 
 /// CloudFormation.
@@ -167,6 +191,30 @@ pub trait Commands {
 pub trait Stacks {
     /// Says how an instance's launch ended. [`Pending::No`] is a stack that is not waiting to hear.
     async fn signal(&self, group: &StackResource, instance: &InstanceId, success: bool) -> Result<Pending>;
+
+    /// Whether the group is being updated.
+    async fn is_updating(&self, group: &StackResource) -> Result<bool>;
+}
+
+/// Elastic Load Balancing.
+#[async_trait(?Send)]
+pub trait Balancers {
+    /// Takes an instance out of a target group. One that is not in it, or a group that is gone, is success.
+    async fn deregister(&self, targets: &TargetGroup, instance: &InstanceId) -> Result<()>;
+}
+
+/// Servers that decide by majority. What is said of their health may lag by seconds.
+#[async_trait(?Send)]
+pub trait Quorum {
+    /// The peer set, as the leader sees it. Without a leader, this is a fault.
+    async fn peers(&self) -> Result<Vec<Peer>>;
+
+    /// Makes a voter the leader. Says whether that was done: the version, or our token, may not allow it.
+    async fn hand_over(&self, to: &PeerId) -> Result<bool>;
+
+    /// Takes a server whose agent has stopped out of the peer set, and says whether our token may. An unknown peer is
+    /// success.
+    async fn remove_peer(&self, peer: &PeerId) -> Result<bool>;
 }
 
 /// Marks how recent an answer is, so that the next read can wait for a newer one.
@@ -180,11 +228,17 @@ pub const WATCH_WAIT: SignedDuration = SignedDuration::from_secs(10);
 ///
 /// Given a cursor, a read waits until its answer may have changed, or for [`WATCH_WAIT`].
 #[async_trait(?Send)]
-pub trait Orchestrator {
+pub trait Orchestrator: Quorum {
     /// Every node.
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)>;
 
-    /// What runs on a node, or may. An answer in which [no work is left to move](Task::is_unmoved_work) lets Muster stop
+    /// These nodes, less any that is unknown.
+    async fn nodes_by_id(&self, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>>;
+
+    /// When work last found no room, if any still waits for some.
+    async fn unplaced(&self) -> Result<Option<Timestamp>>;
+
+    /// What runs on a node, or may, and the volumes that ended tasks still hold there. An answer in which [no work is left to move](Task::is_unmoved_work) lets Muster stop
     /// system tasks or release the instance, so it is given only with proof that no task is hidden from our token.
     async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)>;
 
@@ -210,12 +264,18 @@ pub trait Orchestrator {
 
 /// The system in which services are looked up. Its reads may lag.
 #[async_trait(?Send)]
-pub trait Registry {
+pub trait Registry: Quorum {
     /// Every agent, or `None` if this cluster has no registry.
     async fn agents(&self) -> Result<Option<Vec<Agent>>>;
 
     /// The lowest version that a live server runs.
     async fn version(&self) -> Result<String>;
+
+    /// What is sent to the agent of this name.
+    async fn traffic(&self, name: &str) -> Result<Traffic>;
+
+    /// Calls the agent itself, to put it into maintenance or take it out. If another has its address, that is a fault.
+    async fn maintain(&self, agent: &Agent, enable: bool) -> Result<()>;
 
     /// Forgets an agent whose instance is gone. If its name has passed to another agent, or is unknown, this does
     /// nothing and succeeds.

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{CommandId, Fault, Gate, GroupName, Groups, InstanceId, NodeId, Observed, Read, Run, Seen};
+use muster_planner::{
+    Action, AgentId, CommandId, Council, Fault, Gate, Group, GroupName, Groups, InstanceId, NodeId, Observed, Read,
+    Rollout, Run, Seen,
+};
 
 use crate::{
     context::Context,
     log,
-    ports::{Cursor, Result},
+    ports::{Cursor, Pending, Ports, Result},
 };
 
 /// One call's worth of reads. Questions about single instances share a call.
@@ -17,6 +20,8 @@ use crate::{
 pub enum Source {
     Groups,
     Hooks(GroupName),
+    Pending(Action),
+    Rollout(GroupName),
     Pools,
     Machines,
     Online,
@@ -25,7 +30,10 @@ pub enum Source {
     Nodes,
     Tasks(NodeId),
     Unhealthy(NodeId, Gate),
+    Unplaced,
     Agents,
+    Traffic(AgentId, String),
+    Peers(Council),
 }
 
 pub struct Answer {
@@ -63,6 +71,11 @@ impl Source {
             Read::Tasks(node) => Self::Tasks(node.clone()),
             Read::Unhealthy(node, gate) => Self::Unhealthy(node.clone(), gate.clone()),
             Read::Agents => Self::Agents,
+            Read::Pending(action) => Self::Pending(action.clone()),
+            Read::Rollout(group) => Self::Rollout(group.clone()),
+            Read::Unplaced => Self::Unplaced,
+            Read::Traffic(agent, name) => Self::Traffic(agent.clone(), name.clone()),
+            Read::Peers(council) => Self::Peers(*council),
         }
     }
 
@@ -70,9 +83,10 @@ impl Source {
     /// should share its reads.
     pub fn pace(&self) -> SignedDuration {
         SignedDuration::from_millis(match self {
-            Self::Machines | Self::Online | Self::Runs => 1_000,
+            Self::Machines | Self::Online | Self::Runs | Self::Pending(_) => 1_000,
             Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) | Self::Unhealthy(..) => 500,
-            Self::Agents => 100,
+            Self::Rollout(_) | Self::Unplaced => 500,
+            Self::Agents | Self::Traffic(..) | Self::Peers(_) => 100,
             Self::Nodes | Self::Tasks(_) => 20,
         })
     }
@@ -101,6 +115,27 @@ impl Source {
                 }),
                 Self::Hooks(group) => Answer::new(ports.scaling.hooks(&group).await, move |observed, hooks| {
                     observed.hooks.entry(group).or_default().update(hooks, asked);
+                }),
+                Self::Pending(action) => Answer::new(ports.scaling.heartbeat(&action).await, move |observed, found| {
+                    let seen = observed.pending.entry((action.instance, action.hook)).or_default();
+                    seen.update(found.map(|found| found == Pending::Yes), asked);
+                }),
+                Self::Rollout(name) => {
+                    let group = cx.observed.borrow().groups.value().and_then(|groups| groups.get(&name).cloned());
+                    Answer::new(rollout(ports, group).await, move |observed, rollout| {
+                        observed.rollouts.entry(name).or_default().update(rollout, asked);
+                    })
+                }
+                Self::Unplaced => Answer::new(ports.orchestrator.unplaced().await, move |observed, since| {
+                    observed.unplaced.update(since, asked);
+                }),
+                Self::Traffic(agent, name) => {
+                    Answer::new(ports.registry.traffic(&name).await, move |observed, traffic| {
+                        observed.traffic.entry(agent).or_default().update(traffic, asked);
+                    })
+                }
+                Self::Peers(council) => Answer::new(ports.quorum(council).peers().await, move |observed, peers| {
+                    observed.peers.entry(council).or_default().update(peers, asked);
                 }),
                 Self::Pools => {
                     Answer::new(ports.store.pools().await, move |observed, pools| observed.pools.update(pools, asked))
@@ -140,6 +175,22 @@ impl Source {
             }
         };
         read.boxed_local()
+    }
+}
+
+/// An instance refresh, or else a stack's rolling update, which replaces what was launched from an older template.
+async fn rollout(ports: Ports<'_>, group: Option<Group>) -> Result<Option<Rollout>> {
+    let Some(group) = group else { return Ok(None) };
+    let is_updating = async {
+        match &group.stack {
+            Some(stack) => ports.stacks.is_updating(stack).await,
+            None => Ok(false),
+        }
+    };
+    match futures::join!(ports.scaling.refresh(&group), is_updating) {
+        (Ok(Some(refresh)), _) => Ok(Some(refresh)),
+        (_, Ok(true)) => Ok(group.template.map(|template| Rollout { began: None, spares: Some(template) })),
+        (refresh, is_updating) => is_updating.and(refresh),
     }
 }
 

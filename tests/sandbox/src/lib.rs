@@ -22,7 +22,7 @@ mod wait;
 
 pub use aws::{
     ACCOUNT, Ami, Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec,
-    Instance, Launch, REGION, Route, SUBNETS, Service, TABLE, Table, VPC, When,
+    Instance, Launch, REGION, Route, SUBNETS, Service, TABLE, Table, VPC, WarmPool, WarmState, When,
 };
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
 pub use custom_resource::CustomResource;

@@ -28,6 +28,7 @@ pub struct SandboxBuilder {
     settings: BTreeMap<String, Option<String>>,
     schedule: Option<Duration>,
     systemd_hosts: bool,
+    servers_named_by_id: bool,
 }
 
 impl SandboxBuilder {
@@ -40,6 +41,11 @@ impl SandboxBuilder {
     pub fn without_consul(mut self) -> Self {
         self.cluster.consul = false;
         self
+    }
+
+    /// Names the first servers after their instances, as later ones are, instead of `server-1` and so on.
+    pub fn servers_named_by_id(self) -> Self {
+        Self { servers_named_by_id: true, ..self }
     }
 
     /// Makes each instance a bare Debian that boots systemd. That works only under `scripts/test-hosts`.
@@ -84,7 +90,7 @@ impl SandboxBuilder {
     /// Starts it, with no groups yet.
     pub async fn start(self) -> Result<Sandbox> {
         let site = if self.systemd_hosts { Site::open_bridged() } else { Site::open() }?;
-        let cluster = Cluster::start_on(site, self.cluster).await?;
+        let cluster = Cluster::start_on(site, self.cluster, self.servers_named_by_id).await?;
         let aws = Aws::beside(&cluster).await?;
 
         let mut settings = cluster.environment();
@@ -121,6 +127,7 @@ impl Sandbox {
             settings: BTreeMap::new(),
             schedule: Some(Duration::from_secs(10)),
             systemd_hosts: false,
+            servers_named_by_id: false,
         }
     }
 
@@ -143,11 +150,6 @@ impl Sandbox {
     /// Fires the schedule, and waits until that invocation returns, which it does once no hook is unanswered.
     pub async fn tick(&self) -> Result<Value, FunctionError> {
         self.lifecycle.invoke(scheduled()).await
-    }
-
-    /// Fires the schedule, and does not wait.
-    pub fn fire_schedule(&self) {
-        self.lifecycle.send(scheduled());
     }
 
     /// An instance's record. Having none is an error, which a wait takes for "not yet".

@@ -8,17 +8,18 @@ use std::{
 };
 
 use jiff::SignedDuration;
-use muster_planner::{Service, Settings};
+use muster_planner::{Council, Service, Settings};
 
 use crate::{
     Odds, Simulation, Trouble, Violation, Weather,
     dice::Dice,
     mins, secs,
-    world::{EndedBy, GroupSpec, HookRun, Instance, JobKind, JobSpec, Nature, Owner, World, trace},
+    world::{EndedBy, GroupSpec, HookRun, Instance, JobKind, JobSpec, Nature, Owner, Removers, World, trace},
 };
 
-/// Beyond the longest drain: late events, a launch's timeouts, two stop graces, and an instance that EC2 has forgotten.
-const TIME_TO_SETTLE: SignedDuration = mins(30);
+/// Beyond the longest drain: late events, a launch's timeouts, two stop graces, an instance that EC2 has forgotten, and
+/// those that leave one after another.
+const TIME_TO_SETTLE: SignedDuration = mins(45);
 
 /// How a story ended.
 pub struct Outcome {
@@ -72,7 +73,8 @@ fn tell(simulation: &Simulation) -> Result<(), Violation> {
 }
 
 fn build(world: &mut World) {
-    world.settings = Settings { join_timeout: mins(3), stop_grace: mins(1), ..Settings::default() };
+    world.settings =
+        Settings { join_timeout: mins(3), stop_grace: mins(1), rebalance_hold: mins(4), ..Settings::default() };
     world.has_consul = world.dice.chance(0.8);
     for index in 0..world.dice.count(1..=3) {
         let group = group(&mut world.dice, index, world.has_consul);
@@ -82,6 +84,10 @@ fn build(world: &mut World) {
             world.add_veteran(group, nature);
         }
     }
+    world.detach_takes = secs(world.dice.one_of([0, 0, 15]));
+    if world.dice.chance(0.3) {
+        add_servers(world);
+    }
     for _ in 0..world.dice.count(1..=3) {
         let dice = &mut world.dice;
         let copies = dice.count(1..=3);
@@ -90,6 +96,20 @@ fn build(world: &mut World) {
         let spec = JobSpec { kind, stops_in: secs(dice.one_of([0, 1, 5, 10, 40, 9000])), hidden: dice.chance(0.4) };
         world.run_job(spec);
     }
+}
+
+fn add_servers(world: &mut World) {
+    use Council::{Orchestrator, Registry};
+    let dice = &mut world.dice;
+    let councils =
+        dice.one_of([&[Orchestrator][..], &[Registry], &[Orchestrator, Registry], &[Orchestrator, Registry]]);
+    let councils = if world.has_consul { councils } else { &[Orchestrator] };
+    let size = dice.one_of([3, 3, 3, 5]);
+    let group = GroupSpec { name: "servers".into(), retains: dice.chance(0.5), ..group(dice, 0, false) };
+    let pool = group.pool.clone().map(|pool| muster_planner::Pool { name: "servers".into(), ..pool });
+    world.removers = dice.one_of([Removers::Autopilot, Removers::Muster, Removers::Both]);
+    let group = world.create_group(GroupSpec { pool, ..group.of_servers(councils, size) });
+    (0..size).for_each(|_| _ = world.add_veteran(group, Nature::SOUND));
 }
 
 fn group(dice: &mut Dice, index: usize, has_consul: bool) -> GroupSpec {
@@ -118,6 +138,10 @@ fn group(dice: &mut Dice, index: usize, has_consul: bool) -> GroupSpec {
         balancer_delay: secs(dice.one_of([0, 0, 0, 20, 120])),
         anonymous: dice.chance(0.25),
         takes_work: !has_consul || dice.chance(0.9),
+        stops_warm: dice.chance(0.5),
+        has_services: dice.chance(0.3),
+        max_drains: dice.one_of([None, None, None, Some(1)]),
+        on_rebalance: dice.one_of(["ignore", "cordon", "cordon", "replace"]),
         ..group
     }
 }
@@ -175,7 +199,10 @@ fn happen(world: &mut World) {
     let pick = |world: &mut World, fits: fn(&Instance) -> bool| {
         world.dice.pick((0..world.instances.len()).filter(|&place| fits(&world.instances[place])))
     };
-    match world.dice.count(0..=11) {
+    let rest = if world.dice.chance(0.25) { Nature::NEVER } else { world.dice.secs(30..=300) };
+    let serves = |one: &Instance| one.is_staying() && one.is_in_service();
+    let client = pick(world, serves).filter(|&place| world.group_of(place).councils.is_empty());
+    match world.dice.count(0..=21) {
         0..=2 => {
             let (group, odds_of_flaw) =
                 (world.dice.count(0..=world.groups.len() - 1), world.dice.one_of([0.0, 0.2, 0.9]));
@@ -205,10 +232,62 @@ fn happen(world: &mut World) {
             .into_iter()
             .for_each(|place| world.interrupt(place)),
         10 => (0..world.groups.len()).for_each(|group| world.change_recipe(group)),
+        11 => {
+            let (group, nature) = (world.dice.count(0..=world.groups.len() - 1), nature(&mut world.dice, 0.2));
+            if world.groups[group].councils.is_empty() {
+                world.launch_warm(group, nature, rest);
+            }
+        }
+        12 => client.into_iter().for_each(|place| world.park(place, rest)),
+        13 => client.into_iter().for_each(|place| world.stand_by(place, rest)),
+        14 => pick(world, serves).into_iter().for_each(|place| world.replace_root(place)),
+        15 => pick(world, Instance::is_parked).into_iter().for_each(|place| world.terminate(place)),
+        16 => (0..2).for_each(|_| pick(world, serves).into_iter().for_each(|place| world.recommend_rebalance(place))),
+        17 => pick(world, serves).into_iter().for_each(|place| world.schedule_retirement(place)),
+        18 => client.into_iter().for_each(|place| refresh(world, place)),
+        19 => client.into_iter().for_each(|place| meddle(world, place)),
+        20 => {
+            let Some(group) = world.groups.iter().position(|group| !group.councils.is_empty()) else { return };
+            if world.dice.chance(0.1) {
+                (world.groups[group].least, world.capacities[group].owed) = (0, Vec::new());
+            }
+            for place in 0..world.instances.len() {
+                if world.instances[place].group == group && world.instances[place].is_staying() {
+                    world.terminate(place);
+                }
+            }
+        }
         _ => {
             let Some(place) = pick(world, |instance| instance.hooks.iter().any(HookRun::is_pending)) else { return };
             let at = world.now + world.dice.secs(0..=240);
             world.instances[place].hooks.iter_mut().for_each(|hook| hook.others_answer = Some(at));
         }
+    }
+}
+
+/// Begins a refresh that launches first, and is cancelled after this instance.
+fn refresh(world: &mut World, place: usize) {
+    let (now, group) = (world.now, world.instances[place].group);
+    if world.groups[group].refresh.is_none() {
+        world.groups[group].refresh = Some(now..now + world.dice.secs(60..=300));
+        world.launch(group, Nature::SOUND);
+        world.instances[place].doomed = Some(now + world.dice.secs(30..=120));
+    }
+}
+
+/// An operator closes a node, or an autoscaler drains one and then scales in. Nomad does not say who made a cordon, so
+/// they keep off a node that Muster has, or has just had, its own reason to close.
+fn meddle(world: &mut World, place: usize) {
+    let instance = &world.instances[place];
+    let is_contested = world.group_of(place).refresh.is_some()
+        || instance.rebalanced.or(instance.returned).is_some()
+        || !instance.is_sound();
+    if is_contested || world.node_of(place).is_none_or(|node| node.listed.cordoned) {
+        return;
+    }
+    let within = world.dice.one_of([None, Some(0), Some(60), Some(400)]).map(secs);
+    world.take_over_node(place, within);
+    if within.is_some() {
+        world.instances[place].doomed = Some(world.now + world.dice.secs(0..=60));
     }
 }

@@ -4,28 +4,13 @@ use std::num::NonZeroU32;
 
 use muster_planner::{Failure, HookKind, Member, Phase, Service, Verdict, Wait};
 use muster_simulation::{
-    Simulation, Trouble, Violation, mins, play, secs,
+    Simulation, Trouble, mins, play, secs,
     world::{EndedBy, GroupSpec, JobKind, JobSpec, Nature, Owner, World},
 };
 
-type Result<T = ()> = std::result::Result<T, Violation>;
+use self::common::{CONTINUED, Result, cluster, ending};
 
-const CONTINUED: Option<EndedBy> = Some(EndedBy::Muster(Verdict::Continue));
-
-/// A group of so many instances, on record, with a copy of a service on each.
-fn cluster(group: GroupSpec, size: usize) -> Result<Simulation> {
-    let simulation = Simulation::new(0, false);
-    let group = simulation.world().create_group(group);
-    (0..size).for_each(|_| _ = simulation.world().add_veteran(group, Nature::SOUND));
-    simulation.run_until(secs(10), |_| false)?;
-    simulation.world().run_job(JobSpec { kind: JobKind::Service(size), stops_in: secs(40), hidden: false });
-    simulation.run_until(mins(2), |_| false)?;
-    Ok(simulation)
-}
-
-fn ending(world: &World, place: usize, kind: HookKind) -> Option<EndedBy> {
-    world.instances[place].hook(kind)?.end.map(|(_, by)| by)
-}
+mod common;
 
 fn bring(simulation: &Simulation, trouble: Trouble, minutes: i64) {
     let mut world = simulation.world();

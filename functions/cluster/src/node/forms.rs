@@ -62,15 +62,9 @@ pub fn fingerprint(text: &str) -> Checked {
 
 /// What is not a reference may be the secret itself, so the error does not repeat it.
 pub fn secret(text: &str) -> Checked<StoredSecret> {
-    let (service, id) = match text.split_once(':') {
-        Some(("arn", rest)) if rest.split(':').count() >= 5 => (rest.split(':').nth(1).unwrap_or_default(), text),
-        parts => parts.unwrap_or_default(),
-    };
-    match (service, is_made_of(id, "-_./:+=@!")) {
-        ("ssm", true) => Ok(StoredSecret::Ssm(id.into())),
-        ("secretsmanager", true) => Ok(StoredSecret::SecretsManager(id.into())),
-        _ => Err("must be a reference, never the secret itself: `ssm:<name>`, `secretsmanager:<id>` or an ARN".into()),
-    }
+    StoredSecret::parse(text).filter(|secret| is_made_of(secret.id(), "-_./:+=@!")).ok_or_else(|| {
+        "must be a reference, never the secret itself: `ssm:<name>`, `secretsmanager:<id>` or an ARN".into()
+    })
 }
 
 fn word(text: &str, marks: &str) -> Checked {

@@ -17,9 +17,3 @@ step "install Nomad" install_hashicorp nomad "$NOMAD_VERSION"
 [ -z "$COREDNS_VERSION" ] || step "install CoreDNS" install_coredns
 [ -z "$CNI_VERSION" ] || step "install the CNI plugins" install_cni
 [ "$INSTALL_DOCKER" = false ] || step "install Docker" install_docker
-
-step "clear inherited state" forget_other_instance
-if [ -n "$CONSUL_VERSION" ]; then step "start Consul" start_consul; else step "no Consul" retire consul; fi
-if [ -n "$COREDNS_VERSION" ]; then step "start CoreDNS" start_dns; else step "no CoreDNS" retire_dns; fi
-step "start Nomad" start_nomad
-[ -z "$AFTER_SCRIPT" ] || step AfterScript run_own_script "$AFTER_SCRIPT"

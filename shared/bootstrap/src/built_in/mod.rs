@@ -15,7 +15,8 @@ use muster_planner::{ConsulSettings, NodeSettings, StoredSecret, Versions};
 pub use self::version::{BadVersion, Version};
 use crate::wrap::as_unix_text;
 
-const STEPS: [&str; 6] = [
+/// All that comes before the first agent is configured.
+const INSTALLATION: [&str; 6] = [
     node_file!("steps/common.sh"),
     node_file!("steps/packages.sh"),
     node_file!("steps/releases.sh"),
@@ -23,6 +24,7 @@ const STEPS: [&str; 6] = [
     node_file!("steps/agents.sh"),
     node_file!("steps/main.sh"),
 ];
+const START: &str = node_file!("steps/start.sh");
 
 /// The built-in bootstrap of one pool. Its settings are variables and its steps are fixed, so no setting is code.
 #[derive(Debug, Clone, Default)]
@@ -64,7 +66,12 @@ impl BuiltIn {
 
     /// The whole script.
     pub fn script(&self) -> String {
-        let steps = STEPS.map(|file| file.trim_start_matches("# shellcheck shell=bash\n")).join("\n");
+        format!("{}\n{}", self.installation(), without_directive(START))
+    }
+
+    /// The script up to its last install. It starts no agent.
+    pub fn installation(&self) -> String {
+        let steps = INSTALLATION.map(without_directive).join("\n");
         format!("#!/bin/bash\n# Muster's built-in bootstrap.\n\n{}\n{steps}", self.assignments())
     }
 
@@ -103,12 +110,8 @@ impl BuiltIn {
     }
 
     fn add_secrets(&mut self, secrets: &[(&'static str, Option<&StoredSecret>)]) {
-        let reference = |secret: &StoredSecret| match secret {
-            StoredSecret::Ssm(name) => format!("ssm:{name}"),
-            StoredSecret::SecretsManager(id) => format!("secretsmanager:{id}"),
-        };
         for (name, secret) in secrets {
-            self.set_or_blank(name, secret.map(reference));
+            self.set_or_blank(name, *secret);
         }
         let any = secrets.iter().any(|(_, secret)| secret.is_some());
         self.set_or_blank("FETCH_SECRET", any.then_some(node_file!("fetch-secret.py")));
@@ -121,6 +124,10 @@ impl BuiltIn {
     fn set_or_blank(&mut self, name: &'static str, value: Option<impl ToString>) {
         self.set(name, value.map(|value| value.to_string()).unwrap_or_default());
     }
+}
+
+fn without_directive(file: &str) -> &str {
+    file.trim_start_matches("# shellcheck shell=bash\n")
 }
 
 fn executable(script: &str) -> String {

@@ -51,10 +51,10 @@ fn a_secret_may_be_a_reference_or_an_arn() {
     let parameter = "arn:aws:ssm:eu-west-1:111122223333:parameter/muster/token";
     let secret = "arn:aws-cn:secretsmanager:cn-north-1:111122223333:secret:token-AbCdEf";
     for (text, expected) in [
-        ("ssm:/muster/token", SecretRef::Parameter("/muster/token".into())),
-        ("secretsmanager:token", SecretRef::Secret("token".into())),
-        (parameter, SecretRef::Parameter(parameter.into())),
-        (secret, SecretRef::Secret(secret.into())),
+        ("ssm:/muster/token", StoredSecret::Ssm("/muster/token".into())),
+        ("secretsmanager:token", StoredSecret::SecretsManager("token".into())),
+        (parameter, StoredSecret::Ssm(parameter.into())),
+        (secret, StoredSecret::SecretsManager(secret.into())),
     ] {
         let source = read(&NOMAD, &format!("NOMAD_TOKEN={text}")).unwrap().token.unwrap().source;
         assert!(matches!(source, Source::Stored(reference) if reference == expected), "{text}");

@@ -22,6 +22,8 @@ pub struct Node {
     pub cordoned: bool,
     /// The drain under way, whoever began it.
     pub drain: Option<Drain>,
+    /// When its latest drain began, if that is or was not Muster's.
+    pub foreign_drain: Option<Timestamp>,
 }
 
 /// Whether a node is heard from.
@@ -61,6 +63,8 @@ pub struct Task {
     pub name: String,
     /// Whether it serves the node's other tasks, and so stops last.
     pub system: bool,
+    /// Whether a drain starts nothing elsewhere for it: batch work, or a volume that is still attached.
+    pub stays_put: bool,
     /// Whether the orchestrator has ordered it to stop, or has given it up for lost.
     pub stopping: bool,
 }
@@ -83,4 +87,22 @@ pub struct Agent {
     pub address: Option<IpAddr>,
     /// Whether its peers hear from it.
     pub alive: bool,
+}
+
+/// What the registry sends to an agent's instance.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Whether it has, or may have, services that the orchestrator does not look after.
+    pub has_services: bool,
+    /// Who has put it into maintenance.
+    pub maintenance: Option<Author>,
+}
+
+/// Who made a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    /// Muster.
+    Muster,
+    /// Anyone else.
+    Other,
 }

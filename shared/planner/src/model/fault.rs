@@ -18,6 +18,8 @@ pub enum Service {
     SecretsManager,
     /// CloudFormation.
     CloudFormation,
+    /// Elastic Load Balancing.
+    LoadBalancing,
     /// The DynamoDB table.
     Table,
     /// Nomad.
@@ -34,6 +36,7 @@ impl fmt::Display for Service {
             Self::Ssm => "Systems Manager",
             Self::SecretsManager => "Secrets Manager",
             Self::CloudFormation => "CloudFormation",
+            Self::LoadBalancing => "Elastic Load Balancing",
             Self::Table => "DynamoDB",
             Self::Nomad => "Nomad",
             Self::Consul => "Consul",

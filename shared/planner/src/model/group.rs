@@ -1,14 +1,12 @@
 //! An Auto Scaling group, and what its tags ask of Muster.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    GroupName, InstanceId, LifecycleState, PoolName, Remedy, Risk, Role, TargetGroup, Template, parse_duration,
 };
-
-use jiff::SignedDuration;
-use serde::{Deserialize, Serialize};
-
-use crate::{GroupName, HookKind, InstanceId, PoolName, parse_duration};
 
 /// The tag whose value names the cluster that a group belongs to.
 pub const CLUSTER_TAG: &str = "muster:cluster";
@@ -20,8 +18,14 @@ pub const DRAIN_DEADLINE_TAG: &str = "muster:drain-deadline";
 pub const MODE_TAG: &str = "muster:mode";
 /// The tag that names a group's pool. A template cannot know its group's name before the group launches.
 pub const POOL_TAG: &str = "muster:pool";
-
-const DEFAULT_DRAIN_DEADLINE: SignedDuration = SignedDuration::from_hours(1);
+/// The tag that limits how many nodes move work at once: a number, or a share of the desired capacity.
+pub const MAX_DRAINS_TAG: &str = "muster:max-drains";
+/// The tag that says how long a Consul agent is in maintenance before its instance is released.
+pub const MAINTENANCE_DELAY_TAG: &str = "muster:maintenance-delay";
+/// The tag that says what a rebalance recommendation leads to.
+pub const REBALANCE_TAG: &str = "muster:rebalance";
+/// The tag that says what scheduled maintenance or retirement leads to.
+pub const SCHEDULED_EVENTS_TAG: &str = "muster:scheduled-events";
 
 /// An Auto Scaling group of this cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,43 +42,149 @@ pub struct Group {
     pub mode: Mode,
     /// How long work may take to move off a leaving node.
     pub drain_deadline: SignedDuration,
+    /// How many nodes may move work at once.
+    pub max_drains: Limit,
+    /// How long a Consul agent is in maintenance before its instance is released.
+    pub maintenance_delay: SignedDuration,
+    /// What a rebalance recommendation leads to.
+    pub on_rebalance: Remedy,
+    /// What scheduled maintenance or retirement leads to.
+    pub on_scheduled_event: Remedy,
+    /// Its desired capacity, if that is known.
+    pub desired: Option<usize>,
+    /// The load balancers' target groups that its instances are in.
+    pub target_groups: Vec<TargetGroup>,
+    /// What it launches from.
+    pub template: Option<Template>,
+    /// What its instances were launched from.
+    pub templates: BTreeMap<InstanceId, Template>,
     /// Tags that could not be used, each as a sentence with its fix.
     pub problems: Vec<String>,
-    /// Its instances.
+    /// Its instances, with those of its warm pool.
     pub instances: BTreeMap<InstanceId, LifecycleState>,
 }
 
 impl Group {
-    /// Reads a group's tags. A bad deadline falls back to the default, because not draining would lose work.
-    /// A bad role or mode leaves no safe guess, so it halts the group.
+    /// Reads a group's tags. A bad role or mode leaves no safe guess, so it halts the group. Any other bad tag falls
+    /// back to its default, because not draining would lose work.
     pub fn new<'a>(
         name: GroupName,
         tag: impl Fn(&str) -> Option<&'a str>,
         instances: BTreeMap<InstanceId, LifecycleState>,
     ) -> Self {
-        let tag = |key| tag(key).map(str::trim).filter(|value| !value.is_empty());
-        let roles = tag(ROLE_TAG).map_or(Ok(BTreeSet::from([Role::NomadClient])), parse_roles);
-        let mode = tag(MODE_TAG).map_or(Ok(Mode::Manage), parse_mode);
-        let drain_deadline = tag(DRAIN_DEADLINE_TAG).map_or(Ok(DEFAULT_DRAIN_DEADLINE), |text| {
-            parse_duration(text).map_err(|why| format!("{DRAIN_DEADLINE_TAG}: {why}; using 1h"))
-        });
-        let problems = [roles.as_ref().err(), mode.as_ref().err(), drain_deadline.as_ref().err()];
+        use Remedy::{Cordon, Ignore, Replace};
+        let tag = |key: &str| tag(key).map(str::trim).filter(|value| !value.is_empty());
+        let mut tags = Tags { value: &tag, problems: Vec::new() };
+        let duration = |text: &str| parse_duration(text).map_err(|why| why.to_string());
+        let remedies = [("ignore", Ignore), ("replace", Replace), ("cordon", Cordon)];
+        let modes = [("manage", Mode::Manage), ("observe", Mode::Observe)];
+
+        let roles = tags.read(ROLE_TAG, "nomad-client", Role::parse_all);
+        let mode = tags.read(MODE_TAG, "manage", |text| one_of(text, "mode", &modes));
         Self {
             name,
             pool: tag(POOL_TAG).map(Into::into),
             stack: tag("aws:cloudformation:stack-id")
                 .zip(tag("aws:cloudformation:logical-id"))
                 .map(|(stack, logical_id)| StackResource { stack: stack.into(), logical_id: logical_id.into() }),
-            problems: problems.into_iter().flatten().cloned().collect(),
             mode: match (mode, &roles) {
-                (Ok(Mode::Manage), Err(_)) | (Err(_), _) => Mode::Halted,
-                (Ok(mode), _) => mode,
+                (Some(Mode::Manage), None) | (None, _) => Mode::Halted,
+                (Some(mode), _) => mode,
             },
             roles: roles.unwrap_or_default(),
-            drain_deadline: drain_deadline.unwrap_or(DEFAULT_DRAIN_DEADLINE),
+            drain_deadline: tags.read_or(DRAIN_DEADLINE_TAG, "1h", duration).unwrap_or_default(),
+            max_drains: tags.read_or(MAX_DRAINS_TAG, "none", parse_limit).unwrap_or(Limit::None),
+            maintenance_delay: tags.read_or(MAINTENANCE_DELAY_TAG, "15s", duration).unwrap_or_default(),
+            on_rebalance: tags
+                .read_or(REBALANCE_TAG, "ignore", |text| one_of(text, "choice", &remedies))
+                .unwrap_or(Ignore),
+            on_scheduled_event: tags
+                .read_or(SCHEDULED_EVENTS_TAG, "replace", |text| one_of(text, "choice", &remedies[..2]))
+                .unwrap_or(Replace),
+            problems: tags.problems,
+            desired: None,
+            target_groups: Vec::new(),
+            template: None,
+            templates: BTreeMap::new(),
             instances,
         }
     }
+
+    /// How many instances it has, or wants.
+    pub fn size(&self) -> usize {
+        self.desired.unwrap_or(self.instances.len())
+    }
+
+    /// What it does about a risk.
+    pub fn remedy(&self, risk: Risk) -> Remedy {
+        match risk {
+            Risk::Rebalance => self.on_rebalance,
+            Risk::Scheduled { .. } => self.on_scheduled_event,
+        }
+    }
+}
+
+/// A group's tags, and what is wrong with those that have been read.
+struct Tags<'a, 'v> {
+    value: &'a dyn Fn(&str) -> Option<&'v str>,
+    problems: Vec<String>,
+}
+
+impl Tags<'_, '_> {
+    fn read<T>(&mut self, key: &str, default: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        parse((self.value)(key).unwrap_or(default)).map_err(|why| self.problems.push(format!("{key}: {why}"))).ok()
+    }
+
+    fn read_or<T>(&mut self, key: &str, default: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        let given = self.read(key, default, |text| parse(text).map_err(|why| format!("{why}; using {default}")));
+        given.or_else(|| parse(default).ok())
+    }
+}
+
+fn one_of<T: Copy>(text: &str, what: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ");
+    found.map(|(_, choice)| *choice).ok_or_else(|| format!("{text:?} is not a {what}; use {}", names()))
+}
+
+/// How many of a group's instances may do something at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    /// All.
+    None,
+    /// So many.
+    Count(usize),
+    /// So many in a hundred, and at least one.
+    Percent(usize),
+}
+
+impl Limit {
+    /// The limit in a group of this size.
+    pub fn of(self, size: usize) -> usize {
+        match self {
+            Self::None => usize::MAX,
+            Self::Count(count) => count,
+            Self::Percent(percent) => (size.saturating_mul(percent) / 100).max(1),
+        }
+    }
+}
+
+fn parse_limit(text: &str) -> Result<Limit, String> {
+    match (text.strip_suffix('%').map(|share| share.trim().parse()), text.parse()) {
+        _ if text.eq_ignore_ascii_case("none") => Ok(Limit::None),
+        (Some(Ok(percent @ 1..=100)), _) => Ok(Limit::Percent(percent)),
+        (None, Ok(count @ 1..)) => Ok(Limit::Count(count)),
+        _ => Err(format!("{text:?} is not a limit; use a number from 1, a share such as 25%, or none")),
+    }
+}
+
+/// An instance refresh or a rolling update that is under way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rollout {
+    /// It spares instances that arrived after this.
+    pub began: Option<Timestamp>,
+    /// It spares those that were launched from this.
+    pub spares: Option<Template>,
 }
 
 /// A resource of a CloudFormation stack.
@@ -97,116 +207,44 @@ pub enum Mode {
     Halted,
 }
 
-fn parse_mode(text: &str) -> Result<Mode, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "manage" => Ok(Mode::Manage),
-        "observe" => Ok(Mode::Observe),
-        _ => Err(format!("{MODE_TAG}: {text:?} is not a mode; use manage or observe")),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn group(key: &'static str, value: &'static str) -> Group {
+        Group::new("web".into(), |wanted| (wanted == key).then_some(value), BTreeMap::new())
     }
-}
 
-/// What an instance runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Role {
-    /// A Nomad client, with a Consul agent beside it if the cluster has Consul.
-    NomadClient,
-    /// A Consul agent alone.
-    ConsulClient,
-}
-
-impl Role {
-    const ALL: [Self; 2] = [Self::NomadClient, Self::ConsulClient];
-
-    /// The role as the tag spells it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NomadClient => "nomad-client",
-            Self::ConsulClient => "consul-client",
+    #[test]
+    fn a_limit_is_a_number_or_a_share_and_never_zero() {
+        for (text, of_thirty) in [("2", 2), (" 25 % ", 7), ("1%", 1), ("None", usize::MAX)] {
+            let group = group(MAX_DRAINS_TAG, text);
+            assert_eq!((group.max_drains.of(30), group.problems), (of_thirty, Vec::new()), "{text}");
         }
     }
 
-    /// Whether the orchestrator has a node for such an instance.
-    pub fn takes_work(self) -> bool {
-        match self {
-            Self::NomadClient => true,
-            Self::ConsulClient => false,
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-fn parse_roles(text: &str) -> Result<BTreeSet<Role>, String> {
-    let parse = |name: &str| {
-        Role::ALL.into_iter().find(|role| role.as_str().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let known = Role::ALL.map(Role::as_str).join(", ");
-            format!("{ROLE_TAG}: {name:?} is not a role that this release manages; use {known}, joined with +")
-        })
-    };
-    text.split('+').map(str::trim).map(parse).collect()
-}
-
-/// Where Auto Scaling says that an instance is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum LifecycleState {
-    /// Launching, before any hook.
-    Pending,
-    /// Held by a launch hook, ours or another's.
-    PendingWait,
-    /// Past its launch hooks.
-    PendingProceed,
-    /// In service.
-    InService,
-    /// Chosen to leave, before any hook. Load balancers let go of it meanwhile.
-    Terminating,
-    /// Held by a terminate hook, ours or another's.
-    TerminatingWait,
-    /// Past its terminate hooks.
-    TerminatingProceed,
-    /// Any other state. New ones keep being added, so this is neither gone nor in service.
-    Other,
-}
-
-impl LifecycleState {
-    /// Whether Auto Scaling has decided to terminate the instance.
-    pub fn is_leaving(self) -> bool {
-        matches!(self, Self::Terminating | Self::TerminatingWait | Self::TerminatingProceed)
-    }
-
-    /// The kind of hook that holds the instance, if one does.
-    pub fn waits_for(self) -> Option<HookKind> {
-        match self {
-            Self::PendingWait => Some(HookKind::Launch),
-            Self::TerminatingWait => Some(HookKind::Terminate),
-            _ => None,
+    #[test]
+    fn a_bad_tag_keeps_its_default_and_is_named() {
+        let usual = group("", "");
+        for (key, value) in [
+            (MAX_DRAINS_TAG, "0"),
+            (MAX_DRAINS_TAG, "101%"),
+            (DRAIN_DEADLINE_TAG, "soon"),
+            (MAINTENANCE_DELAY_TAG, "-1s"),
+            (REBALANCE_TAG, "drain"),
+            (SCHEDULED_EVENTS_TAG, "cordon"),
+        ] {
+            let group = group(key, value);
+            assert!(
+                matches!(&group.problems[..], [one] if one.starts_with(key) && one.contains("; using ")),
+                "{group:?}"
+            );
+            assert_eq!(Group { problems: Vec::new(), ..group }, usual);
         }
     }
 
-    /// Whether no hook of this kind can still be pending.
-    pub fn is_past(self, kind: HookKind) -> bool {
-        match kind {
-            HookKind::Launch => matches!(self, Self::PendingProceed | Self::InService) || self.is_leaving(),
-            HookKind::Terminate => self == Self::TerminatingProceed,
-        }
-    }
-}
-
-impl From<&str> for LifecycleState {
-    fn from(state: &str) -> Self {
-        match state {
-            "Pending" => Self::Pending,
-            "Pending:Wait" => Self::PendingWait,
-            "Pending:Proceed" => Self::PendingProceed,
-            "InService" => Self::InService,
-            "Terminating" => Self::Terminating,
-            "Terminating:Wait" => Self::TerminatingWait,
-            "Terminating:Proceed" | "Terminated" => Self::TerminatingProceed,
-            _ => Self::Other,
-        }
+    #[test]
+    fn a_bad_role_or_mode_halts_the_group() {
+        assert_eq!([group(ROLE_TAG, "worker").mode, group(MODE_TAG, "off").mode], [Mode::Halted; 2]);
     }
 }

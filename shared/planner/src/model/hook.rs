@@ -28,6 +28,19 @@ impl HookKind {
     }
 }
 
+/// Where a hook leads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Course {
+    /// A launch into service, or a termination.
+    #[default]
+    Usual,
+    /// Into the warm pool.
+    WarmPool,
+    /// To or from a blank root volume.
+    RootVolume,
+}
+
 /// A hook as its group defines it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HookSpec {
@@ -80,6 +93,9 @@ pub struct Hook {
     pub name: HookName,
     /// The transition that it holds up.
     pub kind: HookKind,
+    /// Where it leads.
+    #[serde(default)]
+    pub course: Course,
     /// The token, if the event came.
     pub token: Option<HookToken>,
     /// When the wait began, or was first seen.
@@ -94,6 +110,11 @@ impl Hook {
     /// Whether it still waits for our answer.
     pub fn is_open(&self) -> bool {
         self.end.is_none()
+    }
+
+    /// Whether it holds, or held, a new instance on its way into the warm pool.
+    pub fn is_warm_launch(&self) -> bool {
+        (self.kind, self.course) == (HookKind::Launch, Course::WarmPool)
     }
 }
 

@@ -67,6 +67,12 @@ names! {
     Fingerprint,
     /// The id of a Run Command command.
     CommandId,
+    /// A server's id in its Raft.
+    PeerId,
+    /// The ARN of a load balancer's target group.
+    TargetGroup,
+    /// A launch template with its version, or a launch configuration.
+    Template,
 }
 
 impl HookName {

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, AgentId, Cause, CommandId, Failure, Fingerprint, GroupName, Hook, HookKind, Host, InstanceId, Left, NodeId,
-    Notice, Rehearsal, Role, Scope, Wait,
+    Action, Advice, AgentId, Cause, CommandId, Cordon, Council, Departure, Evacuation, Failure, Fingerprint, GroupName,
+    Hook, HookKind, Host, InstanceId, Left, Maintenance, Motive, Node, NodeId, Notice, PeerId, Rehearsal, Return, Role,
+    Wait,
 };
 
 /// How many transitions a record keeps.
@@ -40,6 +41,8 @@ pub enum Phase {
     Drained,
     /// No hook of ours holds it; EC2 has yet to say that it is gone.
     Released,
+    /// Out of service, in the warm pool or in standby. Its nodes stay closed until it returns.
+    Parked,
     /// Gone, and removed from the cluster.
     CleanedUp,
     /// Alive, but no longer in a group of this cluster.
@@ -76,6 +79,7 @@ impl fmt::Display for Phase {
             Self::Draining => "draining",
             Self::Drained => "drained",
             Self::Released => "released",
+            Self::Parked => "parked",
             Self::CleanedUp => "cleaned up",
             Self::Untracked => "untracked",
         })
@@ -117,34 +121,6 @@ pub struct Signal {
     pub since: Timestamp,
 }
 
-/// Why a member leaves, and since when. Unlike a phase, it does not start over.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Departure {
-    /// Why.
-    pub motive: Motive,
-    /// Since when.
-    pub since: Timestamp,
-}
-
-/// Why a member leaves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Motive {
-    /// Its launch failed. Someone else may yet let it into service.
-    Abandoned,
-    /// It is being terminated, or is dead.
-    Terminated,
-}
-
-/// How far a member's drain has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Evacuation {
-    /// Which tasks are being stopped.
-    pub scope: Scope,
-    /// Since when the deadline has stood still, because the drain cannot be seen to be in force.
-    pub paused: Option<Timestamp>,
-}
-
 /// The record of one instance.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
@@ -166,8 +142,14 @@ pub struct Member {
     pub reason: Option<Wait>,
     /// Its nodes. A wiped disk gives one instance several.
     pub nodes: BTreeSet<NodeId>,
+    /// Those that it had before its root volume was replaced.
+    #[serde(default)]
+    pub former_nodes: BTreeSet<NodeId>,
     /// Its agents in the registry.
     pub agents: BTreeSet<AgentId>,
+    /// Its ids as a server.
+    #[serde(default)]
+    pub peers: BTreeSet<PeerId>,
     /// The ids of nodes and agents that have its host name and may be its own, with when each was first seen.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub candidates: BTreeMap<String, Timestamp>,
@@ -187,6 +169,30 @@ pub struct Member {
     pub reclaim: Option<Timestamp>,
     /// The nodes that Muster, and not someone else, has closed to new work.
     pub cordoned: BTreeSet<NodeId>,
+    /// The last time that it did.
+    #[serde(default)]
+    pub cordon: Option<Cordon>,
+    /// Since when its nodes are closed because a rollout will soon replace it.
+    #[serde(default)]
+    pub shielded: Option<Timestamp>,
+    /// The risk that it runs.
+    #[serde(default)]
+    pub advice: Option<Advice>,
+    /// Whether it has been taken out of its group's target groups.
+    #[serde(default)]
+    pub deregistered: bool,
+    /// Its agent's maintenance.
+    #[serde(default)]
+    pub maintenance: Option<Maintenance>,
+    /// Whether this server has been given leave to go. From then on it counts as lost.
+    #[serde(default)]
+    pub cleared: bool,
+    /// Whether it is gone and out of its peer sets, and so no longer does.
+    #[serde(default)]
+    pub unseated: bool,
+    /// When it last came back.
+    #[serde(default)]
+    pub returned: Option<Return>,
     /// Its drain.
     pub evacuation: Option<Evacuation>,
     /// What may still have run when its time was up.
@@ -215,6 +221,7 @@ impl Member {
             deadline: None,
             reason: None,
             nodes: BTreeSet::new(),
+            former_nodes: BTreeSet::new(),
             agents: BTreeSet::new(),
             candidates: BTreeMap::new(),
             host: None,
@@ -225,6 +232,15 @@ impl Member {
             departure: None,
             reclaim: None,
             cordoned: BTreeSet::new(),
+            peers: BTreeSet::new(),
+            cordon: None,
+            shielded: None,
+            advice: None,
+            deregistered: false,
+            maintenance: None,
+            cleared: false,
+            unseated: false,
+            returned: None,
             evacuation: None,
             left: None,
             rehearsals: Vec::new(),
@@ -241,6 +257,61 @@ impl Member {
         self.history.drain(..self.history.len().saturating_sub(HISTORY_LENGTH));
         (self.phase, self.since) = (phase, now);
         (self.deadline, self.reason, self.expires_at) = (None, None, None);
+    }
+
+    /// Starts it on its way out, in `phase`.
+    pub fn depart(&mut self, motive: Motive, phase: Phase, cause: Cause, now: Timestamp) {
+        self.enter(phase, cause, now);
+        self.departure = Some(Departure { motive, since: now });
+        (self.evacuation, self.left) = (None, None);
+        self.maintenance = self.maintenance.map(|_| Maintenance::default());
+    }
+
+    /// Brings it back, in `phase`. What Muster did to its nodes and agent stays on record until it is undone.
+    pub fn come_back(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
+        self.enter(phase, cause, now);
+        if self.motive() == Some(Motive::Wiped) {
+            self.former_nodes = self.nodes.clone();
+        }
+        self.returned = self.departure.take().map(|departure| Return { from: departure.motive, at: now });
+        (self.evacuation, self.left, self.reclaim) = (None, None, None);
+        self.advice = self.advice.map(|advice| Advice { begun: None, ..advice });
+        (self.deregistered, self.cleared) = (false, false);
+    }
+
+    /// Why it leaves, if it does.
+    pub fn motive(&self) -> Option<Motive> {
+        self.departure.map(|departure| departure.motive)
+    }
+
+    /// When it last started or came back, if EC2 has said.
+    pub fn arrived(&self) -> Option<Timestamp> {
+        self.host.as_ref().map(|host| self.returned.map_or(host.launched, |back| back.at.max(host.launched)))
+    }
+
+    /// Whether the node is its own. An image made from a member carries its node id to other instances.
+    pub fn owns(&self, node: &Node) -> bool {
+        node.instance.as_ref().map_or(self.nodes.contains(&node.id), |instance| *instance == self.instance)
+    }
+
+    /// The servers that it is one of.
+    pub fn councils(&self) -> Vec<Council> {
+        self.roles.iter().filter_map(|role| role.council()).collect()
+    }
+
+    /// Whether it is a server.
+    pub fn is_server(&self) -> bool {
+        self.roles.iter().any(|role| role.council().is_some())
+    }
+
+    /// Whether the registry, if there is one, should have an agent for it.
+    pub fn needs_agent(&self) -> bool {
+        self.roles.iter().any(|role| role.needs_agent())
+    }
+
+    /// Whether its launch is held on the way into the warm pool.
+    pub fn is_warming(&self) -> bool {
+        self.open_hooks().any(Hook::is_warm_launch)
     }
 
     /// The transitions that `earlier`, an older copy of this record, lacks.
@@ -288,11 +359,20 @@ impl Member {
     pub fn already_knows(&self, notice: &Notice) -> bool {
         match notice {
             Notice::Interrupted { .. } => self.reclaim.is_some() || self.phase.is_finished(),
+            Notice::Advised { risk, at, .. } => {
+                let is_repeat = self.advice.is_some_and(|advice| advice.risk == *risk && advice.since >= *at);
+                is_repeat || self.phase.is_finished()
+            }
             Notice::Ended { .. } => self.phase.is_finished(),
-            Notice::Hook { action, at, .. } => self.hooks.iter().any(|hook| {
-                let same_token = hook.token.is_some() && hook.token == action.token;
-                hook.name == action.hook && (same_token || hook.end.is_some_and(|end| *at <= end.at))
-            }),
+            Notice::Hook { action, at, .. } => {
+                self.hooks.iter().filter(|hook| hook.name == action.hook).any(|hook| {
+                    match (&hook.token, &action.token) {
+                        // Both times are Auto Scaling's own.
+                        (Some(known), Some(token)) => known == token || *at < hook.since,
+                        _ => hook.end.is_some_and(|end| *at <= end.at),
+                    }
+                })
+            }
         }
     }
 }

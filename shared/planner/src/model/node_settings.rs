@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     net::{IpAddr, Ipv4Addr},
 };
 
@@ -175,7 +176,7 @@ pub struct Mirror {
     pub signing_key: Option<String>,
 }
 
-/// Where the node fetches a secret, by name or by ARN.
+/// Where a secret is kept, by name or by ARN.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StoredSecret {
@@ -183,4 +184,34 @@ pub enum StoredSecret {
     Ssm(String),
     /// In Secrets Manager.
     SecretsManager(String),
+}
+
+impl StoredSecret {
+    /// Reads `ssm:<name>`, `secretsmanager:<id>` or either service's ARN. Any other text is no reference.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (service, id) = match text.split_once(':')? {
+            ("arn", rest) if rest.split(':').count() >= 5 => (rest.split(':').nth(1)?, text),
+            parts => parts,
+        };
+        match service {
+            "ssm" => Some(Self::Ssm(id.into())),
+            "secretsmanager" => Some(Self::SecretsManager(id.into())),
+            _ => None,
+        }
+    }
+
+    /// Its name or ARN.
+    pub fn id(&self) -> &str {
+        let (Self::Ssm(id) | Self::SecretsManager(id)) = self;
+        id
+    }
+}
+
+impl fmt::Display for StoredSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ssm(name) => write!(f, "ssm:{name}"),
+            Self::SecretsManager(id) => write!(f, "secretsmanager:{id}"),
+        }
+    }
 }

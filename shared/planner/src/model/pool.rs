@@ -19,6 +19,9 @@ pub struct Pool {
     /// Made from the recipe when it is stored, so that no release of Muster sees a change where there is none.
     #[serde(default)]
     pub fingerprint: Fingerprint,
+    /// A script for an instance that enters the warm pool. It must start no agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<String>,
     /// How long the SSM agent may take to accept a command.
     #[serde(default = "five_minutes", deserialize_with = "bounded")]
     pub agent_timeout: SignedDuration,
@@ -51,6 +54,7 @@ impl Pool {
             name,
             fingerprint: format!("{:016x}", stable_hash(&serde_json::to_string(&recipe).unwrap_or_default())).into(),
             recipe,
+            prepare: None,
             agent_timeout: five_minutes(),
             script_timeout: ten_minutes(),
             join_timeout: five_minutes(),
@@ -58,6 +62,19 @@ impl Pool {
             signals: false,
             live_batch: None,
         }
+    }
+
+    /// The pool as an instance that enters the warm pool is given it, if there is anything to prepare.
+    pub fn preparation(&self) -> Option<Self> {
+        let recipe = match (&self.prepare, &self.recipe) {
+            (Some(script), _) => Recipe::Script(script.clone()),
+            (None, Recipe::BuiltIn(settings) | Recipe::Installation(settings)) => {
+                Recipe::Installation(settings.clone())
+            }
+            (None, Recipe::Script(_)) => return None,
+        };
+        let seed = format!("{} {}", self.fingerprint, self.prepare.as_deref().unwrap_or_default());
+        Some(Self { recipe, fingerprint: format!("{:016x}", stable_hash(&seed)).into(), ..self.clone() })
     }
 }
 
@@ -82,6 +99,9 @@ pub enum Recipe {
     Script(String),
     /// Muster's, with these settings.
     BuiltIn(Box<NodeSettings>),
+    /// The part of Muster's that installs, and starts nothing. It is never stored.
+    #[serde(skip)]
+    Installation(Box<NodeSettings>),
 }
 
 /// What has to be healthy on a node, beyond the node itself, before its launch continues.

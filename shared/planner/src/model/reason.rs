@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Report};
+use crate::{Fault, InstanceId, Report};
 
 /// The first few of a list that could be long, so that a record stays small.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +58,19 @@ sentences! {
         NodeNotReady = "its node is not ready",
         Unhealthy(Sample) = "these are not healthy on its node: {0}",
         AgentNotAlive = "its Consul agent is not alive",
+        NodeCordoned = "its node is closed to work, and not by Muster; run `nomad node eligibility -enable`",
+        NotVoter(String) = "it is not a healthy voter among {0}'s servers",
+        InMaintenance = "its Consul agent is still in maintenance",
+        Deferred = "it is at risk, but too many of its group are being given up already",
+        Replacement = "its replacement is not in service yet",
+        Queued(usize) = "its group drains {0} at a time, and it is not its turn",
+        EnteringMaintenance = "its Consul agent is being put into maintenance",
+        MaintenanceDelay = "its Consul agent is in maintenance, and traffic is being given time to stop",
+        ServerJoining(InstanceId) = "the server {0} is about to join, and goes first",
+        ServerLeaving(InstanceId) = "servers leave one at a time, and {0} is not gone yet",
+        Quorum(String) = "without it, too few of {0}'s servers would be healthy voters; add a server, or mend one",
+        PeerRemains(String) = "{0} still counts it among its servers",
+        ComingBack = "it is on its way to a blank disk, the warm pool or standby",
         BreakerOpen = "held: its group abandoned three launches in a row; mend the cause, then close the breaker",
         NotCordoned(Sample) = "leaving instances are still to be cordoned: {0}",
         NodeMayRegister = "it has no node, but one may be about to register",
@@ -130,6 +143,10 @@ sentences! {
         Reprieved = "its group has put it into service after all",
         Terminating = "Auto Scaling is terminating it",
         Interrupted = "EC2 is about to take it back",
+        Withdrawn = "Auto Scaling is taking it out of service",
+        Prepared = "it is ready for the warm pool",
+        Parked = "it rests in the warm pool or in standby",
+        Returned = "its group is bringing it back",
         NodeAppeared = "a node of its own is open to work",
         NodeVanished = "its node was purged, and may register again",
         AllCordoned = "every leaving node is cordoned",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Fingerprint, GroupName, HookKind, InstanceId, Member, Pool, PoolName};
+use crate::{Action, Course, Fingerprint, GroupName, HookKind, InstanceId, Member, Pool, PoolName, Risk};
 
 /// What only an event knows, kept until a plan has taken it in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub enum Notice {
         action: Action,
         /// The transition that it holds up.
         kind: HookKind,
+        /// Where it leads.
+        #[serde(default)]
+        course: Course,
         /// When it began.
         at: Timestamp,
     },
@@ -28,6 +31,16 @@ pub enum Notice {
         at: Timestamp,
         /// Whether it hibernates, which starts at once.
         hibernates: bool,
+    },
+    /// An instance is at risk.
+    Advised {
+        /// The instance.
+        instance: InstanceId,
+        /// When that was announced.
+        at: Timestamp,
+        /// Of what.
+        #[serde(flatten)]
+        risk: Risk,
     },
     /// An instance is said to have been terminated. Only a read of EC2 makes it so.
     Ended {
@@ -43,14 +56,19 @@ impl Notice {
     pub fn instance(&self) -> &InstanceId {
         match self {
             Self::Hook { action, .. } => &action.instance,
-            Self::Interrupted { instance, .. } | Self::Ended { instance, .. } => instance,
+            Self::Interrupted { instance, .. } | Self::Advised { instance, .. } | Self::Ended { instance, .. } => {
+                instance
+            }
         }
     }
 
     /// When it happened.
     pub fn at(&self) -> Timestamp {
         match self {
-            Self::Hook { at, .. } | Self::Interrupted { at, .. } | Self::Ended { at, .. } => *at,
+            Self::Hook { at, .. }
+            | Self::Interrupted { at, .. }
+            | Self::Advised { at, .. }
+            | Self::Ended { at, .. } => *at,
         }
     }
 
@@ -67,6 +85,8 @@ impl Notice {
                 format!("{instance}#{hook}#{}", token.as_ref().map_or("", |token| token.as_str()))
             }
             Self::Interrupted { instance, .. } => format!("{instance}#interrupted"),
+            Self::Advised { instance, risk: Risk::Rebalance, .. } => format!("{instance}#rebalance"),
+            Self::Advised { instance, risk: Risk::Scheduled { due }, .. } => format!("{instance}#scheduled#{due}"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),
         }
     }
@@ -82,6 +102,9 @@ pub struct Breaker {
     /// The recipe of the last live update that failed.
     #[serde(default)]
     pub failed_recipe: Option<Fingerprint>,
+    /// When work last found no room while a rollout's old nodes were closed to it.
+    #[serde(default)]
+    pub starved: Option<Timestamp>,
 }
 
 impl Breaker {

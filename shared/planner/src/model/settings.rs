@@ -12,6 +12,8 @@ pub struct Settings {
     pub stop_grace: SignedDuration,
     /// How long a young instance with no node is watched before it is released.
     pub registration_grace: SignedDuration,
+    /// How long a rebalance recommendation keeps a node cordoned.
+    pub rebalance_hold: SignedDuration,
     /// How long a finished record is kept.
     pub retention: SignedDuration,
 }
@@ -22,6 +24,7 @@ impl Default for Settings {
             join_timeout: SignedDuration::from_mins(15),
             stop_grace: SignedDuration::from_mins(2),
             registration_grace: SignedDuration::from_mins(1),
+            rebalance_hold: SignedDuration::from_mins(30),
             retention: SignedDuration::from_hours(3 * 24),
         }
     }

@@ -1,5 +1,7 @@
 //! A pool's launch, up to the end of its script.
 
+use std::borrow::Cow;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -7,8 +9,8 @@ use super::{
     pass::{EVER, Hold, Pass, Step},
 };
 use crate::{
-    Attempt, Bootstrap, Cause, Effect, Failure, Member, Outcome, Phase, Pool, Read, Report, Run, RunStatus, Target,
-    Wait,
+    Attempt, Bootstrap, Cause, Effect, Failure, Member, Motive, Outcome, Phase, Pool, Read, Report, Run, RunStatus,
+    Target, Wait,
 };
 
 const POLL: SignedDuration = SignedDuration::from_secs(2);
@@ -27,7 +29,7 @@ pub fn await_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         member.enter(Phase::Bootstrapping, Cause::AgentOnline, pass.now);
         // Until Run Command takes the script, the agent has not really come.
         member.deadline = Some(deadline.max(pass.now + REPORT_ALLOWANCE));
-        send(pass, member, pool);
+        send(pass, member, &pool);
         Ok(())
     } else if as_of == deadline {
         fail(pass, member, Failure::AgentNeverCame)
@@ -43,11 +45,15 @@ pub fn is_online(pass: &mut Pass<'_>, member: &Member, as_of: Timestamp) -> Step
 
 pub fn follow(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(pool) = pool_or_move_on(pass, member)? else { return Ok(()) };
-    if let Err(failure) = ending(pass, member, pool)? {
+    if let Err(failure) = ending(pass, member, &pool)? {
         return fail(pass, member, failure);
     }
-    member.enter(Phase::Joining, Cause::ScriptSucceeded, pass.now);
-    member.deadline = Some(pass.now + pool.join_timeout);
+    if member.is_warming() {
+        member.depart(Motive::Warmed, Phase::Cordoned, Cause::Prepared, pass.now);
+    } else {
+        member.enter(Phase::Joining, Cause::ScriptSucceeded, pass.now);
+        member.deadline = Some(pass.now + pool.join_timeout);
+    }
     Ok(())
 }
 
@@ -91,11 +97,16 @@ pub fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Res
     }
 }
 
-/// The member's pool. If its settings have been deleted, the group is adopted now and the node is all to wait for.
-fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<&'a Pool>> {
+/// The member's pool, or its preparation on the way into the warm pool. If the settings have been deleted, the group is
+/// adopted now and the node is all to wait for.
+fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<Cow<'a, Pool>>> {
     let pool = pass.pool(&member.group, EVER)?;
-    if pool.is_none() {
-        member.enter(Phase::Joining, Cause::Launched, pass.now);
+    let pool =
+        if member.is_warming() { pool.and_then(Pool::preparation).map(Cow::Owned) } else { pool.map(Cow::Borrowed) };
+    match pool {
+        None if member.is_warming() => member.depart(Motive::Warmed, Phase::Cordoned, Cause::Prepared, pass.now),
+        None => member.enter(Phase::Joining, Cause::Launched, pass.now),
+        Some(_) => {}
     }
     Ok(pool)
 }
@@ -103,7 +114,8 @@ fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<
 pub fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
     member.bootstrap =
         Some(Bootstrap { sent: pass.now, command: None, recipe: pool.fingerprint.clone(), succeeded: None });
-    pass.order(Effect::Bootstrap(member.instance.clone(), pool.name.clone()));
+    let effect = if member.is_warming() { Effect::Prepare } else { Effect::Bootstrap };
+    pass.order(effect(member.instance.clone(), pool.name.clone()));
 }
 
 /// No command is listed: it may lag, or have been refused, or never have left a holder that crashed.

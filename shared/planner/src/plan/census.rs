@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    hooks,
-    pass::{EVER, Hold, Pass},
-    update,
+    advice, hooks,
+    pass::{EVER, Hold, LAG, Pass},
+    update, visit,
 };
 use crate::{
-    Cause, Group, Groups, HookKind, InstanceId, LifecycleState, MachineState, Member, Mode, Notice, Phase, Read, Wait,
+    Cause, Departure, Group, Groups, Hook, HookKind, InstanceId, LifecycleState, MachineState, Member, Mode, Motive,
+    Notice, Phase, Read, Wait,
 };
 
 /// How long a notice waits for a read to bear it out. One dropped too soon is made good by the next listing.
@@ -75,16 +76,22 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
     let no_registry = pass.facts.observed.agents.value().is_some_and(Option::is_none);
     let tied = member.host.is_some()
         && (!member.nodes.is_empty() || !member.takes_work())
-        && (!member.agents.is_empty() || no_registry);
+        && (!member.agents.is_empty() || no_registry)
+        && member.peers.len() >= member.councils().len();
+    let is_settled = |group| member.reason.is_none() && member.unlisted.is_none() && describes(member, group);
     member.open_hooks().next().is_none()
         && member.signal.is_none()
         && match (member.phase, listing) {
             (Phase::CleanedUp | Phase::Untracked, None) => member.deadline.is_none_or(|due| pass.now < due),
             (Phase::InService, Some((group, LifecycleState::InService))) => {
-                tied && member.cordoned.is_empty()
-                    && member.reason.is_none()
-                    && member.unlisted.is_none()
-                    && describes(member, group)
+                let is_untouched =
+                    member.cordoned.is_empty() && member.shielded.is_none() && member.maintenance.is_none();
+                tied && is_untouched && member.advice.is_none() && member.former_nodes.is_empty() && is_settled(group)
+            }
+            (Phase::Parked, Some((group, state))) if state.is_parked() => {
+                let may_register =
+                    state != LifecycleState::WarmStopped && member.takes_work() && member.nodes.is_empty();
+                !may_register && is_settled(group) && pass.now >= member.since + LAG
             }
             _ => false,
         }
@@ -104,7 +111,11 @@ fn enrol(
 ) -> Option<Member> {
     let now = pass.now;
     let begin = |phase, cause| Some(Member::new(instance.clone(), group.name.clone(), phase, cause, now));
-    if state.is_past(HookKind::Launch) || state == LifecycleState::Other {
+    if state.is_warm() && group.mode != Mode::Observe {
+        let departure = Some(Departure { motive: Motive::Warmed, since: now });
+        return begin(Phase::Parked, Cause::Found).map(|member| Member { departure, ..member });
+    }
+    if !matches!(state, LifecycleState::Pending | LifecycleState::PendingWait) {
         return begin(Phase::InService, Cause::Found);
     }
     if group.mode == Mode::Observe {
@@ -133,8 +144,7 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
     match groups.listing(&member.instance) {
         Some((group, _)) => {
             if member.phase == Phase::Untracked {
-                member.enter(Phase::InService, Cause::Found, pass.now);
-                (member.departure, member.evacuation, member.left) = (None, None, None);
+                member.come_back(Phase::InService, Cause::Found, pass.now);
             }
             (member.group, member.roles) = (group.name.clone(), group.roles.clone());
             member.managed = group.mode == Mode::Manage;
@@ -143,6 +153,8 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
         None if member.phase.is_finished() => {}
         None => member.unlisted = member.unlisted.or(Some(pass.now)),
     }
+    let is_first_launch = member.phase.is_launching() && !member.hooks.iter().any(Hook::is_warm_launch);
+    let expects_launch = is_first_launch || visit::launch_into_service(&member).is_some();
     for notice in notices {
         let settled = match notice {
             Notice::Hook { .. } => {
@@ -153,6 +165,10 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
                 member.reclaim = member.reclaim.or(notice.reclaim().filter(|_| member.managed));
                 true
             }
+            Notice::Advised { risk, at, .. } => {
+                advice::take_in(pass, &mut member, *risk, *at);
+                true
+            }
             Notice::Ended { at, .. } => member.phase.is_finished() || is_refuted(pass, &member, *at),
         };
         if settled {
@@ -160,6 +176,9 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
         }
     }
     hooks::update(pass, &mut member);
+    if !expects_launch {
+        visit::relaunch(pass, &mut member);
+    }
     member
 }
 
@@ -181,6 +200,6 @@ fn await_listing(pass: &mut Pass<'_>, groups: &Groups, notice: &Notice) {
             pass.stay();
             pass.want(Read::Groups, if listed_at < *at { *at } else { listed_at + CONFIRM_POLL });
         }
-        Notice::Hook { .. } | Notice::Interrupted { .. } | Notice::Ended { .. } => pass.consume(notice),
+        _ => pass.consume(notice),
     }
 }

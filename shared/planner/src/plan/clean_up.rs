@@ -3,8 +3,9 @@
 use jiff::SignedDuration;
 
 use super::{
-    pass::{EVER, Pass, Step},
-    ties,
+    cordon,
+    pass::{EVER, LAG, Pass, Step},
+    quorum, ties,
 };
 use crate::{Cause, Effect, Machine, MachineState, Member, Phase, Wait};
 
@@ -34,11 +35,13 @@ pub fn presence(pass: &mut Pass<'_>, member: &Member) -> Step<Presence> {
 /// What EC2 last said, without asking it again.
 pub fn last_known(pass: &Pass<'_>, member: &Member) -> Option<Presence> {
     let (machine, asked) = pass.facts.observed.machines.get(&member.instance)?.last.as_ref()?;
+    let is_of_this_visit =
+        *asked >= member.leaving_since() && member.returned.is_none_or(|back| *asked >= back.at + LAG);
     Some(match machine.as_ref().map(|machine| machine.state) {
         Some(MachineState::Terminated) => Presence::Gone,
-        Some(MachineState::Stopped) => Presence::Stopped,
+        Some(MachineState::Stopped) if is_of_this_visit => Presence::Stopped,
         None if member.unlisted.is_some_and(|since| *asked >= since + ABSENT_FOR_GOOD) => Presence::Gone,
-        Some(MachineState::Running | MachineState::Changing) | None => Presence::Exists,
+        _ => Presence::Exists,
     })
 }
 
@@ -48,6 +51,14 @@ pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     let machine = pass.machine(&member.instance, EVER, PRESENCE_POLL);
     let lives_on = matches!(machine, Ok(Some(Machine { state: MachineState::Running | MachineState::Stopped, .. })));
     if lives_on && pass.listed_at() >= since + ABSENT_FOR_GOOD {
+        // It was in service, so a cordon that Muster chose to make would now never end.
+        if member.departure.is_none()
+            && cordon::lift(pass, member).is_err()
+            && !pass.reached(since + ABSENT_FOR_GOOD * 2)
+        {
+            (member.advice, member.shielded) = (None, None);
+            return false;
+        }
         finish(pass, member, Phase::Untracked, Cause::LeftCluster);
     }
     member.phase == Phase::Untracked
@@ -63,7 +74,8 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if presence(pass, member)? != Presence::Gone {
         return Err(Wait::NotYetGone.into());
     }
-    remove(pass, member)?;
+    let peers = if member.managed { quorum::remove_peers(pass, member) } else { Ok(()) };
+    remove(pass, member).and(peers)?;
     finish(pass, member, Phase::CleanedUp, Cause::Gone);
     member.deadline = member.managed.then(|| pass.now + SECOND_LOOK);
     Ok(())
@@ -87,11 +99,8 @@ fn remove(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 }
 
 fn remove_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let mut step = Ok(());
-    for node in ties::known_nodes(pass, member, EVER)? {
-        step = Err(pass.perform(Effect::RemoveNode(node.id.clone())));
-    }
-    step
+    let nodes = ties::known_nodes(pass, member, EVER)?;
+    pass.perform_all(nodes.iter().map(|node| Effect::RemoveNode(node.id.clone())))
 }
 
 fn remove_agents(pass: &mut Pass<'_>, member: &mut Member) -> Step {

@@ -6,18 +6,21 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    cordon::{self, Barrier},
     leave,
     pass::{Hold, Pass, Step},
-    spot,
+    spot, turn,
 };
-use crate::{
-    Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome, Phase, Sample, Scope, Target, Task, Wait,
-};
+use crate::{Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome, Phase, Scope, Task, Wait};
 
 /// A pause shorter than this is not worth a write before the drain is sent.
 const BRIEF_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 /// A drain that is still there this long after its deadline has been overlooked, as an operator's forced one can be.
 const OVERLOOKED: SignedDuration = SignedDuration::from_secs(15);
+/// No hook waits longer.
+const LONGEST_HOOK: SignedDuration = SignedDuration::from_hours(48);
+/// Stands for no deadline, and can still be added to.
+const ENDLESS: SignedDuration = SignedDuration::from_hours(365 * 24);
 
 type Placed<'a> = (&'a Node, &'a Task);
 
@@ -31,7 +34,11 @@ pub fn begin(pass: &Pass<'_>, member: &mut Member) {
 /// The latest deadline that leaves each stage still to come its time to stop, before the hook must be answered or
 /// EC2 takes the instance back.
 pub fn latest_deadline(pass: &Pass<'_>, member: &Member) -> Option<Timestamp> {
-    latest_for(pass, member, member.evacuation.map_or(Scope::Work, |evacuation| evacuation.scope))
+    latest_for(pass, member, scope(member))
+}
+
+fn scope(member: &Member) -> Scope {
+    member.evacuation.map_or(Scope::Work, |evacuation| evacuation.scope)
 }
 
 fn latest_for(pass: &Pass<'_>, member: &Member, scope: Scope) -> Option<Timestamp> {
@@ -48,14 +55,15 @@ fn is_last_call(pass: &mut Pass<'_>, member: &Member) -> bool {
     latest_for(pass, member, Scope::Everything).is_some_and(|latest| pass.reached(latest))
 }
 
-pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> Step {
-    let Some(mut evacuation) = member.evacuation else {
-        begin(pass, member);
-        return step(pass, member, uncordoned);
-    };
-    let nodes = leave::cordoned_nodes(pass, member).inspect_err(|hold| pause(pass, member, hold))?;
+pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
+    let nodes = cordon::closed_nodes(pass, member).inspect_err(|hold| {
+        if *hold != Hold::Reading {
+            pause(pass, member);
+        }
+    })?;
+    respect_foreign_drains(member, &nodes);
     let tasks = match tasks(pass, &nodes) {
-        Err(hold @ Hold::On(_)) => return drain_blind(pass, member, evacuation, &nodes, uncordoned).and(Err(hold)),
+        Err(hold @ Hold::On(_)) => return drain_blind(pass, member, &nodes, barrier).and(Err(hold)),
         tasks => tasks?,
     };
     if nodes.is_empty() {
@@ -67,23 +75,22 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> St
         return Ok(());
     }
 
-    let drain = Drain { scope: evacuation.scope, deadline: deadline(pass, member, SignedDuration::ZERO) };
+    let drain = wanted(pass, member);
     let mut untold: Vec<_> =
         tasks.iter().filter(|placed| !is_told(placed, drain, pass.now)).map(|(node, _)| *node).collect();
     untold.dedup_by_key(|node| &node.id);
     if !untold.is_empty() {
-        return send(pass, member, evacuation, &untold, uncordoned);
+        return send(pass, member, &untold, barrier);
     }
 
-    let paused_for = evacuation.paused.take().map_or(SignedDuration::ZERO, |since| pass.now.duration_since(since));
-    member.evacuation = Some(evacuation);
-    let deadline = deadline(pass, member, paused_for);
+    resume(pass, member);
+    let deadline = wanted(pass, member).deadline;
     let expired = pass.reached(deadline + pass.facts.settings.stop_grace);
     let work_is_over = expired || is_last_call(pass, member) || tasks.iter().all(|(_, task)| task.system);
-    if evacuation.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
+    if drain.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
         member.evacuation = Some(Evacuation { scope: Scope::Everything, paused: Some(pass.now) });
         member.deadline = Some(deadline.max(pass.now));
-        return step(pass, member, uncordoned);
+        return step(pass, member, barrier);
     }
     if expired {
         leave::give_up(pass, member, waiting_for(&tasks));
@@ -92,33 +99,38 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, uncordoned: &Sample) -> St
     Err(waiting_for(&tasks).into())
 }
 
-fn pause(pass: &Pass<'_>, member: &mut Member, hold: &Hold) {
-    if let (Some(evacuation), Hold::On(_)) = (&mut member.evacuation, hold) {
-        evacuation.paused.get_or_insert(pass.now);
+/// Someone else's drain keeps its own deadline. Only the hook's limit and a Spot warning cut it short.
+fn respect_foreign_drains(member: &mut Member, nodes: &[&Node]) {
+    let theirs = nodes.iter().filter(|node| node.foreign_drain.is_some()).filter_map(|node| node.drain);
+    let latest = theirs.map(|drain| drain.deadline.min(member.leaving_since() + ENDLESS)).max();
+    member.deadline = member.deadline.max(latest);
+}
+
+/// Stops the deadline's clock, and says for how long it has stood.
+fn pause(pass: &Pass<'_>, member: &mut Member) -> SignedDuration {
+    let evacuation = member.evacuation.get_or_insert(Evacuation { scope: Scope::Work, paused: None });
+    pass.now.duration_since(*evacuation.paused.get_or_insert(pass.now))
+}
+
+/// Starts it again, with the time that it stood given back.
+fn resume(pass: &Pass<'_>, member: &mut Member) {
+    if let Some(since) = member.evacuation.as_mut().and_then(|evacuation| evacuation.paused.take()) {
+        member.deadline =
+            member.deadline.map(|deadline| deadline + pass.now.duration_since(since).max(SignedDuration::ZERO));
     }
 }
 
 /// Tasks that cannot be read must still be told to stop, since the instance goes at its hook's limit in any case.
-fn drain_blind(
-    pass: &mut Pass<'_>,
-    member: &mut Member,
-    mut evacuation: Evacuation,
-    nodes: &[&Node],
-    uncordoned: &Sample,
-) -> Step {
+fn drain_blind(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrier: &Barrier) -> Step {
+    pause(pass, member);
     if is_last_call(pass, member) {
-        evacuation.scope = Scope::Everything;
+        member.evacuation = member.evacuation.map(|evacuation| Evacuation { scope: Scope::Everything, ..evacuation });
     }
-    evacuation.paused.get_or_insert(pass.now);
-    member.evacuation = Some(evacuation);
-    let wanted = Drain { scope: evacuation.scope, deadline: deadline(pass, member, SignedDuration::ZERO) };
-    let was_sent = |node: &Node| {
-        let attempt = pass.facts.observed.attempts.get(&Target::Drain(node.id.clone(), wanted.scope));
-        attempt.is_some_and(|attempt| attempt.outcome == Outcome::Done)
-    };
+    let drain = wanted(pass, member);
+    let was_sent = |node: &Node| pass.went(&Effect::Drain(node.id.clone(), drain), &Outcome::Done);
     let untold: Vec<_> =
-        nodes.iter().copied().filter(|node| !is_in_force(node, wanted, pass.now) && !was_sent(node)).collect();
-    if untold.is_empty() { Ok(()) } else { send(pass, member, evacuation, &untold, uncordoned) }
+        nodes.iter().copied().filter(|node| !is_in_force(node, drain, pass.now) && !was_sent(node)).collect();
+    if untold.is_empty() { Ok(()) } else { send(pass, member, &untold, barrier) }
 }
 
 /// What runs on the nodes. Every node is asked for, even while an earlier one's answer is missing.
@@ -146,39 +158,30 @@ fn is_told((node, task): &Placed<'_>, wanted: Drain, now: Timestamp) -> bool {
 
 fn is_in_force(node: &Node, wanted: Drain, now: Timestamp) -> bool {
     node.drain.is_some_and(|drain| {
-        (now - OVERLOOKED..=wanted.deadline).contains(&drain.deadline) && drain.scope >= wanted.scope
+        // Before there is a hook, nothing calls for an endless drain to be given an end.
+        let ends_in_time = drain.deadline <= wanted.deadline || wanted.deadline > now + LONGEST_HOOK;
+        ends_in_time && drain.deadline >= now - OVERLOOKED && drain.scope >= wanted.scope
     })
 }
 
-/// Moves the stored deadline `later`, as far as the hook allows, and returns it.
-fn deadline(pass: &Pass<'_>, member: &mut Member, later: SignedDuration) -> Timestamp {
-    let wanted = member.deadline.unwrap_or(pass.now) + later.max(SignedDuration::ZERO);
+/// The drain that this stage calls for. The stored deadline is brought forward to what the hook allows.
+fn wanted(pass: &Pass<'_>, member: &mut Member) -> Drain {
     let latest = latest_deadline(pass, member).map_or(Timestamp::MAX, |latest| latest.max(pass.now));
-    *member.deadline.insert(wanted.min(latest))
+    let deadline = member.deadline.unwrap_or(pass.now).min(latest);
+    Drain { scope: scope(member), deadline: *member.deadline.insert(deadline) }
 }
 
-fn send(
-    pass: &mut Pass<'_>,
-    member: &mut Member,
-    mut evacuation: Evacuation,
-    nodes: &[&Node],
-    uncordoned: &Sample,
-) -> Step {
-    let paused_for = pass.now.duration_since(*evacuation.paused.get_or_insert(pass.now));
-    if paused_for > BRIEF_PAUSE {
-        evacuation.paused = Some(pass.now);
-        deadline(pass, member, paused_for);
+fn send(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrier: &Barrier) -> Step {
+    if pause(pass, member) > BRIEF_PAUSE {
+        resume(pass, member);
+        pause(pass, member);
     }
-    member.evacuation = Some(evacuation);
     // The stop grace counts from the deadline, and these tasks have yet to be told.
-    if member.deadline.is_some_and(|deadline| deadline + BRIEF_PAUSE < pass.now) {
-        member.deadline = Some(pass.now);
-    }
+    member.deadline = member.deadline.filter(|deadline| *deadline + BRIEF_PAUSE >= pass.now);
+    let drain = wanted(pass, member);
     // System tasks do not move, so it matters only to the work who else is leaving.
-    if evacuation.scope == Scope::Work {
-        leave::await_peers(pass, member, uncordoned)?;
+    if drain.scope == Scope::Work {
+        turn::await_peers(pass, member, barrier)?;
     }
-    let drain = Drain { scope: evacuation.scope, deadline: deadline(pass, member, SignedDuration::ZERO) };
-    let holds: Vec<_> = nodes.iter().map(|node| pass.perform(Effect::Drain(node.id.clone(), drain))).collect();
-    Err(holds.into_iter().find(|hold| *hold != Hold::Reading).unwrap_or(Hold::Reading))
+    pass.perform_all(nodes.iter().map(|node| Effect::Drain(node.id.clone(), drain)))
 }

@@ -2,23 +2,29 @@
 
 use jiff::SignedDuration;
 
-use super::pass::{EVER, Hold, Pass, Step};
+use super::pass::{EVER, Hold, LAG, Pass, Step};
 use crate::{
-    Attempt, Effect, Group, Hook, HookEnd, HookKind, HookSpec, Member, Mode, Notice, Outcome, Phase, Read, Target,
-    Verdict, Wait,
+    Action, Attempt, Course, Effect, Group, Hook, HookEnd, HookKind, HookSpec, LifecycleState, Member, Mode, Motive,
+    Notice, Outcome, Phase, Read, Target, Verdict, Wait,
 };
 
 const SPECS_POLL: SignedDuration = SignedDuration::from_secs(30);
+const PROBE_POLL: SignedDuration = SignedDuration::from_secs(10);
 /// An instance missing from its group for this long is not merely lagging.
 const UNLISTED_FOR_GOOD: SignedDuration = SignedDuration::from_mins(2);
 /// A hook is answered a tenth of its global timeout early, and at most this much: after a lost event, its wait
 /// began some minutes before it was seen.
 const LONGEST_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 
+/// A group's hooks, other people's too.
+pub fn specs<'a>(pass: &mut Pass<'a>, group: &Group) -> Step<&'a Vec<HookSpec>> {
+    pass.poll(Read::Hooks(group.name.clone()), pass.facts.observed.hooks.get(&group.name), EVER, SPECS_POLL)
+}
+
 /// Our hooks of one kind on a group. Until they are known there are none, and the holder stays.
 pub fn ours<'a>(pass: &mut Pass<'a>, group: &Group, kind: HookKind) -> impl Iterator<Item = &'a HookSpec> + use<'a> {
     let seen = pass.facts.observed.hooks.get(&group.name);
-    if pass.poll(Read::Hooks(group.name.clone()), seen, EVER, SPECS_POLL).is_err() {
+    if specs(pass, group).is_err() {
         pass.stay();
     }
     let specs = seen.and_then(|seen| seen.value()).into_iter().flatten();
@@ -27,19 +33,23 @@ pub fn ours<'a>(pass: &mut Pass<'a>, group: &Group, kind: HookKind) -> impl Iter
 
 /// Adds what an event knew about a hook.
 pub fn take_in(member: &mut Member, notice: &Notice) {
-    let Notice::Hook { action, kind, at } = notice else { return };
+    let Notice::Hook { action, kind, course, at } = notice else { return };
     if action.group != member.group || member.already_knows(notice) {
         return;
     }
     let mut hook = Hook {
         name: action.hook.clone(),
         kind: *kind,
+        course: *course,
         token: action.token.clone(),
         since: *at,
         limit: None,
         end: None,
     };
     match member.hooks.iter_mut().find(|known| known.name == hook.name) {
+        // The event is of an earlier visit.
+        Some(known)
+            if known.is_open() && known.token.is_none() && known.course != hook.course && known.since > *at + LAG => {}
         Some(known) if known.is_open() && known.token.is_none() => {
             hook.since = hook.since.min(known.since);
             *known = hook;
@@ -59,36 +69,82 @@ pub fn update(pass: &mut Pass<'_>, member: &mut Member) {
         set_limits(pass, group, member);
     }
 
-    let state = pass.state(member);
     let vanished = member.unlisted.is_some_and(|since| pass.listed_at() >= since + UNLISTED_FOR_GOOD);
     // These are not known to have ended, and must be found again if the group becomes ours again.
     if vanished || observed_only {
         member.hooks.retain(|hook| !hook.is_open());
     }
-    let terminating = member.hooks.iter().any(|hook| hook.kind == HookKind::Terminate);
-    for hook in member.hooks.iter_mut().filter(|hook| hook.is_open()) {
-        let attempt = pass.facts.observed.attempts.get(&Target::Hook(member.instance.clone(), hook.name.clone()));
-        let passed =
-            state.is_some_and(|state| state.is_past(hook.kind)) || (hook.kind == HookKind::Launch && terminating);
-        let verdict = match attempt.filter(|attempt| attempt.ended >= hook.since) {
-            Some(Attempt { effect: Effect::Answer(_, verdict), outcome: Outcome::Done, .. }) => Some(*verdict),
-            // By instance id, "no such action" may also mean that ours has yet to begin.
-            Some(Attempt { outcome: Outcome::Declined, .. }) if hook.token.is_some() || state.is_none() => None,
-            _ if passed => None,
-            _ => continue,
-        };
-        hook.end = Some(HookEnd { at: pass.now, verdict });
-    }
+    let ends: Vec<_> = member.hooks.iter().map(|hook| hook.end.or_else(|| end(pass, member, hook))).collect();
+    member.hooks.iter_mut().zip(ends).for_each(|(hook, end)| hook.end = end);
+}
+
+fn end(pass: &Pass<'_>, member: &Member, hook: &Hook) -> Option<HookEnd> {
+    let is_about_it = |attempt: &&Attempt| match &attempt.effect {
+        Effect::Answer(action, _) => {
+            attempt.ended >= hook.since && (action.token.is_none() || action.token == hook.token)
+        }
+        _ => false,
+    };
+    let attempt = pass.facts.observed.attempts.get(&Target::Hook(member.instance.clone(), hook.name.clone()));
+    let verdict = match attempt.filter(is_about_it) {
+        Some(Attempt { effect: Effect::Answer(_, verdict), outcome: Outcome::Done, .. }) => Some(*verdict),
+        // By instance id, "no such action" may also mean that ours has yet to begin.
+        Some(Attempt { outcome: Outcome::Declined, .. }) if hook.token.is_some() || pass.state(member).is_none() => {
+            None
+        }
+        _ if is_past(pass, member, hook) || member.hooks.iter().any(|other| supersedes(other, hook)) => None,
+        _ => return None,
+    };
+    Some(HookEnd { at: pass.now, verdict })
+}
+
+fn is_past(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
+    let Some(state) = pass.state(member) else { return false };
+    let has_moved_on = state != LifecycleState::Other && !state.may_wait_for(hook.kind);
+    state.is_past(hook.kind)
+        || (hook.is_warm_launch() && (state.is_launching() || state.is_parked()))
+        || (has_moved_on && pass.listed_at() >= hook.since + LAG)
+}
+
+/// An instance waits for one kind of hook at a time, and nothing follows its termination.
+fn supersedes(other: &Hook, hook: &Hook) -> bool {
+    let is_final = |hook: &Hook| (hook.kind, hook.course) == (HookKind::Terminate, Course::Usual);
+    other.kind != hook.kind && !is_final(hook) && (other.since > hook.since || (is_final(other) && other.is_open()))
 }
 
 fn discover(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
-    let Some(kind) = pass.state(member).and_then(|state| state.waits_for()) else { return };
-    for spec in ours(pass, group, kind) {
-        if member.hooks.iter().all(|hook| hook.name != spec.name) {
-            let since = pass.now;
-            member.hooks.push(Hook { name: spec.name.clone(), kind, token: None, since, limit: None, end: None });
+    let Some(state) = pass.state(member) else { return };
+    for kind in [HookKind::Launch, HookKind::Terminate].into_iter().filter(|kind| state.may_wait_for(*kind)) {
+        for spec in ours(pass, group, kind) {
+            if !is_unrecorded(pass, member, state, spec) {
+                continue;
+            }
+            // Only a new instance is launched into the warm pool.
+            let has_launched = kind == HookKind::Launch && member.hooks.iter().any(|hook| !hook.is_open());
+            let (name, course) = (spec.name.clone(), if has_launched { Course::Usual } else { state.course() });
+            member.hooks.retain(|hook| hook.name != name);
+            member.hooks.push(Hook { name, kind, course, token: None, since: pass.now, limit: None, end: None });
         }
     }
+}
+
+/// Whether the hook holds the member, and its record does not know. A listing tells that only of a first launch and of a
+/// termination: any other wait may be an earlier visit's, or another kind of hook's.
+fn is_unrecorded(pass: &mut Pass<'_>, member: &Member, state: LifecycleState, spec: &HookSpec) -> bool {
+    let as_of = match member.hooks.iter().find(|hook| hook.name == spec.name).map(|hook| hook.end) {
+        Some(Some(end)) if pass.listed_at() >= end.at + LAG => end.at + LAG,
+        Some(_) => return false,
+        None if state == LifecycleState::TerminatingWait => return true,
+        None if state == LifecycleState::PendingWait && member.phase.is_launching() => return true,
+        None if member.open_hooks().any(|hook| hook.kind != spec.kind && hook.course == state.course()) => {
+            return false;
+        }
+        None => EVER,
+    };
+    let (instance, hook) = (member.instance.clone(), spec.name.clone());
+    let seen = pass.facts.observed.pending.get(&(instance.clone(), hook.clone()));
+    let action = Action { instance, group: member.group.clone(), hook, token: None };
+    pass.poll(Read::Pending(action), seen, as_of, PROBE_POLL).inspect_err(|_| pass.stay()) == Ok(&true)
 }
 
 fn set_limits(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
@@ -99,11 +155,12 @@ fn set_limits(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
     }
 }
 
-/// Answers the member's open hooks. Only a member in service has a launch that may continue.
+/// Answers the member's open hooks. A launch continues only into service, or as meant into the warm pool.
 pub fn answer(pass: &mut Pass<'_>, member: &Member) -> Step {
     let mut step = Ok(());
     for hook in member.open_hooks() {
         let verdict = match hook.kind {
+            HookKind::Launch if hook.is_warm_launch() && member.motive() == Some(Motive::Warmed) => Verdict::Continue,
             HookKind::Launch if member.phase != Phase::InService => Verdict::Abandon,
             HookKind::Launch | HookKind::Terminate => Verdict::Continue,
         };

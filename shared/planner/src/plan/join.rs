@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    bootstrap, hooks, leave,
+    advice, bootstrap, cordon, hooks, maintenance,
     pass::{EVER, Hold, Pass, Step},
-    signal, ties, update,
+    quorum, shield, signal, ties, update, visit,
 };
 use crate::{Cause, Failure, Gate, HookKind, Member, Motive, NodeStatus, Phase, Read, Wait};
 
@@ -31,7 +31,7 @@ pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Step {
 pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let deadline = *member.deadline.get_or_insert(pass.now + pass.facts.settings.join_timeout);
     let as_of = evidence_time(pass, deadline);
-    let lack = missing(pass, member, as_of, JOINING_POLL);
+    let lack = unfit(pass, member, as_of, JOINING_POLL);
     // Servers that cannot be read may not be taking registrations either.
     let rejoin = REJOIN.min(pass.facts.settings.join_timeout);
     if matches!(lack, Err(Hold::On(Wait::Unreadable(_)))) && deadline < pass.now + rejoin {
@@ -44,17 +44,35 @@ pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
 }
 
+/// What keeps a launch out of service. One that lacks nothing is first rid of what its last departure left.
+fn unfit(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
+    if let Some(lack) = missing(pass, member, as_of, poll)? {
+        return Ok(Some(lack));
+    }
+    cordon::lift(pass, member).and(maintenance::end(pass, member))?;
+    // An instance in standby is someone's to work on, and that is no reason to have it terminated.
+    let must_be_open = member.returned.is_some_and(|back| back.from != Motive::Standby) && member.takes_work();
+    let is_closed = must_be_open && ties::nodes(pass, member, as_of)?.iter().all(|node| node.cordoned);
+    Ok(is_closed.then_some(Wait::NodeCordoned))
+}
+
 /// What successful reads show the member to lack.
 pub fn missing(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
-    // Both are asked for at once, since either may have to be watched for a while before it is tied.
-    let (nodes, agent_is_alive) = (ties::nodes(pass, member, as_of), ties::agent_is_alive(pass, member, as_of));
+    // All are asked for at once, since each may have to be watched for a while before it is tied.
+    let nodes = ties::nodes(pass, member, as_of);
+    let recent = member.returned.map_or(as_of, |back| as_of.max(back.at));
+    let agent_is_alive = ties::agent_is_alive(pass, member, recent);
+    let lacks_vote = quorum::lacks_vote(pass, member, as_of.max(member.since), poll);
     let nodes = nodes?;
     if member.takes_work() && nodes.iter().all(|node| node.status != NodeStatus::Ready) {
         return Ok(Some(if nodes.is_empty() { Wait::NodeMissing } else { Wait::NodeNotReady }));
     }
-    if !agent_is_alive? {
+    if member.needs_agent() && !agent_is_alive? {
         pass.poll_agents(poll);
         return Ok(Some(Wait::AgentNotAlive));
+    }
+    if let Some(council) = lacks_vote? {
+        return Ok(Some(Wait::NotVoter(council.to_string())));
     }
     let ready = nodes.iter().find(|node| node.status == NodeStatus::Ready);
     let pool = if member.bootstrap.is_some() { pass.pool(&member.group, EVER)? } else { None };
@@ -92,12 +110,18 @@ pub fn within_limit(pass: &mut Pass<'_>, member: &mut Member, step: Step) -> Ste
 pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let answered = hooks::answer(pass, member);
     let tied = tie(pass, member);
-    answered.and(leave::restore(pass, member))?;
+    let advised = advice::step(pass, member);
+    let opened = if shield::may_open(member) { cordon::lift(pass, member) } else { Ok(()) };
+    answered
+        .and(opened)
+        .and(maintenance::end(pass, member))
+        .and(visit::remove_former_nodes(pass, member))
+        .and(advised)?;
     update::begin(pass, member);
     if member.phase == Phase::Updating { Ok(()) } else { tied }
 }
 
-/// Finds the host, the node and the agent of a member that lacks one, while all are alive to be matched.
+/// Finds the host, the node, the agent and the peers of a member that lacks one, while all are alive to be matched.
 pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let host = ties::host(pass, member).map(drop);
     let node = match member.nodes.is_empty() && member.takes_work() {
@@ -107,14 +131,21 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         false => Ok(()),
     };
     let agent = match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, EVER)) {
-        Some(Ok(false)) => {
+        Some(Ok(false)) if member.needs_agent() => {
             pass.poll_agents(IDLE_POLL);
             Err(Wait::AgentNotAlive.into())
         }
         Some(Err(hold)) => Err(hold),
-        Some(Ok(true)) | None => Ok(()),
+        Some(Ok(_)) | None => Ok(()),
     };
-    host.and(node).and(agent)
+    let peers = match (member.peers.len() < member.councils().len())
+        .then(|| quorum::lacks_vote(pass, member, EVER, IDLE_POLL))
+    {
+        Some(Ok(Some(council))) => Err(Wait::NotVoter(council.to_string()).into()),
+        Some(Err(hold)) => Err(hold),
+        Some(Ok(None)) | None => Ok(()),
+    };
+    host.and(node).and(agent).and(peers)
 }
 
 /// A failed launch leaves like any other instance, since its node took work from the moment it registered.
@@ -124,7 +155,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let has_hook = member.is_held_by(HookKind::Launch);
     if has_hook && !breaker.is_open() {
         pass.change_breaker(&member.group, |breaker| breaker.abandoned += 1);
-        leave::depart(pass, member, Motive::Abandoned, Phase::Cordoned, Cause::Abandoning);
+        member.depart(Motive::Abandoned, Phase::Cordoned, Cause::Abandoning, pass.now);
         return Ok(());
     }
     match member.failure {
@@ -136,7 +167,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             }
         }
         Some(Failure::NeverJoined(_)) => {
-            if missing(pass, member, EVER, IDLE_POLL) == Ok(None) {
+            if unfit(pass, member, EVER, IDLE_POLL) == Ok(None) {
                 return admit(pass, member);
             }
         }

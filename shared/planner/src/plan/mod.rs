@@ -3,19 +3,27 @@
 //! Every member is taken from the top on every plan, as far as what is known allows. A step that lacks an answer
 //! asks for it, so the plan also says what to read next.
 
+mod advice;
 mod bootstrap;
 mod census;
 mod clean_up;
+mod cordon;
 mod drain;
 mod hooks;
 mod join;
 mod leave;
+mod maintenance;
 mod pass;
+mod quorum;
 mod rehearse;
+mod shield;
 mod signal;
 mod spot;
 mod ties;
+mod turn;
 mod update;
+mod view;
+mod visit;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,9 +74,11 @@ pub fn plan(facts: Facts<'_>) -> Plan {
         advance(&mut pass, member, before_leaving);
     }
     // Only now is it known who leaves, and all of them are cordoned before any is drained.
-    let uncordoned = leave::cordon_all(&mut pass, &mut members);
+    let barrier = cordon::close_all(&mut pass, &mut members);
+    members.sort_by_key(Member::leaving_since);
     for member in members.iter_mut().filter(|member| member.phase.is_leaving() && member.managed) {
-        advance(&mut pass, member, |pass, member| leave::step(pass, member, &uncordoned));
+        spot::deregister(&mut pass, member);
+        advance(&mut pass, member, |pass, member| leave::step(pass, member, &barrier));
     }
     for member in members.iter_mut().filter(|member| member.phase.is_leaving() && !member.managed) {
         advance(&mut pass, member, leave::step_halted);
@@ -105,12 +115,14 @@ fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !member.managed && group.is_none_or(|group| group.mode == Mode::Observe) {
         return rehearse::step(pass, member);
     }
-    if leave::begin(pass, member) {
+    visit::follow(pass, member);
+    if member.phase.is_leaving() {
         return Ok(());
     }
     let group = group.ok_or(Wait::Unlisted)?;
     let step = match member.phase {
         Phase::InService => return join::in_service(pass, member),
+        Phase::Parked => return visit::parked(pass, member),
         _ if group.mode == Mode::Halted => Err(Wait::BadSettings(group.problems.join("; ")).into()),
         Phase::Updating => return update::step(pass, member),
         Phase::WaitingForAgent => bootstrap::await_agent(pass, member),

@@ -10,17 +10,18 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Facts, Plan};
 use crate::{
-    AgentId, Agents, Breaker, Change, Effect, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member,
-    NodeId, Nodes, Notice, Outcome, POOL_TAG, Phase, Pool, Read, Seen, Task, Wait,
+    AgentId, Breaker, Change, Effect, GroupName, InstanceId, Member, NodeId, Notice, Outcome, PeerId, Read, Seen, Wait,
 };
 
 /// Any answer will do, however old.
 pub const EVER: Timestamp = Timestamp::MIN;
+/// No read is this far behind the truth, and no call this long on its way.
+pub const LAG: SignedDuration = SignedDuration::from_mins(1);
 
-const GROUPS_POLL: SignedDuration = SignedDuration::from_secs(10);
-const POOLS_POLL: SignedDuration = SignedDuration::from_secs(30);
 /// A watch is renewed well within this, so an older answer means that it has stalled.
 const WATCH_STALLED: SignedDuration = SignedDuration::from_secs(30);
+/// Run Command takes a command long before the instance has carried it out.
+const COMMAND_TAKES: SignedDuration = SignedDuration::from_secs(10);
 
 /// Why a step cannot go on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,10 +41,20 @@ impl From<Wait> for Hold {
 /// A step either moves its member, or finds nothing to do, or holds.
 pub type Step<T = ()> = Result<T, Hold>;
 
-/// The nodes and agents that belong to some member already.
+/// The nodes, agents and peers that belong to some member already.
 pub struct Claimed<'a> {
     pub nodes: BTreeSet<&'a NodeId>,
     pub agents: BTreeSet<&'a AgentId>,
+    pub peers: BTreeSet<&'a PeerId>,
+}
+
+/// The members of a group that are counted against a limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tally {
+    Updating,
+    MovingWork,
+    GivenUp,
+    Serving,
 }
 
 pub struct Pass<'a> {
@@ -53,13 +64,15 @@ pub struct Pass<'a> {
     breakers: BTreeMap<GroupName, Breaker>,
     consumed: Vec<Notice>,
     claimed: OnceCell<Claimed<'a>>,
-    updating: BTreeMap<GroupName, u32>,
+    tallies: BTreeMap<(Tally, GroupName), usize>,
+    /// The server whose turn this plan has made it.
+    pub chosen_server: Option<InstanceId>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
-        let (plan, breakers, consumed, claimed, updating) = Default::default();
-        Self { facts, now: facts.now, plan, breakers, consumed, claimed, updating }
+        let (plan, breakers, consumed, claimed, tallies, chosen_server) = Default::default();
+        Self { facts, now: facts.now, plan, breakers, consumed, claimed, tallies, chosen_server }
     }
 
     pub fn finish(mut self, members: Vec<Member>) -> Plan {
@@ -120,15 +133,25 @@ impl<'a> Pass<'a> {
         self.claimed.get_or_init(|| Claimed {
             nodes: members().flat_map(|member| &member.nodes).collect(),
             agents: members().flat_map(|member| &member.agents).collect(),
+            // A server's disk, and so its id, may pass to its successor.
+            peers: members().filter(|member| !member.phase.is_finished()).flat_map(|member| &member.peers).collect(),
         })
     }
 
-    /// How many of a group's members are being updated.
-    pub fn updating(&mut self, group: &GroupName) -> &mut u32 {
+    /// How many of a group's records `count`. A step that adds to them says so here, for the steps after it.
+    pub fn tally(
+        &mut self,
+        tally: Tally,
+        group: &GroupName,
+        counts: impl Fn(&mut Self, &Member) -> bool,
+    ) -> &mut usize {
+        let key = (tally, group.clone());
         let members = self.facts.records.members.values().filter(|member| member.group == *group);
-        self.updating
-            .entry(group.clone())
-            .or_insert_with(|| members.map(|member| u32::from(member.phase == Phase::Updating)).sum())
+        let count = match self.tallies.get(&key) {
+            Some(count) => *count,
+            None => members.filter(|member| counts(self, member)).count(),
+        };
+        self.tallies.entry(key).or_insert(count)
     }
 
     /// Asks for an effect whatever became of earlier attempts.
@@ -145,7 +168,11 @@ impl<'a> Pass<'a> {
                     self.nodes(attempt.ended).is_ok()
                 }
                 Effect::RemoveAgent(_) => self.agents(attempt.ended).is_ok(),
-                Effect::Answer(..) | Effect::Bootstrap(..) | Effect::Signal(..) => true,
+                Effect::Replace(_) if attempt.outcome == Outcome::Done => self.groups(attempt.ended + LAG).is_ok(),
+                Effect::Maintain { .. } if attempt.outcome == Outcome::Done => {
+                    self.reached(attempt.ended + COMMAND_TAKES)
+                }
+                _ => true,
             };
             self.reached(attempt.retry) && read_back
         });
@@ -153,6 +180,17 @@ impl<'a> Pass<'a> {
             self.order(effect);
         }
         hold
+    }
+
+    /// Asks for all the effects, and holds while there is any.
+    pub fn perform_all(&mut self, effects: impl IntoIterator<Item = Effect>) -> Step {
+        let holds: Vec<_> = effects.into_iter().map(|effect| self.perform(effect)).collect();
+        holds.into_iter().max_by_key(|hold| *hold != Hold::Reading).map_or(Ok(()), Err)
+    }
+
+    /// Whether the last attempt at an effect's target went this way.
+    pub fn went(&self, effect: &Effect, outcome: &Outcome) -> bool {
+        self.facts.observed.attempts.get(&effect.target()).is_some_and(|attempt| attempt.outcome == *outcome)
     }
 
     /// Why an effect that is wanted does not show yet.
@@ -197,62 +235,9 @@ impl<'a> Pass<'a> {
         self.look(read, seen, as_of)
     }
 
-    fn watch<T>(&mut self, read: Read, seen: Option<&'a Seen<T>>, as_of: Timestamp) -> Step<&'a T> {
+    /// Like [`Self::look`], and keeps the answer current.
+    pub fn watch<T>(&mut self, read: Read, seen: Option<&'a Seen<T>>, as_of: Timestamp) -> Step<&'a T> {
         self.plan.watches.insert(read.clone());
         self.look(read, seen, as_of.max(self.now - WATCH_STALLED))
-    }
-
-    pub fn groups(&mut self, as_of: Timestamp) -> Step<&'a Groups> {
-        self.poll(Read::Groups, Some(&self.facts.observed.groups), as_of, GROUPS_POLL)
-    }
-
-    /// When the groups were last read. That answer stays in use while later reads fail.
-    pub fn listed_at(&self) -> Timestamp {
-        self.facts.observed.groups.asked().unwrap_or(EVER)
-    }
-
-    /// The member's group, if it is still one of this cluster's.
-    pub fn group(&self, member: &Member) -> Option<&'a Group> {
-        self.facts.observed.groups.value()?.get(&member.group)
-    }
-
-    /// The state that the member's group gives it.
-    pub fn state(&self, member: &Member) -> Option<LifecycleState> {
-        self.group(member)?.instances.get(&member.instance).copied()
-    }
-
-    /// The settings of a pool, or `None` for an adopted group.
-    pub fn pool(&mut self, group: &GroupName, as_of: Timestamp) -> Step<Option<&'a Pool>> {
-        let pools = self.poll(Read::Pools, Some(&self.facts.observed.pools), as_of, POOLS_POLL)?;
-        let tagged = self.facts.observed.groups.value().and_then(|groups| groups.get(group)?.pool.as_ref());
-        let why = match (pools.get(tagged.unwrap_or(&group.as_str().into())), tagged) {
-            (Some(Ok(pool)), _) => return Ok(Some(pool)),
-            (None, None) => return Ok(None),
-            (Some(Err(why)), _) => why.clone(),
-            (None, Some(name)) => format!("{POOL_TAG}: the table has no pool {name:?}"),
-        };
-        Err(Wait::BadSettings(why).into())
-    }
-
-    pub fn machine(&mut self, id: &InstanceId, as_of: Timestamp, every: SignedDuration) -> Step<Option<&'a Machine>> {
-        self.poll(Read::Machine(id.clone()), self.facts.observed.machines.get(id), as_of, every).map(Option::as_ref)
-    }
-
-    pub fn nodes(&mut self, as_of: Timestamp) -> Step<&'a Nodes> {
-        self.watch(Read::Nodes, Some(&self.facts.observed.nodes), as_of)
-    }
-
-    pub fn tasks(&mut self, node: &NodeId) -> Step<&'a [Task]> {
-        self.watch(Read::Tasks(node.clone()), self.facts.observed.tasks.get(node), EVER).map(Vec::as_slice)
-    }
-
-    /// The registry's agents, or `None` in a cluster without one.
-    pub fn agents(&mut self, as_of: Timestamp) -> Step<Option<&'a Agents>> {
-        self.look(Read::Agents, Some(&self.facts.observed.agents), as_of).map(Option::as_ref)
-    }
-
-    /// Reads the agents again `after` the last time.
-    pub fn poll_agents(&mut self, after: SignedDuration) {
-        self.want(Read::Agents, self.facts.observed.agents.asked().map_or(EVER, |asked| asked + after));
     }
 }

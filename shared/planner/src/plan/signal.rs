@@ -9,7 +9,7 @@ use crate::{Attempt, Effect, HookKind, Member, Outcome, Signal, Target};
 const WORTH_SENDING: SignedDuration = SignedDuration::from_hours(1);
 
 pub fn queue(pass: &Pass<'_>, member: &mut Member, success: bool) {
-    if pass.group(member).is_some_and(|group| group.stack.is_some()) {
+    if pass.group(member).is_some_and(|group| group.stack.is_some()) && !member.is_warming() {
         member.signal = Some(Signal { success, since: pass.now });
     }
 }

@@ -2,7 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Drain, Member, Node, NodeId, Scope};
+use super::pass::Pass;
+use crate::{Drain, Effect, Member, Node, NodeId, Outcome, Scope};
 
 /// When each stage's tasks are stopped, ahead of the reclaim. Work gets 45 s to move and 45 s to stop, and system
 /// tasks the 30 s that Nomad allows a task by default.
@@ -16,12 +17,20 @@ pub fn deadline(reclaim: Timestamp, scope: Scope) -> Timestamp {
 
 /// The drains to send on a first warning, before any plan. None ends later, or spares more, than one under way.
 pub fn first_drains(member: &Member, nodes: &[Node], reclaim: Timestamp) -> Vec<(NodeId, Drain)> {
-    let is_own =
-        |node: &&Node| node.instance.as_ref().map_or(member.nodes.contains(&node.id), |id| *id == member.instance);
     let deadline = deadline(reclaim, Scope::Work);
     let shorten = |node: &Node| match node.drain {
         Some(drain) if drain.deadline <= deadline => None,
         drain => Some((node.id.clone(), Drain { deadline, scope: drain.map_or(Scope::Work, |drain| drain.scope) })),
     };
-    nodes.iter().filter(is_own).filter_map(shorten).collect()
+    nodes.iter().filter(|node| member.owns(node)).filter_map(shorten).collect()
+}
+
+/// Auto Scaling would take the instance out of its target groups only after it has died.
+pub fn deregister(pass: &mut Pass<'_>, member: &mut Member) {
+    let is_due = !member.deregistered && member.reclaim.is_some_and(|reclaim| pass.now < reclaim);
+    let Some(group) = pass.group(member).filter(|group| is_due && !group.target_groups.is_empty()) else { return };
+    let effects =
+        group.target_groups.iter().map(|targets| Effect::Deregister(member.instance.clone(), targets.clone()));
+    let undone: Vec<_> = effects.filter(|effect| !pass.went(effect, &Outcome::Done)).collect();
+    member.deregistered = pass.perform_all(undone).is_ok();
 }

@@ -1,4 +1,4 @@
-//! Which nodes and agents are an instance's own.
+//! Which nodes, agents and peers are an instance's own.
 //!
 //! One that names its instance is taken at its word. One known only by host name is tied while both are alive, and
 //! from then on by its id, because names and addresses pass to later instances.
@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     clean_up::ABSENT_FOR_GOOD,
-    pass::{EVER, Hold, Pass, Step},
+    pass::{EVER, Hold, LAG, Pass, Step},
 };
-use crate::{Agent, Host, MachineState, Member, Node, NodeStatus, Wait};
+use crate::{Agent, Council, Host, MachineState, Member, Node, NodeStatus, Peer, Wait};
 
 /// The agent of a dead instance still looks alive for a while, and a new instance may have its name by then.
 const PREDECESSOR_NOTICED: SignedDuration = SignedDuration::from_mins(1);
@@ -36,14 +36,30 @@ pub fn known_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestam
     }
     let nodes = pass.nodes(as_of)?;
     member.nodes.extend(nodes.on(&member.instance).iter().cloned());
-    // An image made from a member carries its node id to other instances.
-    let is_still_ours = |node: &&Node| node.instance.as_ref().is_none_or(|instance| *instance == member.instance);
-    Ok(member.nodes.iter().filter_map(|id| nodes.get(id)).filter(is_still_ours).collect())
+    Ok(member.nodes.iter().filter_map(|id| nodes.get(id)).filter(|node| member.owns(node)).collect())
+}
+
+/// Whether the node went with the member's last disk. It looks ready until its heartbeat is missed, and one that still
+/// does after that had its data on another volume.
+fn is_former(pass: &mut Pass<'_>, member: &mut Member, node: &Node) -> bool {
+    if !member.former_nodes.contains(&node.id) {
+        return false;
+    }
+    let has_survived =
+        node.status != NodeStatus::Silent && member.returned.is_none_or(|back| pass.reached(back.at + LAG));
+    !(has_survived && member.former_nodes.remove(&node.id))
+}
+
+/// The member's nodes that are known without asking EC2, less those of a former disk.
+pub fn current_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
+    let mut own = known_nodes(pass, member, as_of)?;
+    own.retain(|node| !is_former(pass, member, node));
+    Ok(own)
 }
 
 /// The member's nodes.
 pub fn nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
-    let mut own = known_nodes(pass, member, as_of)?;
+    let mut own = current_nodes(pass, member, as_of)?;
     if own.iter().all(|node| node.status == NodeStatus::Silent && node.instance.is_none()) {
         let alive = namesakes(pass, member)?.into_iter().find(|node| node.status != NodeStatus::Silent);
         if let Some(node) = alive
@@ -109,6 +125,37 @@ pub fn agent_is_alive(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp
     member.candidates.remove(agent.id.as_str());
     member.agents.insert(agent.id.clone());
     Ok(true)
+}
+
+/// Whether the peer is named after the member, or has been tied to it.
+pub fn is_tied(member: &Member, peer: &Peer) -> bool {
+    peer.instance().map_or(member.peers.contains(&peer.id), |instance| instance == member.instance)
+}
+
+/// The member's peers in a council. One that is not named after an instance is found by its address.
+pub fn peers<'a>(
+    pass: &mut Pass<'a>,
+    member: &mut Member,
+    council: Council,
+    as_of: Timestamp,
+    poll: SignedDuration,
+) -> Step<Vec<&'a Peer>> {
+    let all = pass.peers(council, as_of, poll)?;
+    let mut own: Vec<_> = all.iter().filter(|peer| is_tied(member, peer)).collect();
+    if own.iter().all(|peer| !peer.alive) && all.iter().any(|peer| peer.instance().is_none()) {
+        let host = host(pass, member)?;
+        let is_free = |peer: &&Peer| peer.instance().is_none() && !pass.claimed().peers.contains(&peer.id);
+        let found = all.iter().filter(is_free).find(|peer| peer.alive && peer.healthy && peer.address == host.address);
+        if let Some(peer) = found.filter(|_| host.address.is_some())
+            && is_own(pass, member, &peer.name, peer.id.as_str())?
+        {
+            pass.peers(council, host.launched + PREDECESSOR_NOTICED, poll)?;
+            member.candidates.remove(peer.id.as_str());
+            own.push(peer);
+        }
+    }
+    member.peers.extend(own.iter().map(|peer| peer.id.clone()));
+    Ok(own)
 }
 
 /// Whether `candidate`, which is alive under the member's host name, is the member's own. It is if the member still

@@ -4,7 +4,8 @@ use jiff::SignedDuration;
 
 use super::{
     bootstrap, join,
-    pass::{EVER, Pass, Step},
+    pass::{EVER, Pass, Step, Tally},
+    quorum,
 };
 use crate::{Cause, Failure, Member, Phase, Pool, Wait};
 
@@ -17,13 +18,20 @@ pub fn due<'a>(pass: &mut Pass<'a>, member: &Member) -> Option<&'a Pool> {
     // One that Muster did not bootstrap may not be able to take a command at all.
     let given = &member.bootstrap.as_ref().filter(|_| member.managed)?.recipe;
     let pool = pass.pool(&member.group, EVER).ok()?.filter(|pool| pool.fingerprint != *given)?;
-    let has_room = pool.live_batch?.get() > *pass.updating(&member.group);
+    let has_room = pool.live_batch?.get() as usize > *updating(pass, member);
     (has_room && pass.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint)).then_some(pool)
 }
 
+fn updating<'p>(pass: &'p mut Pass<'_>, member: &Member) -> &'p mut usize {
+    pass.tally(Tally::Updating, &member.group, |_, other| other.phase == Phase::Updating)
+}
+
 pub fn begin(pass: &mut Pass<'_>, member: &mut Member) {
-    if let Some(pool) = due(pass, member) {
-        *pass.updating(&member.group) += 1;
+    // The script may restart a server's agents.
+    if let Some(pool) = due(pass, member)
+        && (!member.is_server() || quorum::await_calm(pass, member).is_ok())
+    {
+        *updating(pass, member) += 1;
         member.enter(Phase::Updating, Cause::RecipeChanged, pass.now);
         (member.deadline, member.failure) = (Some(pass.now + pool.agent_timeout), None);
         bootstrap::send(pass, member, pool);

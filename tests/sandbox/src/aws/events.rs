@@ -10,7 +10,7 @@ use muster_planner::{HookKind, InstanceId};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{ACCOUNT, REGION, arn, group_arn};
+use super::{ACCOUNT, REGION, arn, group_arn, world::Passage};
 use crate::{HookRun, lock};
 
 /// The way by which events reach the function.
@@ -47,6 +47,10 @@ pub enum EventKind {
     Hook(HookKind),
     /// EC2 is about to take a Spot instance back.
     Interruption,
+    /// A Spot instance is at a raised risk of that.
+    Rebalance,
+    /// AWS Health has scheduled its retirement.
+    Retirement,
     /// EC2's state has changed to this.
     State(&'static str),
 }
@@ -119,14 +123,39 @@ impl Events {
         lock(&self.0).emit(instance, EventKind::Interruption, message);
     }
 
+    /// Sends a rebalance recommendation that was made this long ago.
+    pub fn recommend_rebalance(&self, instance: &InstanceId, age: Duration) {
+        let (resource, detail) = (arn("ec2", &format!("instance/{instance}")), json!({ "instance-id": instance }));
+        let mut message = eventbridge("aws.ec2", "EC2 Instance Rebalance Recommendation", resource, detail);
+        message["time"] = json!(format!("{:.0}", Timestamp::now() - age));
+        lock(&self.0).emit(instance, EventKind::Rebalance, message);
+    }
+
+    /// Has AWS Health say that an instance will be stopped in two weeks. It gives no end time.
+    pub fn schedule_retirement(&self, instance: &InstanceId) {
+        let code = "AWS_EC2_PERSISTENT_INSTANCE_RETIREMENT_SCHEDULED";
+        let start = Timestamp::now() + Duration::from_hours(14 * 24);
+        let detail = json!({
+            "eventArn": format!("arn:aws:health:{REGION}::event/EC2/{code}/{code}_{}", Uuid::new_v4()),
+            "service": "EC2",
+            "eventTypeCode": code,
+            "eventTypeCategory": "scheduledChange",
+            "startTime": start.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string(),
+            "eventDescription": [{ "language": "en_US", "latestDescription": "The hardware is degraded." }],
+            "affectedEntities": [{ "entityValue": instance }],
+        });
+        let message = eventbridge("aws.health", "AWS Health Event", instance.to_string(), detail);
+        lock(&self.0).emit(instance, EventKind::Retirement, message);
+    }
+
     pub(crate) fn subscribe(&self, subscriber: impl Fn(Value) + Send + 'static) {
         lock(&self.0).subscriber = Some(Box::new(subscriber));
     }
 
-    pub(super) fn hook_began(&self, instance: &InstanceId, group: &str, hook: &HookRun) {
-        let (detail_type, origin, destination) = match hook.kind {
-            HookKind::Launch => ("EC2 Instance-launch Lifecycle Action", "EC2", "AutoScalingGroup"),
-            HookKind::Terminate => ("EC2 Instance-terminate Lifecycle Action", "AutoScalingGroup", "EC2"),
+    pub(super) fn hook_began(&self, instance: &InstanceId, group: &str, hook: &HookRun, passage: Passage) {
+        let detail_type = match hook.kind {
+            HookKind::Launch => "EC2 Instance-launch Lifecycle Action",
+            HookKind::Terminate => "EC2 Instance-terminate Lifecycle Action",
         };
         let mut detail = json!({
             "LifecycleActionToken": hook.token,
@@ -134,9 +163,12 @@ impl Events {
             "LifecycleHookName": hook.name,
             "EC2InstanceId": instance,
             "LifecycleTransition": hook.spec.transition(),
-            "Origin": origin,
-            "Destination": destination,
+            "Origin": passage.origin(),
+            "Destination": passage.destination(),
         });
+        if let Some(action) = passage.action() {
+            detail["Action"] = json!(action);
+        }
         let mut bus = lock(&self.0);
         let message = if bus.route == Route::EventBridge {
             eventbridge("aws.autoscaling", detail_type, group_arn(group), detail)

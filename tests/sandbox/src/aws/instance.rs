@@ -9,7 +9,7 @@ use anyhow::Result;
 use muster_planner::{HookKind, InstanceId};
 
 use super::world::{Machine, Onset, Power, World, halt};
-use crate::{HookEnd, HookRun, Host, When, lock};
+use crate::{EndedBy, HookEnd, HookRun, Host, When, lock};
 
 /// An EC2 instance. What it reports is the truth, whatever the front is hiding or Muster believes.
 #[derive(Clone)]
@@ -31,7 +31,7 @@ impl Instance {
         &self.id
     }
 
-    /// Its id as text, which is also the name of its agents.
+    /// Its id as text, which is also the name of its agents unless it is one of the first servers.
     pub fn name(&self) -> &str {
         self.id.as_str()
     }
@@ -54,6 +54,16 @@ impl Instance {
     /// Whether EC2 says `terminated`. All its processes have ended by then.
     pub fn is_terminated(&self) -> bool {
         self.with(|machine| machine.power == Power::Terminated)
+    }
+
+    /// Whether EC2 says `stopped`.
+    pub fn is_stopped(&self) -> bool {
+        self.with(|machine| machine.power == Power::Stopped)
+    }
+
+    /// How many target groups it is registered in.
+    pub fn target_groups(&self) -> usize {
+        self.with(|machine| machine.target_groups.len())
     }
 
     /// Every hook that has held it, oldest first.
@@ -93,15 +103,15 @@ impl Instance {
         self.with(|machine| machine.shown_by_ec2 = Onset::new(When::AtOnce));
     }
 
-    /// Makes EC2 deny it, as it does an instance that is very new or was terminated an hour ago.
-    pub fn hide_from_ec2(&self) {
-        self.with(|machine| machine.shown_by_ec2 = Onset::new(When::Told));
+    /// Answers its pending hooks with ABANDON, as an operator might.
+    pub fn abandon_hooks(&self) {
+        self.with(|machine| machine.end_hooks(EndedBy::InstanceId));
     }
 
     /// Kills it, and takes it out of its group with no hook.
     pub async fn crash(&self) -> Result<()> {
         halt(&self.world, self.index).await?;
-        self.with(Machine::leave_group);
+        self.with(|machine| machine.divert(None));
         Ok(())
     }
 

@@ -3,6 +3,8 @@
 mod events;
 mod front;
 mod instance;
+mod moves;
+mod rollout;
 mod scaling;
 mod spec;
 mod table;
@@ -20,15 +22,20 @@ pub use self::{
     events::{Event, EventKind, Events, Route},
     front::{Call, Service},
     instance::Instance,
-    spec::{GroupSpec, HookSpec, Launch, When},
+    spec::{GroupSpec, HookSpec, Launch, WarmPool, WarmState, When},
     table::Table,
     world::{Ami, EndedBy, HookEnd, HookRun},
 };
 use self::{
     front::{Front, Health},
-    world::{Machine, World, random_id},
+    world::{Machine, World},
 };
-use crate::{Cluster, cluster::Image, lock, site::Site};
+use crate::{
+    Cluster,
+    cluster::Image,
+    lock,
+    site::{Site, random_id},
+};
 
 /// The name of the sandbox's cluster.
 pub const CLUSTER: &str = "sandbox";
@@ -55,6 +62,9 @@ pub struct Aws {
     front: Arc<Front>,
     events: Events,
     table: Table,
+    /// How many of the first instances are the cluster's servers, and their `muster:role`.
+    first_servers: usize,
+    server_role: Option<&'static str>,
 }
 
 impl Aws {
@@ -65,10 +75,12 @@ impl Aws {
 
     /// Starts it with instances that can join `cluster`, whose servers appear in EC2 with their role as a tag.
     pub async fn beside(cluster: &Cluster) -> Result<Self> {
-        let aws = Self::start_on(cluster.site().clone(), Some(cluster.image().clone())).await?;
+        let mut aws = Self::start_on(cluster.site().clone(), Some(cluster.image().clone())).await?;
         let role = if cluster.has_consul() { "nomad-server+consul-server" } else { "nomad-server" };
+        (aws.first_servers, aws.server_role) = (cluster.servers().len(), Some(role));
         for server in cluster.servers() {
-            let mut machine = Machine::new(random_id()?, server.clone(), &Launch::long_ago());
+            let id = server.name().parse().or_else(|_| random_id())?;
+            let mut machine = Machine::new(id, server.clone(), &Launch::long_ago());
             machine.tags.extend([("muster:cluster".into(), CLUSTER.into()), ("muster:role".into(), role.into())]);
             lock(&aws.world).machines.push(machine);
         }
@@ -79,7 +91,7 @@ impl Aws {
         let (events, table) = (Events::default(), Table::create()?);
         let world = World::start(&site, image, events.clone());
         let front = Front::start(&site, world.clone(), table.0.clone()).await?;
-        Ok(Self { site, world, front, events, table })
+        Ok(Self { site, world, front, events, table, first_servers: 0, server_role: None })
     }
 
     /// The value for `AWS_ENDPOINT_URL`.

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use jiff::Timestamp;
+use anyhow::{Context, Result, ensure};
 
-use super::{Aws, world::Group};
+use super::{
+    Aws,
+    world::{Group, Passage, Stage},
+};
 use crate::{GroupSpec, HookSpec, Instance, Launch, lock};
 
 impl Aws {
@@ -13,8 +15,23 @@ impl Aws {
     pub fn create_group(&self, spec: GroupSpec) -> Result<()> {
         let groups = &mut lock(&self.world).groups;
         ensure!(!groups.contains_key(&spec.name), "the group {} exists already", spec.name);
-        groups.insert(spec.name.clone(), Group { spec, desired: 0, created: Timestamp::now() });
+        groups.insert(spec.name.clone(), Group::new(spec));
         Ok(())
+    }
+
+    /// Creates a group that has the cluster's first servers in service, and gives those. It takes their role, and its
+    /// new instances are configured as servers that join them.
+    pub fn create_server_group(&self, mut spec: GroupSpec) -> Result<Vec<Instance>> {
+        let name = spec.name.clone();
+        let role = self.server_role.context("there is no cluster")?;
+        spec.propagates_tags = true;
+        self.create_group(spec.tag("muster:role", role))?;
+        let mut world = lock(&self.world);
+        (0..self.first_servers).try_for_each(|index| world.enlist(index, &name, None))?;
+        let group = world.group(&name)?;
+        (group.desired, group.runs_servers) = (self.first_servers, true);
+        drop(world);
+        Ok(self.handles(0..self.first_servers))
     }
 
     /// Adds a hook to a group, or replaces one. It does not catch an instance that is already past it.
@@ -47,7 +64,7 @@ impl Aws {
         Ok(leaving)
     }
 
-    /// Raises the desired capacity by one.
+    /// Raises the desired capacity by one. An instance that waits in the warm pool is taken first.
     pub fn launch(&self, group: &str) -> Result<Instance> {
         self.launch_with(group, Launch::default())
     }
@@ -65,22 +82,25 @@ impl Aws {
     /// Starts an instance that belongs to no group.
     pub fn run_instance(&self, tags: &[(&str, &str)]) -> Result<Instance> {
         let mut world = lock(&self.world);
-        let index = world.run_instance(&Launch::default())?;
+        let index = world.run_instance(&Launch::default(), false)?;
         world.machines[index].tags.extend(tags.iter().map(|&(key, value)| (key.into(), value.into())));
         drop(world);
         Ok(Instance::new(&self.world, index))
     }
 
-    /// Scales in by exactly these instances, all in the same moment.
+    /// Scales in by exactly these instances, all in the same moment. A warm pool that reuses them gets them.
     pub fn terminate<'a>(&self, instances: impl IntoIterator<Item = &'a Instance>) -> Result<()> {
         let indexes: Vec<_> = instances.into_iter().map(|instance| instance.index).collect();
         let mut world = lock(&self.world);
         for index in indexes {
             let machine = &mut world.machines[index];
             ensure!(machine.is_staying(), "{} is in no group, or is leaving it already", machine.id);
-            machine.begin_terminating();
-            let group = machine.group.clone().unwrap_or_default();
-            world.group(&group)?.desired -= 1;
+            let name = machine.group.clone().unwrap_or_default();
+            let group = world.group(&name)?;
+            group.desired -= 1;
+            let is_reused = group.spec.warm_pool.is_some_and(|pool| pool.reuses);
+            let passage = if is_reused { Passage::BackToPool } else { Passage::Termination };
+            world.machines[index].divert(Some(Stage::begin(passage)));
         }
         world.advance()
     }

@@ -1,10 +1,13 @@
 //! How a test describes groups, hooks and launches.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use muster_planner::{HookKind, InstanceId, Verdict};
 
-use super::CLUSTER;
+use super::{CLUSTER, arn};
 use crate::START_AGENTS;
 
 /// An Auto Scaling group to create.
@@ -18,6 +21,9 @@ pub struct GroupSpec {
     pub(super) balancer_delay: Duration,
     pub(super) shutdown_delay: Duration,
     pub(super) replaces: bool,
+    pub(super) retains: bool,
+    pub(super) warm_pool: Option<WarmPool>,
+    pub(super) target_groups: BTreeSet<String>,
 }
 
 impl GroupSpec {
@@ -32,6 +38,9 @@ impl GroupSpec {
             balancer_delay: Duration::ZERO,
             shutdown_delay: Duration::ZERO,
             replaces: true,
+            retains: false,
+            warm_pool: None,
+            target_groups: BTreeSet::new(),
         }
     }
 
@@ -85,10 +94,49 @@ impl GroupSpec {
         Self { replaces: false, ..self }
     }
 
+    /// Keeps an instance whose terminate hook is abandoned, in `Terminating:Retained`.
+    pub fn retaining(self) -> Self {
+        Self { retains: true, ..self }
+    }
+
+    /// Gives it a warm pool, which starts empty.
+    pub fn warm_pool(self, pool: WarmPool) -> Self {
+        Self { warm_pool: Some(pool), ..self }
+    }
+
+    /// Registers its instances in a target group while they are in service.
+    pub fn target_group(mut self, name: &str) -> Self {
+        self.target_groups.insert(arn("elasticloadbalancing", &format!("targetgroup/{name}/0123456789abcdef")));
+        self
+    }
+
+    /// Gives it the tags of a resource in this stack.
+    pub fn in_stack(self, stack: &str, logical_id: &str) -> Self {
+        self.tag("aws:cloudformation:stack-id", stack).tag("aws:cloudformation:logical-id", logical_id)
+    }
+
     pub(super) fn put_hook(&mut self, hook: HookSpec) {
         self.hooks.retain(|other| other.name != hook.name);
         self.hooks.push(hook);
     }
+}
+
+/// A group's warm pool.
+#[derive(Debug, Clone, Copy)]
+pub struct WarmPool {
+    /// How its instances wait.
+    pub state: WarmState,
+    /// Whether scaling in returns instances to it.
+    pub reuses: bool,
+}
+
+/// How instances wait in a warm pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WarmState {
+    /// With no process. The agents that ran start again with the instance.
+    Stopped,
+    /// As they were.
+    Running,
 }
 
 /// A lifecycle hook. Unlike a real one, it may time out in under 30 s.

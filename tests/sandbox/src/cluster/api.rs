@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -10,12 +11,17 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::{Certificate, Client, Identity, Method};
 use serde_json::Value;
 
-use super::Certificates;
+use super::{Certificates, Image};
+use crate::lock;
 
 /// The HTTP API of Nomad or Consul, called with full rights on the first server that takes the connection.
 #[derive(Clone)]
 pub struct Api {
     servers: Vec<Server>,
+    later_servers: Arc<Mutex<Vec<Ipv4Addr>>>,
+    port: u16,
+    /// The files, and the name in the servers' certificate.
+    tls: Option<(Certificates, &'static str)>,
     token: Option<String>,
 }
 
@@ -28,14 +34,11 @@ struct Server {
 }
 
 impl Api {
-    pub(super) fn new(
-        addresses: &[Ipv4Addr],
-        port: u16,
-        tls: Option<(&Certificates, &str)>,
-        token: Option<String>,
-    ) -> Result<Self> {
-        let servers = addresses.iter().map(|&address| Server::new((address, port).into(), tls));
-        Ok(Self { servers: servers.collect::<Result<_>>()?, token })
+    pub(super) fn new(image: &Image, port: u16, server_name: &'static str) -> Result<Self> {
+        let tls = image.certificates.clone().map(|certificates| (certificates, server_name));
+        let servers = image.servers.iter().map(|&address| Server::new((address, port).into(), tls.as_ref()));
+        let servers = servers.collect::<Result<_>>()?;
+        Ok(Self { servers, later_servers: image.later_servers.clone(), port, tls, token: image.token.clone() })
     }
 
     /// The first server, such as `http://127.31.7.2:4646`.
@@ -43,7 +46,7 @@ impl Api {
         self.servers.first().map_or("", |server| &server.url)
     }
 
-    /// Every server.
+    /// Each of the first servers.
     pub fn urls(&self) -> Vec<&str> {
         self.servers.iter().map(|server| server.url.as_str()).collect()
     }
@@ -55,7 +58,7 @@ impl Api {
 
     /// The same API, called with another token.
     pub fn with_token(&self, token: &str) -> Self {
-        Self { servers: self.servers.clone(), token: Some(token.into()) }
+        Self { token: Some(token.into()), ..self.clone() }
     }
 
     /// Reads `path`, such as `/v1/nodes`. Any status but success is an error that holds the body.
@@ -85,7 +88,12 @@ impl Api {
     }
 
     async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
-        for server in &self.servers {
+        let later = lock(&self.later_servers).clone();
+        for index in 0..self.servers.len() + later.len() {
+            let server = match index.checked_sub(self.servers.len()) {
+                None => self.servers[index].clone(),
+                Some(index) => Server::new((later[index], self.port).into(), self.tls.as_ref())?,
+            };
             let mut request = server.client.request(method.clone(), format!("{}{path}", server.dialled));
             if let Some(token) = &self.token {
                 request = request.bearer_auth(token);
@@ -101,12 +109,12 @@ impl Api {
             ensure!(status.is_success(), "{method} {path}: {status}: {text}");
             return Ok(if text.is_empty() { Value::Null } else { serde_json::from_str(&text)? });
         }
-        bail!("{method} {path}: cannot connect to any of {:?}", self.urls())
+        bail!("{method} {path}: cannot connect to any of {:?} or {later:?}", self.urls())
     }
 }
 
 impl Server {
-    fn new(address: SocketAddr, tls: Option<(&Certificates, &str)>) -> Result<Self> {
+    fn new(address: SocketAddr, tls: Option<&(Certificates, &str)>) -> Result<Self> {
         let Some((certificates, name)) = tls else {
             let url = format!("http://{address}");
             return Ok(Self { dialled: url.clone(), url, client: plain_client()? });

@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::{Ipv4Addr, TcpListener},
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use super::{
     Certificates, ClusterOptions, Tls,
     certificates::{CONSUL_SERVER, NOMAD_CLIENT, NOMAD_SERVER},
 };
-use crate::Host;
+use crate::{Host, lock};
 
 pub(super) const NOMAD_PORT: u16 = 4646;
 pub(super) const CONSUL_PORT: u16 = 8500;
@@ -22,7 +23,10 @@ pub(super) const CONSUL_TLS_PORT: u16 = 8501;
 #[derive(Clone)]
 pub(crate) struct Image {
     pub(super) options: ClusterOptions,
+    /// The servers that bootstrap the cluster.
     pub(super) servers: Vec<Ipv4Addr>,
+    /// Those that were launched since, alive or not.
+    pub(super) later_servers: Arc<Mutex<Vec<Ipv4Addr>>>,
     pub(super) certificates: Option<Certificates>,
     /// Whether clients are hosts that boot systemd.
     pub(super) systemd_clients: bool,
@@ -33,9 +37,30 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    /// Writes the configuration of a server or a client, whichever the host is.
+    /// Writes the configuration of a first server or a client, whichever the host is.
     pub fn install(&self, host: Host) -> Result<Host> {
         let is_server = self.servers.contains(&host.address());
+        self.write(host, is_server)
+    }
+
+    /// Writes the configuration of a server that joins the running cluster.
+    pub fn install_later_server(&self, host: Host) -> Result<Host> {
+        let host = self.write(host, true)?;
+        lock(&self.later_servers).push(host.address());
+        Ok(host)
+    }
+
+    /// Every server so far. An agent joins those that are alive.
+    fn known_servers(&self) -> Vec<Ipv4Addr> {
+        [&self.servers[..], &lock(&self.later_servers)].concat()
+    }
+
+    /// A later server expects nobody, so that it can never start a cluster of its own.
+    fn bootstrap_expect(&self, host: &Host) -> usize {
+        if self.servers.contains(&host.address()) { self.servers.len() } else { 0 }
+    }
+
+    fn write(&self, host: Host, is_server: bool) -> Result<Host> {
         claimable(&host, NOMAD_PORT)?;
         fs::write(host.directory().join("nomad.hcl"), self.nomad(&host, is_server))?;
         if self.options.consul {
@@ -43,13 +68,13 @@ impl Image {
             claimable(&host, CONSUL_TLS_PORT)?;
             fs::write(host.directory().join("consul.json"), format!("{:#}", self.consul(&host, is_server)))?;
         }
-        Ok(host.with_servers(&self.servers))
+        Ok(host.with_servers(&self.known_servers()))
     }
 
     fn nomad(&self, host: &Host, is_server: bool) -> String {
         let (name, address, data) = (host.name(), host.address(), host.directory().join("nomad"));
         let (acls, token) = (self.token.is_some(), self.token.as_deref().unwrap_or_default());
-        let role = if is_server { self.nomad_server() } else { self.nomad_client(host) };
+        let role = if is_server { self.nomad_server(host) } else { self.nomad_client(host) };
         let tls = self.nomad_tls(if is_server { NOMAD_SERVER } else { NOMAD_CLIENT }).unwrap_or_default();
         format!(
             r#"
@@ -76,8 +101,8 @@ consul {{
         )
     }
 
-    fn nomad_server(&self) -> String {
-        let (count, peers) = (self.servers.len(), json!(self.servers));
+    fn nomad_server(&self, host: &Host) -> String {
+        let (count, peers) = (self.bootstrap_expect(host), json!(self.known_servers()));
         // A host whose agent is restarted gets the time that Nomad gives it by default.
         let (ttl, grace) = if self.systemd_clients { (10, 10) } else { (2, 5) };
         format!(
@@ -101,7 +126,7 @@ autopilot {{
     }
 
     fn nomad_client(&self, host: &Host) -> String {
-        let (address, servers) = (host.address(), json!(self.servers));
+        let (address, servers) = (host.address(), json!(self.known_servers()));
         // All clients share one disk, and a full one must not make them collect allocations that a test will read.
         format!(
             r#"
@@ -155,14 +180,14 @@ tls {{
             "client_addr": host.address(),
             "ports": { "dns": -1, "serf_wan": -1 },
             "disable_update_check": true,
-            "retry_join": self.servers,
+            "retry_join": self.known_servers(),
             "retry_interval": "500ms",
             "gossip_lan": { "gossip_interval": "100ms", "probe_interval": "600ms", "probe_timeout": "400ms" },
             "performance": { "raft_multiplier": 1 },
             "server": is_server,
         });
         if is_server {
-            config["bootstrap_expect"] = json!(self.servers.len());
+            config["bootstrap_expect"] = json!(self.bootstrap_expect(host));
             config["autopilot"] = json!({ "server_stabilization_time": "2s" });
         }
         if let Some(token) = &self.token {

@@ -22,7 +22,11 @@ use self::{
     certificates::{CONSUL_SERVER, NOMAD_SERVER},
     image::{CONSUL_PORT, CONSUL_TLS_PORT, NOMAD_PORT},
 };
-use crate::{Host, Outcome, eventually, lock, programs::require, site::Site};
+use crate::{
+    Host, Outcome, eventually, lock,
+    programs::require,
+    site::{Site, random_id},
+};
 
 /// The script that starts an instance's Consul and Nomad agents.
 pub const START_AGENTS: &str = include_str!("../../scripts/start-agents.sh");
@@ -75,16 +79,17 @@ impl Cluster {
 
     /// Starts the servers, and waits until they can take clients.
     pub async fn start_with(options: ClusterOptions) -> Result<Self> {
-        Self::start_on(Site::open()?, options).await
+        Self::start_on(Site::open()?, options, false).await
     }
 
-    pub(crate) async fn start_on(site: Arc<Site>, options: ClusterOptions) -> Result<Self> {
+    /// Servers that are not `named_by_id` are `server-1` and so on.
+    pub(crate) async fn start_on(site: Arc<Site>, options: ClusterOptions, named_by_id: bool) -> Result<Self> {
         ensure!(options.servers > 0, "a cluster needs a server");
         require("nomad")?;
         if options.consul {
             require("consul")?;
         }
-        let cluster = Self::configure(site, options)?;
+        let cluster = Self::configure(site, options, named_by_id)?;
         for server in &cluster.servers {
             server.nomad().start()?;
             if options.consul {
@@ -98,22 +103,24 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn configure(site: Arc<Site>, options: ClusterOptions) -> Result<Self> {
-        let hosts = (1..=options.servers).map(|number| site.add_host(&format!("server-{number}")));
+    fn configure(site: Arc<Site>, options: ClusterOptions, named_by_id: bool) -> Result<Self> {
+        let hosts = (1..=options.servers).map(|number| {
+            site.add_host(&if named_by_id { random_id()?.to_string() } else { format!("server-{number}") })
+        });
         let hosts = hosts.collect::<Result<Vec<_>>>()?;
         let image = Image {
             options,
             servers: hosts.iter().map(Host::address).collect(),
+            later_servers: Arc::default(),
             certificates: (options.tls != Tls::Off).then(|| Certificates::issue(site.directory())).transpose()?,
             systemd_clients: site.is_bridged(),
             gossip_key: (site.is_bridged() && options.tls != Tls::Off).then(|| BASE64_STANDARD.encode(Uuid::new_v4())),
             token: options.acls.then(|| Uuid::new_v4().to_string()),
         };
-        let tls = |name| image.certificates.as_ref().map(|certificates| (certificates, name));
         let consul_port = if options.tls == Tls::Off { CONSUL_PORT } else { CONSUL_TLS_PORT };
         Ok(Self {
-            nomad: Api::new(&image.servers, NOMAD_PORT, tls(NOMAD_SERVER), image.token.clone())?,
-            consul: Api::new(&image.servers, consul_port, tls(CONSUL_SERVER), image.token.clone())?,
+            nomad: Api::new(&image, NOMAD_PORT, NOMAD_SERVER)?,
+            consul: Api::new(&image, consul_port, CONSUL_SERVER)?,
             servers: hosts.into_iter().map(|host| image.install(host)).collect::<Result<_>>()?,
             clients: Mutex::default(),
             image,
@@ -151,7 +158,7 @@ impl Cluster {
         &self.consul
     }
 
-    /// The servers' hosts.
+    /// The first servers' hosts.
     pub fn servers(&self) -> &[Host] {
         &self.servers
     }

@@ -50,7 +50,7 @@ impl Cluster {
             && (!self.image.options.consul || self.consul.list("/v1/catalog/nodes").await?.iter().any(is_listed)))
     }
 
-    /// The server that leads Nomad.
+    /// The one of the first servers that leads Nomad.
     pub async fn nomad_leader(&self) -> Result<&Host> {
         let leader = self.nomad.get("/v1/status/leader").await?;
         let leads = |server: &&Host| leader == format!("{}:4647", server.address());

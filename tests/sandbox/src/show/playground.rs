@@ -134,6 +134,10 @@ impl Playground {
                 instance.crash().await?;
                 None
             }
+            Some(instance) if sample.contains("aws.health") && instance.is_in_service() => {
+                announce(&format!("AWS schedules the retirement of {id}"))?;
+                None
+            }
             known => {
                 announce(&format!("This event is no news about {id}, and should change nothing"))?;
                 known

@@ -75,7 +75,11 @@ fn entries(aws: &Aws) -> Result<BTreeSet<Entry>> {
         match event.kind {
             EventKind::State("pending") => add(event.at, &event.instance, "AWS", "launched".into()),
             EventKind::State("terminated") => add(event.at, &event.instance, "AWS", "terminated".into()),
-            EventKind::State(_) | EventKind::Hook(_) | EventKind::Interruption => continue,
+            EventKind::State(_)
+            | EventKind::Hook(_)
+            | EventKind::Interruption
+            | EventKind::Rebalance
+            | EventKind::Retirement => continue,
         };
     }
     for instance in aws.all_instances() {

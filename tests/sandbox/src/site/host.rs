@@ -28,8 +28,8 @@ const ENTER: &str = include_str!("../../scripts/enter-host.sh");
 
 /// A server or an instance.
 ///
-/// Its scripts and tasks get `INSTANCE_ID` (its name), `INSTANCE_ADDRESS`, `SERVER_ADDRESSES` and `MUSTER_STATE_DIR`.
-/// A job reads the address as `${meta.address}`.
+/// Its scripts and tasks get `INSTANCE_ID` (its name), `INSTANCE_ADDRESS`, `SERVER_ADDRESSES`, `CONSUL_HTTP_ADDR`
+/// and `MUSTER_STATE_DIR`. A job reads the address as `${meta.address}`.
 #[derive(Clone)]
 pub struct Host {
     site: Arc<Site>,
@@ -39,6 +39,8 @@ pub struct Host {
     servers: String,
     has_systemd: bool,
     powered: Arc<Mutex<bool>>,
+    /// Whether Consul and Nomad ran when it was last stopped.
+    enabled: Arc<Mutex<[bool; 2]>>,
 }
 
 /// A Nomad task that has a live process, whatever Nomad says of it.
@@ -62,6 +64,7 @@ impl Host {
             servers: String::new(),
             has_systemd: false,
             powered: Arc::new(Mutex::new(true)),
+            enabled: Arc::default(),
         }
     }
 
@@ -137,6 +140,31 @@ impl Host {
         kill_all(|| self.processes()).await
     }
 
+    /// Powers it off until [`start`](Self::start).
+    pub(crate) async fn stop(&self) -> Result<()> {
+        *lock(&self.enabled) = [self.consul(), self.nomad()].map(|agent| agent.is_running());
+        self.power_off().await
+    }
+
+    /// Powers it on. The agents that ran before start again, as enabled units would.
+    pub(crate) fn start(&self) -> Result<()> {
+        *lock(&self.powered) = true;
+        let enabled = std::mem::take(&mut *lock(&self.enabled));
+        let mut agents = [self.consul(), self.nomad()].into_iter().zip(enabled).filter(|(_, is_enabled)| *is_enabled);
+        agents.try_for_each(|(agent, _)| agent.start())
+    }
+
+    /// Boots it afresh, without its agents' data or Muster's state.
+    pub(crate) async fn replace_disk(&self) -> Result<()> {
+        self.power_off().await?;
+        // Set aside where the watchdog looks, since Nomad may have left mounts in it.
+        let old = tempfile::Builder::new().prefix("old-disk-").tempdir_in(self.site.directory())?.keep();
+        for data in ["consul", "nomad", "muster"].into_iter().filter(|data| self.directory.join(data).exists()) {
+            fs::rename(self.directory.join(data), old.join(data))?;
+        }
+        self.start()
+    }
+
     /// The last lines of each of its logs.
     pub fn log_tails(&self) -> String {
         let mut tails = String::new();
@@ -168,6 +196,7 @@ impl Host {
             .env("INSTANCE_ID", &self.name)
             .env("INSTANCE_ADDRESS", self.address.to_string())
             .env("SERVER_ADDRESSES", &self.servers)
+            .env("CONSUL_HTTP_ADDR", format!("{}:8500", self.address))
             .env("MUSTER_STATE_DIR", self.directory.join("muster"));
         command
     }

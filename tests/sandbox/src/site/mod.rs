@@ -15,6 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use muster_planner::InstanceId;
 use tokio::task::JoinSet;
 
 use self::bridge::Bridge;
@@ -153,6 +154,11 @@ impl Drop for Site {
     fn drop(&mut self) {
         self.close();
     }
+}
+
+/// A new instance id.
+pub(crate) fn random_id() -> Result<InstanceId> {
+    Ok(format!("i-0{:016x}", fastrand::u64(..)).parse()?)
 }
 
 /// The kernel drops the claim with its owner, so no lock file can go stale.

@@ -123,6 +123,21 @@ async fn a_pool_is_checked_stored_and_kept_from_other_stacks() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_prepare_script_is_stored_only_if_it_fits_and_goes_with_a_script() -> Result<()> {
+    let (aws, function) = start().await?;
+    let mut pool = CustomResource::new(&aws, &function, POOL, "web");
+    let plain = pool.set(json!({ "Name": "web", "Script": "join" })).await?;
+    let prepared = pool.set(json!({ "Name": "web", "Script": "join", "PrepareScript": "install" })).await?;
+    assert_eq!(prepared["Fingerprint"], plain["Fingerprint"], "instances in service would be replaced");
+
+    failed(pool.set(json!({ "Name": "web", "PrepareScript": "other" })).await, "PrepareScript: needs Script");
+    let large = json!({ "Name": "web", "Script": "join", "PrepareScript": "x".repeat(50_000) });
+    failed(pool.set(large).await, "PrepareScript: the script has 50000 bytes");
+    assert_eq!(aws.table().get::<Pool>("pool#web")?.and_then(|pool| pool.prepare).as_deref(), Some("install"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_function_without_its_settings_still_answers() -> Result<()> {
     let (aws, function) = start().await?;
     function.configure("MUSTER_TABLE", None);

@@ -4,7 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     fs,
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr},
     rc::Rc,
     sync::{Arc, Mutex},
 };
@@ -13,14 +13,14 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use axum::{
     Router,
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Redirect, Response},
 };
 use futures::future::join_all;
 use muster_consul::Consul;
-use muster_http::{SecretRef, Secrets, Servers};
+use muster_http::{Secrets, Servers};
 use muster_nomad::Nomad;
-use muster_planner::{Fault, FaultKind, Service};
+use muster_planner::{Fault, FaultKind, Service, StoredSecret};
 use muster_reconciler::ports::{Orchestrator, Registry};
 use muster_sandbox::{Cluster, ClusterOptions, Host, Tls};
 use secrecy::SecretString;
@@ -48,11 +48,10 @@ impl Cloud {
 
 #[async_trait(?Send)]
 impl Secrets for Cloud {
-    async fn read(&self, reference: &SecretRef) -> Result<SecretString, Fault> {
+    async fn read(&self, reference: &StoredSecret) -> Result<SecretString, Fault> {
         self.reads.set(self.reads.get() + 1);
         tokio::task::yield_now().await;
-        let (SecretRef::Parameter(name) | SecretRef::Secret(name)) = reference;
-        let text = self.secrets.borrow().get(name).map(|text| text.as_str().into());
+        let text = self.secrets.borrow().get(reference.id()).map(|text| text.as_str().into());
         text.ok_or_else(|| Fault::new(Service::Ssm, FaultKind::Invalid, format!("{reference} does not exist")))
     }
 }
@@ -110,6 +109,7 @@ pub struct StandIn {
 
 #[derive(Clone)]
 pub struct Call {
+    pub method: Method,
     pub uri: Uri,
     pub headers: HeaderMap,
     pub body: String,
@@ -118,11 +118,18 @@ pub struct Call {
 impl StandIn {
     /// `answer` is given each call, and the number of calls before it.
     pub async fn start(answer: impl Fn(&Call, usize) -> Response + Clone + Send + Sync + 'static) -> Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        Self::start_on((Ipv4Addr::LOCALHOST, 0), answer).await
+    }
+
+    pub async fn start_on(
+        socket: (Ipv4Addr, u16),
+        answer: impl Fn(&Call, usize) -> Response + Clone + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let listener = TcpListener::bind(socket).await?;
         let stand_in = Self { url: format!("http://{}", listener.local_addr()?), calls: Arc::default() };
         let calls = stand_in.calls.clone();
-        let handler = async move |uri: Uri, headers: HeaderMap, body: String| {
-            let call = Call { uri, headers, body };
+        let handler = async move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
+            let call = Call { method, uri, headers, body };
             let mut calls = calls.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
             calls.push(call.clone());
             answer(&call, calls.len() - 1)

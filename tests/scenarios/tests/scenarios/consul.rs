@@ -1,5 +1,7 @@
 //! The Consul client against real agents, and against a stand-in for what they cannot be made to do.
 
+mod maintenance;
+
 use std::fs;
 
 use anyhow::{Context, Result};
@@ -13,9 +15,10 @@ use serde_json::{Value, json};
 use crate::connection::{Setup, StandIn, assert_fault};
 
 /// The smallest policy under which every call works.
-const POLICY: &str = r#"
+pub const POLICY: &str = r#"
 agent_prefix "" { policy = "read" }
 node_prefix "" { policy = "write" }
+service_prefix "" { policy = "read" }
 operator = "write"
 "#;
 

@@ -30,6 +30,8 @@ async fn every_sample_event_does_something() -> Result<()> {
         ("terminate", 0, Phase::CleanedUp, Some(HookKind::Terminate)),
         ("terminate-sqs", 1, Phase::CleanedUp, Some(HookKind::Terminate)),
         ("instance-died", 2, Phase::CleanedUp, None),
+        ("rebalance", 3, Phase::InService, None),
+        ("retirement", 3, Phase::CleanedUp, Some(HookKind::Terminate)),
     ];
     // Each with its function, and how the id that it is answered with starts.
     let requests = [

@@ -45,6 +45,13 @@ pub async fn waiting(sandbox: &Sandbox, instance: &Instance, fits: impl Fn(&Wait
     sandbox.eventually(&format!("{} waits for the right reason", instance.id()), record).await
 }
 
+/// Waits until Auto Scaling has the instance in this state.
+pub async fn in_state(sandbox: &Sandbox, instance: &Instance, state: &str) -> Result<()> {
+    sandbox
+        .eventually(&format!("{} is {state}", instance.id()), async || Ok(instance.lifecycle_state() == Some(state)))
+        .await
+}
+
 /// Waits until the record is finished, by when neither Nomad nor Consul may know the instance.
 pub async fn cleaned_up(sandbox: &Sandbox, instance: &Instance) -> Result<Member> {
     let member = sandbox.await_phase(instance, Phase::CleanedUp).await?;

@@ -11,11 +11,12 @@ pub struct JobSpec {
     kind: &'static str,
     copies: usize,
     lingers: bool,
+    is_pinned: bool,
 }
 
 impl JobSpec {
     pub fn service(name: &'static str) -> Self {
-        Self { name, kind: "service", copies: 1, lingers: false }
+        Self { name, kind: "service", copies: 1, lingers: false, is_pinned: false }
     }
 
     pub fn batch(name: &'static str) -> Self {
@@ -36,6 +37,11 @@ impl JobSpec {
         Self { lingers: true, ..self }
     }
 
+    /// Lets it run only on the instances that [`run_on`](Self::run_on) is given.
+    pub fn pinned(self) -> Self {
+        Self { is_pinned: true, ..self }
+    }
+
     /// Submits it, and waits until it runs on each of these instances.
     pub async fn run_on(self, sandbox: &Sandbox, instances: &[&Instance]) -> Result<Job> {
         let job = Job { name: self.name, directory: sandbox.cluster.directory().join(self.name) };
@@ -43,7 +49,9 @@ impl JobSpec {
         if !self.lingers {
             job.let_stop()?;
         }
-        sandbox.cluster.run_job(&self.hcl(job.directory.to_str().context("the path is not text")?)).await?;
+        let names = Vec::from_iter(instances.iter().map(|instance| instance.name()));
+        let nodes = if self.is_pinned { names.join("|") } else { ".".into() };
+        sandbox.cluster.run_job(&self.hcl(&nodes, job.directory.to_str().context("the path is not text")?)).await?;
         let runs = async || {
             let reported = sandbox.cluster.running_on(job.name).await?;
             Ok(instances.iter().all(|on| job.has_mark("started", on) && reported.iter().any(|node| node == on.name())))
@@ -52,7 +60,7 @@ impl JobSpec {
         Ok(job)
     }
 
-    fn hcl(&self, directory: &str) -> String {
+    fn hcl(&self, nodes: &str, directory: &str) -> String {
         let Self { name, kind, copies, .. } = self;
         let placement = match *kind {
             "service" => SERVICE_SETTINGS,
@@ -62,6 +70,11 @@ impl JobSpec {
             r#"
 job "{name}" {{
   type = "{kind}"
+  constraint {{
+    attribute = "${{node.unique.name}}"
+    operator  = "regexp"
+    value     = "{nodes}"
+  }}
   group "main" {{
     count = {copies}
     {placement}

@@ -9,18 +9,10 @@ use muster_sandbox::{GroupSpec, HookSpec, Instance, Launch, Sandbox, When, throu
 use crate::{
     expect::{A_WHILE, answered, cleaned_up, held, phases, released_empty, waiting},
     job::JobSpec,
+    node,
 };
 
 const GROUP: &str = "workers";
-
-/// The Raft index of the first event on the instance's node whose message holds `words`.
-async fn index_of_node_event(sandbox: &Sandbox, instance: &Instance, words: &str) -> Result<u64> {
-    let stub = sandbox.cluster.node(instance.name()).await?.context("no node")?;
-    let node = sandbox.cluster.nomad().get(&format!("/v1/node/{}", stub["ID"].as_str().context("no id")?)).await?;
-    let mut events = node["Events"].as_array().into_iter().flatten();
-    let event = events.find(|event| event["Message"].as_str().is_some_and(|message| message.contains(words)));
-    event.and_then(|event| event["CreateIndex"].as_u64()).with_context(|| format!("no {words:?} in {}", node["Events"]))
-}
 
 #[tokio::test]
 async fn the_hook_outlasts_a_drain_that_nomad_calls_complete() -> Result<()> {
@@ -89,7 +81,7 @@ async fn nodes_that_leave_together_hand_no_work_to_each_other() -> Result<()> {
 
     sandbox.eventually("C has both", async || Ok(sandbox.cluster.running_on("web").await? == [c.name(); 2])).await?;
     assert_eq!(sandbox.cluster.allocations("web").await?.len(), 4, "each copy moves once");
-    let index = async |instance, words| index_of_node_event(&sandbox, instance, words).await;
+    let index = async |instance, words| node::index_of_event(&sandbox, instance, words).await;
     let last_cordon = index(&a, "ineligible").await?.max(index(&b, "ineligible").await?);
     assert!(last_cordon < index(&a, "drain strategy set").await?.min(index(&b, "drain strategy set").await?));
     Ok(())

@@ -1,5 +1,6 @@
 //! Every integration test, in one binary so that it is linked once.
 
+mod advice;
 mod ami_lookup;
 mod chaos;
 mod cluster_resources;
@@ -8,16 +9,23 @@ mod consul;
 mod demo;
 mod events;
 mod expect;
+mod gate;
 mod hosts;
 mod job;
 mod joining;
 mod leaving;
+mod maintenance;
+mod node;
 mod nomad;
+mod pace;
 mod pools;
 mod ports;
 mod recovery;
+mod returning;
+mod rollouts;
 mod sandbox;
 mod secured;
+mod servers;
 mod spot;
 mod stack;
 mod table;

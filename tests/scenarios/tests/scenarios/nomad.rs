@@ -1,5 +1,7 @@
 //! The Nomad client against real agents, and against a stand-in for what they cannot be made to do.
 
+mod volumes;
+
 use std::{
     num::NonZeroU32,
     sync::{Arc, Mutex},
@@ -19,12 +21,12 @@ use tokio::time::timeout;
 
 use crate::connection::{Setup, StandIn, assert_fault};
 
-const NOMAD_ALONE: ClusterOptions = ClusterOptions { servers: 1, consul: false, acls: false, tls: Tls::Off };
+pub const NOMAD_ALONE: ClusterOptions = ClusterOptions { servers: 1, consul: false, acls: false, tls: Tls::Off };
 const INSTANCE: &str = "i-0123456789abcdef0";
 const UNKNOWN_NODE: &str = "00000000-0000-4000-8000-000000000000";
 
-/// The smallest policy under which every call works.
-const POLICY: &str = r#"
+/// The smallest policy under which every call about nodes works.
+pub const POLICY: &str = r#"
 node { policy = "write" }
 namespace "*" { capabilities = ["read-job"] }
 "#;
@@ -131,6 +133,9 @@ async fn a_drain_shows_as_it_was_sent_and_stops_what_its_scope_says() -> Result<
     let name = format!("default/service.main[0] ({allocation})");
     assert!(nomad.tasks(&id, None).await?.0.iter().any(|task| task.name == name));
 
+    let staying = nomad.tasks(&id, None).await?.0.into_iter().filter(|task| task.stays_put);
+    assert_eq!(staying.map(|task| task.name.contains("batch")).collect::<Vec<_>>(), [true, true]);
+
     // The batch jobs keep each of these drains open.
     let endless = Drain { deadline: Timestamp::MAX, scope: Scope::Work };
     for drain in [drain_in(3600, Scope::Everything), endless, drain_in(1800, Scope::Work)] {
@@ -162,6 +167,75 @@ async fn a_drain_shows_as_it_was_sent_and_stops_what_its_scope_says() -> Result<
     nomad.drain(&id, drain_in(3600, Scope::Everything)).await?;
     cluster.eventually("nothing is left", async || Ok(jobs().await?.is_empty())).await?;
     assert_eq!(host.tasks(), []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_drain_is_foreign_if_someone_else_began_or_changed_it() -> Result<()> {
+    let cluster = Cluster::start_with(ClusterOptions { acls: true, ..NOMAD_ALONE }).await?;
+    cluster.start_client(INSTANCE).await?;
+    run(&cluster, "work", "batch", "default").await?;
+    let nomad = Setup::of(&cluster).with("NOMAD_TOKEN", &cluster.nomad_token(POLICY).await?).nomad()?;
+    let id = only_node(&nomad).await?.id;
+    let path = format!("/v1/node/{id}");
+    let operator_drains = async |nanos: i64| {
+        cluster.nomad().post(&format!("{path}/drain"), json!({ "DrainSpec": { "Deadline": nanos } })).await?;
+        let began = cluster.nomad().get(&path).await?["LastDrain"]["StartedAt"].take();
+        anyhow::Ok(Some(serde_json::from_value::<Timestamp>(began)?))
+    };
+    let foreign = async || {
+        let listed = only_node(&nomad).await?;
+        assert_eq!(nomad.nodes_by_id(&[id.clone()].into()).await?, std::slice::from_ref(&listed));
+        anyhow::Ok(listed.foreign_drain)
+    };
+    let await_end = async || cluster.eventually("it ends", async || Ok(only_node(&nomad).await?.drain.is_none())).await;
+    assert_eq!(foreign().await?, None);
+
+    nomad.drain(&id, drain_in(3600, Scope::Work)).await?;
+    assert_eq!(foreign().await?, None);
+    assert_eq!(operator_drains(7_200_000_000_000).await?, foreign().await?);
+    nomad.drain(&id, drain_in(-1, Scope::Work)).await?;
+    await_end().await?;
+    assert_eq!(foreign().await?, None);
+
+    let began = operator_drains(1).await?;
+    await_end().await?;
+    assert_eq!(foreign().await?, began);
+    Ok(())
+}
+
+#[tokio::test]
+async fn work_without_room_is_found_in_any_namespace_until_it_is_placed() -> Result<()> {
+    let cluster = Cluster::start_with(ClusterOptions { acls: true, ..NOMAD_ALONE }).await?;
+    cluster.nomad().post("/v1/namespace/payments", json!({ "Name": "payments" })).await?;
+    let with_rules =
+        async |rules: &str| Setup::of(&cluster).with("NOMAD_TOKEN", &cluster.nomad_token(rules).await?).nomad();
+    let nomad = with_rules(POLICY).await?.with_page_size(NonZeroU32::MIN);
+    assert_eq!(nomad.unplaced().await?, None);
+
+    for namespace in ["default", "payments"] {
+        let submitted = Some(Timestamp::now());
+        cluster.run_job(&job(namespace, "service", namespace)).await?;
+        cluster.eventually("it is blocked", async || Ok(nomad.unplaced().await? > submitted)).await?;
+    }
+    let narrow = with_rules(&POLICY.replace('*', "default")).await?;
+    assert_fault(narrow.unplaced().await, FaultKind::Filtered, "lacks read-job");
+
+    cluster.start_client(INSTANCE).await?;
+    cluster.eventually("all is placed", async || Ok(nomad.unplaced().await?.is_none())).await
+}
+
+#[tokio::test]
+async fn an_old_server_that_lists_every_evaluation_is_not_taken_at_its_word() -> Result<()> {
+    let server = StandIn::start(|call, _| match call.uri.path() {
+        "/v1/evaluations" => {
+            Json(json!([{ "Status": "blocked", "CreateTime": 1 }, { "Status": "complete", "CreateTime": 2 }]))
+                .into_response()
+        }
+        _ => (StatusCode::BAD_REQUEST, "ACL support disabled").into_response(),
+    })
+    .await?;
+    assert_eq!(server.as_nomad().nomad()?.unplaced().await?, Some(Timestamp::constant(0, 1)));
     Ok(())
 }
 

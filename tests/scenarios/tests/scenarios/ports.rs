@@ -1,5 +1,7 @@
 //! One suite for the ports, run against the simulation's and the real ones, so that the two cannot drift.
 
+mod aws;
+mod quorum;
 mod real;
 mod simulated;
 
@@ -8,8 +10,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Action, Breaker, Cause, Change, Drain, FaultKind, HookKind, InstanceId, LifecycleState, MachineState, Member, Node,
-    NodeStatus, Notice, Phase, Pool, RunStatus, Scope, Verdict, Versions,
+    Action, Author, Breaker, Cause, Change, Drain, FaultKind, HookKind, InstanceId, LifecycleState, MachineState,
+    Member, Node, NodeStatus, Notice, Phase, Pool, RunStatus, Scope, Verdict, Versions,
 };
 use muster_reconciler::ports::{Lease, Pending, Ports, Written};
 
@@ -73,7 +75,7 @@ macro_rules! on_both {
     )*};
 }
 
-on_both!(the_lease, commits, groups_and_hooks, commands, nodes_and_tasks, a_dead_instance);
+on_both!(the_lease, commits, groups_and_hooks, commands, nodes_and_tasks, a_dead_instance, a_replacement, maintenance);
 
 fn lease(epoch: u64, holder: &str) -> Lease {
     Lease { epoch, holder: holder.into(), until: Timestamp::constant(1_900_000_000, 0) }
@@ -103,7 +105,7 @@ async fn commits(rig: &impl Rig) -> Result<()> {
     let members = (0..120).map(member).collect::<Result<Vec<_>>>()?;
     let instance = &members[0].instance;
     let notice = |at| Notice::Ended { instance: instance.clone(), at };
-    let breaker = Breaker { group: POOL.into(), abandoned: 2, failed_recipe: Some("0a1b".into()) };
+    let breaker = Breaker { group: POOL.into(), abandoned: 2, failed_recipe: Some("0a1b".into()), starved: Some(now) };
     let stored = members.iter().map(|member| Change::Member(Box::new(member.clone())));
     let changes: Vec<_> = stored.chain([Change::Breaker(breaker.clone()), Change::Consume(notice(now))]).collect();
 
@@ -197,6 +199,7 @@ async fn nodes_and_tasks(rig: &impl Rig) -> Result<()> {
     };
     rig.run_jobs().await?;
     await_tasks(&[false, true]).await?;
+    assert!(orchestrator.tasks(id, None).await?.0.iter().all(|task| task.stays_put != task.system));
 
     let (_, cursor) = orchestrator.nodes(None).await?;
     let (watched, cordoned) = futures::join!(orchestrator.nodes(Some(cursor)), orchestrator.cordon(id));
@@ -206,7 +209,10 @@ async fn nodes_and_tasks(rig: &impl Rig) -> Result<()> {
     let drain = |seconds, scope| Drain { deadline: clock.now() + SignedDuration::from_secs(seconds), scope };
     for drain in [drain(600, Scope::Everything), drain(3600, Scope::Work)] {
         orchestrator.drain(id, drain).await?;
-        assert_eq!(orchestrator.nodes(None).await?.0[0].drain, Some(drain));
+        let (nodes, _) = orchestrator.nodes(None).await?;
+        assert_eq!((nodes[0].drain, nodes[0].foreign_drain), (Some(drain), None));
+        let asked = [id.clone(), "00000000-0000-4000-8000-000000000000".into()].into();
+        assert_eq!(orchestrator.nodes_by_id(&asked).await?, nodes);
     }
     for _repeat in 0..2 {
         orchestrator.restore(id).await?;
@@ -262,4 +268,29 @@ async fn a_dead_instance(rig: &impl Rig) -> Result<()> {
     }
     assert_eq!(orchestrator.nodes(None).await?.0, []);
     rig.until("its agent is off the list", async |_| Ok(agent().await?.is_none().then_some(()))).await
+}
+
+async fn a_replacement(rig: &impl Rig) -> Result<()> {
+    let (scaling, instance) = (rig.ports().scaling, rig.add_member()?);
+    rig.await_state(&instance, LifecycleState::InService).await?;
+    let group = scaling.group(&ADOPTED.into()).await?.context("no group")?;
+    assert_eq!(scaling.refresh(&group).await?, None);
+
+    assert!(!scaling.replace(&"i-ffffffff".parse()?).await?);
+    assert!(scaling.replace(&instance).await?);
+    rig.await_state(&instance, LifecycleState::TerminatingWait).await
+}
+
+async fn maintenance(rig: &impl Rig) -> Result<()> {
+    let (registry, instance) = (rig.ports().registry, rig.add_member()?);
+    let find = async |_: Ports<'_>| {
+        Ok(registry.agents().await?.into_iter().flatten().find(|agent| agent.name == instance.as_str() && agent.alive))
+    };
+    let agent = rig.until("its agent is alive", find).await?;
+    for (enable, author) in [(true, Some(Author::Muster)), (true, Some(Author::Muster)), (false, None), (false, None)] {
+        registry.maintain(&agent, enable).await?;
+        let shows = async |_: Ports<'_>| Ok((registry.traffic(&agent.name).await?.maintenance == author).then_some(()));
+        rig.until(&format!("maintenance is by {author:?}"), shows).await?;
+    }
+    Ok(())
 }

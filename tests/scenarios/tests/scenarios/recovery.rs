@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_planner::{HookKind, Phase, Pool, Rehearsal, Verdict, Wait};
-use muster_sandbox::{EndedBy, EventKind, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox};
+use muster_sandbox::{CLUSTER, EndedBy, EventKind, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox};
 use serde_json::json;
 
 use crate::{
@@ -50,6 +50,24 @@ async fn earlier_instances_are_enrolled_and_a_strangers_dead_node_is_left() -> R
     assert!(sandbox.cluster.node(stranger.name()).await?.is_some());
     assert!(sandbox.cluster.consul_member(stranger.name()).await?.is_some());
     assert_eq!(sandbox.members()?.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_from_before_the_tag_and_the_hooks_is_recorded_and_drained() -> Result<()> {
+    let sandbox = Sandbox::builder().without_consul().without_schedule().start().await?;
+    sandbox.aws.create_group(GroupSpec::bare(GROUP).user_data(START_AGENTS))?;
+    let instance = sandbox.aws.launch_with(GROUP, Launch::long_ago())?;
+    let job = JobSpec::service("web").run_on(&sandbox, &[&instance]).await?;
+
+    sandbox.aws.set_tag(GROUP, "muster:cluster", Some(CLUSTER))?;
+    sandbox.aws.put_hook(GROUP, HookSpec::terminate())?;
+    sandbox.tick().await?;
+    assert_eq!(sandbox.member(instance.id())?.phase, Phase::InService);
+
+    sandbox.aws.terminate([&instance])?;
+    released_empty(&sandbox, &instance).await?;
+    assert!(job.was_told_to_stop(&instance));
     Ok(())
 }
 

@@ -62,3 +62,18 @@ async fn a_warning_needs_no_lease() -> Result<()> {
     assert_eq!(sandbox.member(instance.id())?.phase, Phase::InService, "a plan was made after all");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_warned_instance_leaves_its_target_groups_while_it_still_drains() -> Result<()> {
+    let sandbox = Sandbox::builder().without_consul().without_schedule().start().await?;
+    sandbox.create_pool(GroupSpec::pool(GROUP).target_group("public").target_group("internal"))?;
+    let [warned, other] = sandbox.launch_in_service(GROUP).await?;
+    let web = JobSpec::service("web").pinned().lingering().run_on(&sandbox, &[&warned]).await?;
+
+    sandbox.aws.events().warn_of_interruption(warned.id(), Duration::ZERO);
+    sandbox.eventually("it is in no target group", async || Ok(warned.target_groups() == 0)).await?;
+    web.await_stop_signal(&sandbox, &warned).await?;
+    assert!(web.runs_on(&warned) && warned.is_in_service());
+    assert_eq!(other.target_groups(), 2);
+    Ok(())
+}

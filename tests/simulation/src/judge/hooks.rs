@@ -1,8 +1,9 @@
 //! What may be said to a hook, and when one may lapse.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{HookKind, Left, NodeStatus, Service, Verdict};
+use muster_planner::{Course, HookKind, Left, NodeStatus, Service, Verdict};
 
+use super::STRAY;
 use crate::{
     Trouble, mins, secs,
     world::{EndedBy, HookRun, Instance, Owner, World},
@@ -30,18 +31,39 @@ impl World {
         self.judge_touch(place, "its hook was answered or kept alive")
     }
 
-    pub(crate) fn judge_answer(&mut self, place: usize, index: usize, verdict: Verdict, sent: Timestamp) {
+    pub(crate) fn judge_answer(
+        &mut self,
+        place: usize,
+        index: usize,
+        verdict: Verdict,
+        sent: Timestamp,
+        by_token: bool,
+    ) {
         if !self.judge_touch_of_hook(place, index) {
             return;
         }
         let hook = self.instances[place].hooks[index].clone();
+        // An instance id names whichever action is pending when the call lands.
+        let is_repeat = self.instances[place].hooks[..index].iter().any(|earlier| earlier.spec.name == hook.spec.name);
+        if !by_token && is_repeat && sent < hook.began + UNSEEN {
+            self.instances[place].meddled = true;
+            return;
+        }
         match (hook.spec.kind, verdict) {
-            (HookKind::Launch, Verdict::Continue) => self.judge_admission(place, &hook),
+            (HookKind::Launch, Verdict::Continue) if hook.course == Course::WarmPool => {
+                self.judge_idleness(place, &hook, sent)
+            }
+            (HookKind::Launch, Verdict::Continue) => self.judge_admission(place, &hook, sent),
             (HookKind::Launch, Verdict::Abandon) => {
                 self.judge_abandonment(place, &hook);
+                self.judge_loss(place, sent);
                 self.judge_release(place, &hook, sent);
             }
-            (HookKind::Terminate, Verdict::Continue) => self.judge_release(place, &hook, sent),
+            (HookKind::Terminate, Verdict::Continue) => {
+                self.judge_release(place, &hook, sent);
+                self.judge_traffic(place, &hook, sent);
+                self.judge_loss(place, sent);
+            }
             (HookKind::Terminate, Verdict::Abandon) => self.convict(2, place, "had ABANDON cut other hooks short"),
         }
         if !self.group_of(place).anonymous {
@@ -54,21 +76,32 @@ impl World {
         self.now >= hook.global_end() - margin(hook) - ahead - self.disagreement()
     }
 
-    fn judge_admission(&mut self, place: usize, hook: &HookRun) {
-        let has_node =
-            self.node_of(place).is_some_and(|node| node.ready <= self.now) || !self.group_of(place).takes_work;
-        let has_agent = self.agent_of(place).is_some() || !self.has_consul;
-        let may_go_unverified = self.group_of(place).pool.is_none() && self.is_near_limit(hook, SignedDuration::ZERO);
-        if !(has_node && has_agent || may_go_unverified) {
-            let promise = if self.group_of(place).anonymous { 5 } else { 4 };
+    fn judge_admission(&mut self, place: usize, hook: &HookRun, sent: Timestamp) {
+        let (instance, group, node) = (&self.instances[place], self.group_of(place), self.node_of(place));
+        let has_node = node.is_some_and(|node| node.ready <= self.now) || !group.takes_work;
+        let has_agent = self.agent_of(place).is_some() || !self.has_consul || group.role() == "nomad-server";
+        let is_undisturbed = instance.is_sound() && instance.is_staying() && self.now < sent + STRAY;
+        let votes = group.councils.iter().all(|council| self.voters(*council).contains(&place)) || !is_undisturbed;
+        // A call that was sent for its last departure may land after its node was opened.
+        let is_open = node.is_none_or(|node| node.cordoned.is_none_or(|since| since > hook.began)) || !is_undisturbed;
+        let may_go_unverified = group.pool.is_none() && self.is_near_limit(hook, SignedDuration::ZERO);
+        if !(has_node && has_agent && votes && is_open || may_go_unverified) {
+            let promise = if group.anonymous { 5 } else { 4 };
             self.convict(promise, place, "was let into service without having joined");
+        }
+    }
+
+    /// Promise 1: a new instance goes into the warm pool with no work, unless its node has only just registered.
+    fn judge_idleness(&mut self, place: usize, hook: &HookRun, sent: Timestamp) {
+        if self.node_of(place).is_some_and(|node| node.registered < sent - UNSEEN) {
+            self.judge_release(place, hook, sent);
         }
     }
 
     /// Promise 4: a launch is abandoned for what is wrong with it, not for what could not be read.
     fn judge_abandonment(&mut self, place: usize, hook: &HookRun) {
         let instance = &self.instances[place];
-        let is_blameless = instance.nature.is_sound() && instance.cut_off.is_none() && instance.is_staying();
+        let is_blameless = instance.is_sound() && instance.is_alive() && instance.reclaim.is_none();
         if is_blameless && !self.is_near_limit(hook, SignedDuration::ZERO) {
             self.convict(4, place, "was abandoned with nothing wrong");
         }
@@ -154,16 +187,25 @@ impl World {
             return;
         }
         // No call says when a wait began, so the margin also has to cover the time until a hook is on record.
-        if !self.may_be_held(place) && self.calm_since() + A_CHANCE < hook.began + margin(hook) {
+        if !self.may_be_held(place)
+            && self.group_of(place).councils.is_empty()
+            && self.calm_since() + A_CHANCE < hook.began + margin(hook)
+        {
             self.convict(2, place, "had its hook reach the global timeout");
         }
     }
 
-    /// Whether an open breaker may be holding the instance's launch.
+    /// Whether an open breaker may be holding the instance's launch, or the quorum its release.
     pub(super) fn may_be_held(&self, place: usize) -> bool {
         let own = &self.instances[place];
+        if own.is_alive()
+            && (own.chosen.is_some() || own.hooks.iter().any(HookRun::is_pending))
+            && self.is_needed(place)
+        {
+            return true;
+        }
         let may_have_failed = |instance: &&Instance| {
-            let is_faulty = !instance.nature.is_sound() || instance.cut_off.is_some() || !instance.is_alive();
+            let is_faulty = !instance.is_sound() || !instance.is_alive();
             let was_admitted = |hook: &HookRun| matches!(hook.end, Some((_, EndedBy::Muster(Verdict::Continue))));
             instance.group == own.group
                 && is_faulty

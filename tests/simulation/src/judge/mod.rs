@@ -1,8 +1,10 @@
 //! Judges the promises. Each call is judged as it arrives, by what is true then.
 
+mod choices;
 mod hooks;
 mod nodes;
 mod progress;
+mod quorum;
 
 use std::{collections::BTreeSet, fmt};
 
@@ -11,9 +13,13 @@ use jiff::{SignedDuration, Timestamp};
 use muster_planner::InstanceId;
 
 use crate::{
+    secs,
     time::{LONG_AGO, START},
     world::{Owner, World, trace},
 };
+
+/// Only a frozen invocation's call is longer on its way than this, and it may land on any later state of things.
+pub(crate) const STRAY: SignedDuration = secs(20);
 
 /// A broken promise.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,6 +52,8 @@ pub(crate) struct Judge {
     knowable: BTreeSet<usize>,
     /// Those whose agent it has, even by host name alone.
     long_served: BTreeSet<usize>,
+    /// The voters that Muster has let go.
+    released_voters: BTreeSet<(usize, Option<Timestamp>)>,
     /// The hooks that could have had a heartbeat, each by its instance and the time of its last.
     refreshable: BTreeSet<(usize, Timestamp)>,
 }
@@ -58,6 +66,12 @@ impl Judge {
     /// An invocation has crashed, or is frozen until then.
     pub fn note_halt(&mut self, until: Timestamp) {
         self.last_halt = self.last_halt.max(Some(until));
+    }
+
+    /// The instance's node and agent are new ones.
+    pub fn forget(&mut self, place: usize) {
+        self.knowable.remove(&place);
+        self.long_served.remove(&place);
     }
 
     fn last_halt(&self) -> Timestamp {

@@ -1,9 +1,9 @@
 //! What may be done to an instance, its node and its agent.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{HookKind, MachineState, NodeId, Pool, Scope, Service};
+use muster_planner::{Course, HookKind, MachineState, NodeId, Pool, Scope, Service};
 
-use super::hooks::A_CHANCE;
+use super::{STRAY, hooks::A_CHANCE};
 use crate::{
     Trouble, secs,
     world::{Allocation, Node, Owner, World},
@@ -14,9 +14,10 @@ const NOTICED: SignedDuration = secs(45);
 
 impl World {
     /// Gives the pool whose script the instance is sent.
-    pub(crate) fn judge_bootstrap(&mut self, place: usize) -> Option<Pool> {
+    pub(crate) fn judge_bootstrap(&mut self, place: usize, prepares: bool) -> Option<Pool> {
         let pool = self.group_of(place).pool.clone();
-        let was_launched = self.instances[place].hook(HookKind::Launch).is_some();
+        let launch = self.instances[place].hook(HookKind::Launch);
+        let was_launched = launch.is_some_and(|hook| prepares || hook.course != Course::WarmPool);
         if self.judge_touch(place, "was sent a script") && !(pool.is_some() && was_launched) {
             self.convict(5, place, "was sent a script, but is no launch of a pool");
         }
@@ -29,8 +30,8 @@ impl World {
             (&self.instances[place], self.node_of(place).is_some() || !self.group_of(place).takes_work);
         let is_near_limit =
             instance.hook(HookKind::Launch).is_some_and(|hook| self.is_near_limit(hook, SignedDuration::ZERO));
-        let is_blameless =
-            instance.nature.is_sound() && instance.cut_off.is_none() && instance.is_staying() && !is_near_limit;
+        let is_blameless = instance.is_sound() && instance.is_staying() && !is_near_limit;
+        let has_node = has_node || instance.disk > 0;
         if self.judge_touch(place, "was signalled") && if success { !has_node } else { is_blameless } {
             self.convict(4, place, "was signalled wrongly");
         }
@@ -43,19 +44,32 @@ impl World {
         }
     }
 
-    /// Promise 5: only the node of a leaving instance, or of a failed launch, is closed.
-    pub(crate) fn judge_cordon(&mut self, id: &NodeId) -> Option<usize> {
-        let place = self.known_node(id)?.instance;
-        self.judge_touch(place, "its node was cordoned or drained").then_some(())?;
+    /// Whether the instance leaves, or its launch may have failed, or it has come back too lately for that to be known.
+    pub(super) fn may_seem_to_leave(&self, place: usize) -> bool {
         let instance = &self.instances[place];
-        let launch = instance.hook(HookKind::Launch);
-        let may_have_failed = launch.is_some_and(|hook| {
-            !instance.nature.is_sound() || instance.cut_off.is_some() || self.is_near_limit(hook, SignedDuration::ZERO)
-        });
-        if instance.is_staying() && !may_have_failed {
-            self.convict(5, place, "is staying, but its node was cordoned or drained");
+        let may_have_failed = |hook| !instance.is_sound() || self.is_near_limit(hook, SignedDuration::ZERO);
+        !instance.is_staying()
+            || instance.hook(HookKind::Launch).is_some_and(may_have_failed)
+            || instance.returned.is_some_and(|at| self.now < at.max(self.calm_since()) + A_CHANCE * 2)
+    }
+
+    /// Promise 5: only such an instance's node is closed, unless its group has chosen otherwise.
+    pub(crate) fn judge_cordon(&mut self, id: &NodeId, sent: Timestamp) {
+        if let Some(place) = self.note_closing(id, sent)
+            && !self.may_seem_to_leave(place)
+            && !self.may_close_by_choice(place, sent)
+        {
+            self.convict(5, place, "is staying, but its node was cordoned");
         }
-        self.judge.knowable.insert(place);
+    }
+
+    fn note_closing(&mut self, id: &NodeId, sent: Timestamp) -> Option<usize> {
+        let (place, disk) = self.known_node(id).map(|node| (node.instance, node.disk))?;
+        self.judge_touch(place, "its node was cordoned or drained").then_some(())?;
+        self.judge.knowable.extend((disk == self.instances[place].disk).then_some(place));
+        if self.now > sent + STRAY && self.instances[place].is_staying() {
+            self.instances[place].meddled = true;
+        }
         Some(place)
     }
 
@@ -67,7 +81,11 @@ impl World {
         let could_act = group.owner == Owner::Muster
             && was_known
             && instance.cut_off.is_none()
+            && instance.returned.is_none_or(|at| at + A_CHANCE < warned)
             && !self.judge.warnings_astray.contains(&instance.id);
+        if could_act && !instance.deregistered && instance.state.get().is_some() {
+            return self.convict(1, place, "was reclaimed while its load balancer sent it traffic");
+        }
         let was_told_in_time = |task: &&Allocation| task.ordered.is_some_and(|ordered| ordered + secs(30) <= self.now);
         let untold = self.running_on(place).find(|task| !self.is_system(task) && !was_told_in_time(task));
         if let Some(task) = untold.filter(|_| could_act).map(|task| task.name.clone()) {
@@ -75,9 +93,14 @@ impl World {
         }
     }
 
-    /// Promise 7: a node that is known to be leaving is not opened again.
-    pub(crate) fn judge_restore(&mut self, id: &NodeId) {
-        let Some(place) = self.known_node(id).map(|node| node.instance) else { return };
+    /// Promise 7: a node that is known to be leaving is not opened again. Promise 5: nor is one that an operator closed.
+    pub(crate) fn judge_restore(&mut self, id: &NodeId, sent: Timestamp) {
+        let Some((place, taken_over)) = self.known_node(id).map(|node| (node.instance, node.taken_over)) else {
+            return;
+        };
+        if self.judge.is_watching && taken_over.is_some_and(|at| at < sent) {
+            self.convict(5, place, "had an operator's cordon lifted");
+        }
         let is_known =
             self.instances[place].chosen.is_some_and(|chosen| chosen.max(self.calm_since()) + NOTICED < self.now);
         if self.judge_touch(place, "its node was opened") && is_known {
@@ -86,7 +109,17 @@ impl World {
     }
 
     pub(crate) fn judge_drain(&mut self, id: &NodeId, scope: Scope, remaining: SignedDuration, sent: Timestamp) {
-        let Some(place) = self.judge_cordon(id) else { return };
+        let Some(place) = self.note_closing(id, sent) else { return };
+        if !self.may_seem_to_leave(place) {
+            return self.convict(5, place, "is staying, but its node was drained");
+        }
+        // It was sent for a departure that is over.
+        if self.instances[place]
+            .returned
+            .is_some_and(|at| self.instances[place].chosen.is_none_or(|chosen| sent < chosen.max(at)))
+        {
+            return;
+        }
         let (instance, grace) = (&self.instances[place], self.settings.stop_grace);
         let ahead = grace * 2 + remaining.clamp(SignedDuration::ZERO, self.group_of(place).drain_deadline) + secs(5);
         let is_pressed =
@@ -98,7 +131,10 @@ impl World {
         match (scope, work) {
             _ if is_pressed => {}
             (Scope::Work, _) if sent + remaining < deadline => self.convict(1, place, "was drained too hastily"),
-            (Scope::Work, _) => self.judge_order(place, sent),
+            (Scope::Work, _) => {
+                self.judge_order(place, sent);
+                self.judge_turn(place, sent);
+            }
             (Scope::Everything, Some(work)) if sent < deadline + grace => {
                 self.convict(1, place, format_args!("had its system tasks stopped while {work} still had time"));
             }
@@ -132,6 +168,8 @@ impl World {
                     && peer.cut_off.is_none();
             group.owner == Owner::Muster
                 && peer.is_alive()
+                && node.disk == peer.disk
+                && peer.asleep.is_none_or(|(_, until)| until < sent - NOTICED)
                 && peer.chosen.is_some_and(|chosen| chosen <= known_by)
                 && node.registered < sent - NOTICED
                 && node.cordoned.is_none_or(|cordoned| cordoned > sent)

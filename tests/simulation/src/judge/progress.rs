@@ -1,12 +1,12 @@
 //! Promise 6: once the faults stop, everything finishes.
 
 use jiff::SignedDuration;
-use muster_planner::HookKind;
+use muster_planner::{Council, HookKind};
 
 use super::hooks::A_CHANCE;
 use crate::{
     Violation, mins,
-    world::{HookRun, Owner, World},
+    world::{HookRun, Nature, Owner, World},
 };
 
 /// In calm weather, no hook holds an empty instance for longer than the schedule and the registration grace need.
@@ -24,6 +24,7 @@ impl World {
             let settled = |joins| self.calm_since().max(joins).max(instance.host.launched + mins(2)) + A_CHANCE * 3;
             if instance.is_staying()
                 && instance.cut_off.is_none()
+                && instance.returned.is_none()
                 && instance.joins.is_some_and(|at| self.now >= settled(at))
             {
                 self.judge.knowable.insert(place);
@@ -39,6 +40,11 @@ impl World {
     fn overstay(&self, place: usize) -> Option<&'static str> {
         let instance = &self.instances[place];
         let since = instance.hook(HookKind::Terminate).filter(|hook| hook.is_pending())?.began.max(self.calm_since());
+        // These wait for others. That they do finish is judged at the end.
+        let group = self.group_of(place);
+        if !group.councils.is_empty() || group.max_drains.is_some() || instance.replaced.is_some() || instance.meddled {
+            return None;
+        }
         let tasks = self.node_of(place).into_iter().flat_map(|node| &node.allocations);
         let empty_since = tasks.map(|task| task.ends.unwrap_or(self.now)).fold(since, Ord::max);
         let has_namesake = || {
@@ -71,10 +77,21 @@ impl World {
         let is_listed = self.agent_of(place).is_some_and(|agent| agent.status.get().is_some());
         if instance.hooks.iter().any(HookRun::is_pending) {
             (!self.may_be_held(place)).then_some("is still held by a hook")
-        } else if instance.is_alive() && (!instance.is_in_service() || instance.reclaim.is_some()) {
+        } else if instance.is_parked() && instance.rests_for == Nature::NEVER && instance.reclaim.is_none() {
+            let is_open = node.is_some_and(|node| !node.listed.cordoned) && instance.is_heard(self.now);
+            let has_work = self.running_on(place).any(|task| task.ordered.is_none());
+            (is_open || has_work).then_some("is parked, but takes work")
+        } else if self.may_be_held(place) {
+            None
+        } else if instance.is_alive()
+            && (!instance.is_in_service() || instance.reclaim.is_some() || instance.doomed.is_some())
+        {
             Some("is neither in service nor gone")
         } else if instance.is_alive() {
-            node.is_some_and(|node| node.listed.cordoned).then_some("is in service, but cordoned")
+            let is_closed = node.is_some_and(|node| node.listed.cordoned) && !instance.meddled;
+            (is_closed || self.is_in_maintenance(place)).then_some("is in service, but cordoned or in maintenance")
+        } else if self.keeps_a_seat(place) {
+            Some("is gone, but still in a peer set")
         } else {
             let (by_id, by_name) = (&self.judge.knowable, &self.judge.long_served);
             let agent_is_known = if self.group_of(place).anonymous { by_name } else { by_id }.contains(&place);
@@ -83,7 +100,15 @@ impl World {
         }
     }
 
-    /// Whether a breaker may be keeping the function busy.
+    /// A server that had served for long enough to be known is removed, as long as there is a leader to do it.
+    fn keeps_a_seat(&self, place: usize) -> bool {
+        let is_listed =
+            |council: &Council| self.list_peers(*council).is_some() && self.voters(*council).contains(&place);
+        let is_known = !self.group_of(place).anonymous && self.judge.knowable.contains(&place);
+        (is_known || self.judge.long_served.contains(&place)) && self.group_of(place).councils.iter().any(is_listed)
+    }
+
+    /// Whether a breaker or the quorum may be keeping the function busy.
     pub(crate) fn any_held(&self) -> bool {
         (0..self.instances.len()).any(|place| self.may_be_held(place))
     }

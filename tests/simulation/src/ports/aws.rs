@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_planner::{
-    Action, CommandId, Effect, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Run,
-    Service::{AutoScaling, CloudFormation, Ec2, Ssm},
-    StackResource, Verdict, Versions,
+    Action, CommandId, Effect, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Rollout, Run,
+    Service::{AutoScaling, CloudFormation, Ec2, LoadBalancing, Ssm},
+    StackResource, TargetGroup, Verdict, Versions,
 };
-use muster_reconciler::ports::{Commands, Compute, Pending, Result, Scaling, Stacks};
+use muster_reconciler::ports::{Balancers, Commands, Compute, Pending, Result, Scaling, Stacks};
 
 use super::Link;
-use crate::world::EndedBy;
+use crate::{judge::STRAY, world::EndedBy};
 
 #[async_trait(?Send)]
 impl Scaling for Link {
@@ -46,9 +46,45 @@ impl Scaling for Link {
         let (what, action) = (Effect::Answer(action.clone(), verdict), action.clone());
         self.write(AutoScaling, Some(&what), move |world, sent| {
             let Some((place, index)) = world.pending(&action) else { return Ok(Pending::No) };
-            world.judge_answer(place, index, verdict, sent);
+            world.judge_answer(place, index, verdict, sent, action.token.is_some());
             world.end_hook(place, index, EndedBy::Muster(verdict));
             Ok(Pending::Yes)
+        })
+        .await
+    }
+
+    async fn refresh(&self, group: &Group) -> Result<Option<Rollout>> {
+        self.read(AutoScaling, |world| {
+            let refresh =
+                world.groups.iter().find(|spec| spec.name == group.name).and_then(|spec| spec.refresh.clone());
+            Ok(refresh
+                .filter(|span| span.contains(&world.now))
+                .map(|span| Rollout { began: Some(span.start), spares: None }))
+        })
+        .await
+    }
+
+    async fn replace(&self, instance: &InstanceId) -> Result<bool> {
+        let instance = instance.clone();
+        self.write(AutoScaling, Some(&Effect::Replace(instance.clone())), move |world, sent| {
+            let Some(place) = world.find(&instance) else { return Ok(false) };
+            world.judge_replacement(place, sent);
+            Ok(world.replace(place))
+        })
+        .await
+    }
+}
+
+#[async_trait(?Send)]
+impl Balancers for Link {
+    async fn deregister(&self, targets: &TargetGroup, instance: &InstanceId) -> Result<()> {
+        let (what, instance) = (Effect::Deregister(instance.clone(), targets.clone()), instance.clone());
+        self.write(LoadBalancing, Some(&what), move |world, _| {
+            if let Some(place) = world.find(&instance) {
+                world.judge_deregistration(place);
+                world.instances[place].deregistered = true;
+            }
+            Ok(())
         })
         .await
     }
@@ -68,10 +104,10 @@ impl Commands for Link {
     }
 
     async fn bootstrap(&self, pool: &Pool, _: &Versions, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>> {
-        let (what, instances, recipe) =
-            (format!("bootstrap {instances:?}"), instances.to_vec(), pool.fingerprint.clone());
+        let (what, instances, pool) =
+            (format!("run {:?} on {instances:?}", pool.recipe), instances.to_vec(), pool.clone());
         self.write(Ssm, Some(&what), move |world, _| {
-            Ok(instances.iter().filter(|id| !world.send_script(id, &recipe)).cloned().collect())
+            Ok(instances.iter().filter(|id| !world.send_script(id, &pool)).cloned().collect())
         })
         .await
     }
@@ -82,6 +118,15 @@ impl Commands for Link {
 
     async fn report(&self, _: &CommandId, _: &InstanceId) -> Result<Report> {
         self.read(Ssm, |_| Ok(Report { ending: "exit status 1".into(), output: "no such package\n".into() })).await
+    }
+
+    async fn maintain(&self, instance: &InstanceId, enable: bool) -> Result<bool> {
+        let (what, instance) = (format!("maintenance of {instance} is to be {enable}"), instance.clone());
+        self.write(Ssm, Some(&what), move |world, sent| {
+            let place = world.find(&instance).filter(|&place| world.takes_commands(place, world.now));
+            Ok(place.is_some_and(|place| world.now < sent + STRAY && world.maintain(place, enable)))
+        })
+        .await
     }
 }
 
@@ -95,5 +140,9 @@ impl Stacks for Link {
             Ok(if world.instances[place].signal.replace(success).is_none() { Pending::Yes } else { Pending::No })
         })
         .await
+    }
+
+    async fn is_updating(&self, _: &StackResource) -> Result<bool> {
+        self.read(CloudFormation, |_| Ok(false)).await
     }
 }

@@ -1,22 +1,65 @@
 //! The ports of Nomad and Consul.
 
-use async_trait::async_trait;
-use muster_planner::{
-    Agent, Drain, Effect, Fault, FaultKind, Gate, Node, NodeId,
-    Service::{self, Consul, Nomad},
-    Task,
-};
-use muster_reconciler::ports::{Clock, Cursor, Orchestrator, Registry, Result, WATCH_WAIT};
+use std::{collections::BTreeSet, ops::Deref, rc::Rc};
 
-use super::Link;
-use crate::{Trouble, world::World};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use muster_planner::{
+    Agent, Council, Drain, Effect, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId,
+    Service::{self, Consul, Nomad},
+    Task, Traffic,
+};
+use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Registry, Result, WATCH_WAIT};
+
+use super::Line;
+use crate::{Trouble, judge::STRAY, world::World};
+
+/// Nomad's servers, or Consul's.
+pub struct Servers {
+    pub line: Rc<Line>,
+    pub council: Council,
+}
+
+impl Deref for Servers {
+    type Target = Line;
+
+    fn deref(&self) -> &Line {
+        &self.line
+    }
+}
+
+impl Servers {
+    fn service(&self) -> Service {
+        if self.council == Council::Orchestrator { Nomad } else { Consul }
+    }
+}
+
+#[async_trait(?Send)]
+impl Quorum for Servers {
+    async fn peers(&self) -> Result<Vec<Peer>> {
+        let no_leader = || Fault::new(self.service(), FaultKind::Unavailable, "No cluster leader");
+        self.read(self.service(), |world| world.list_peers(self.council).ok_or_else(no_leader)).await
+    }
+
+    async fn hand_over(&self, to: &PeerId) -> Result<bool> {
+        let (council, to) = (self.council, to.clone());
+        let what = Effect::HandOver(council, to.clone());
+        self.write(self.service(), Some(&what), move |world, _| Ok(world.hand_over(council, &to))).await
+    }
+
+    async fn remove_peer(&self, peer: &PeerId) -> Result<bool> {
+        let (council, peer) = (self.council, peer.clone());
+        let what = Effect::RemovePeer(council, peer.clone());
+        self.write(self.service(), Some(&what), move |world, _| Ok(world.remove_peer(council, &peer))).await
+    }
+}
 
 fn filtered(service: Service) -> Fault {
     Fault::new(service, FaultKind::Filtered, "the token cannot see everything")
 }
 
 #[async_trait(?Send)]
-impl Orchestrator for Link {
+impl Orchestrator for Servers {
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
         let cursor = |world: &World| Cursor(world.nomad.index);
         self.watch(WATCH_WAIT, |world| after != Some(cursor(world))).await;
@@ -25,6 +68,15 @@ impl Orchestrator for Link {
             Ok((known.map(|node| node.listed.clone()).collect(), cursor(world)))
         })
         .await
+    }
+
+    async fn nodes_by_id(&self, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
+        self.read(Nomad, |world| Ok(ids.iter().filter_map(|id| Some(world.known_node(id)?.listed.clone())).collect()))
+            .await
+    }
+
+    async fn unplaced(&self) -> Result<Option<Timestamp>> {
+        self.read(Nomad, |world| Ok(world.nomad.unplaced)).await
     }
 
     async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
@@ -59,8 +111,8 @@ impl Orchestrator for Link {
 
     async fn cordon(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
-        self.write(Nomad, Some(&Effect::Cordon(node.clone())), move |world, _| {
-            world.judge_cordon(&node);
+        self.write(Nomad, Some(&Effect::Cordon(node.clone())), move |world, sent| {
+            world.judge_cordon(&node, sent);
             world.cordon(&node);
             Ok(())
         })
@@ -69,8 +121,8 @@ impl Orchestrator for Link {
 
     async fn restore(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
-        self.write(Nomad, Some(&Effect::Restore(node.clone())), move |world, _| {
-            world.judge_restore(&node);
+        self.write(Nomad, Some(&Effect::Restore(node.clone())), move |world, sent| {
+            world.judge_restore(&node, sent);
             world.restore(&node);
             Ok(())
         })
@@ -78,7 +130,7 @@ impl Orchestrator for Link {
     }
 
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
-        let (node, remaining) = (node.clone(), drain.deadline.duration_since(self.now()));
+        let (node, remaining) = (node.clone(), drain.deadline.duration_since(self.stage.timers.now() + self.skew));
         self.write(Nomad, Some(&Effect::Drain(node.clone(), drain)), move |world, sent| {
             world.judge_drain(&node, drain.scope, remaining, sent);
             world.drain(&node, drain, remaining);
@@ -90,7 +142,8 @@ impl Orchestrator for Link {
     async fn remove(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
         self.write(Nomad, Some(&Effect::RemoveNode(node.clone())), move |world, _| {
-            if let Some(place) = world.known_node(&node).map(|node| node.instance) {
+            let is_current = |known: &&crate::world::Node| known.disk == world.instances[known.instance].disk;
+            if let Some(place) = world.known_node(&node).filter(is_current).map(|node| node.instance) {
                 world.judge_removal(place);
             }
             world.purge(&node);
@@ -101,7 +154,7 @@ impl Orchestrator for Link {
 }
 
 #[async_trait(?Send)]
-impl Registry for Link {
+impl Registry for Servers {
     async fn agents(&self) -> Result<Option<Vec<Agent>>> {
         if !self.world().has_consul {
             return Ok(None);
@@ -115,6 +168,22 @@ impl Registry for Link {
 
     async fn version(&self) -> Result<String> {
         self.read(Consul, |_| Ok("1.7.3".into())).await
+    }
+
+    async fn traffic(&self, name: &str) -> Result<Traffic> {
+        self.read(Consul, |world| Ok(world.traffic(name))).await
+    }
+
+    async fn maintain(&self, agent: &Agent, enable: bool) -> Result<()> {
+        let (what, id) = (format!("maintenance of {} is to be {enable}", agent.id), agent.id.clone());
+        self.write(Consul, Some(&what), move |world, sent| {
+            let place = world.agents.iter().find(|agent| agent.id == id).map(|agent| agent.instance);
+            let was_reached = place.is_some_and(|place| world.now < sent + STRAY && world.maintain(place, enable));
+            was_reached
+                .then_some(())
+                .ok_or_else(|| Fault::new(Consul, FaultKind::Unavailable, "no answer from the agent"))
+        })
+        .await
     }
 
     async fn remove(&self, agent: &Agent) -> Result<()> {

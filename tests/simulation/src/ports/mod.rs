@@ -8,15 +8,17 @@ use std::{
     cell::{Cell, RefMut},
     fmt,
     future::{pending, poll_fn},
+    ops::Deref,
     rc::Rc,
     task::Poll,
 };
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Fault, FaultKind, Service};
+use muster_planner::{Council, Fault, FaultKind, Service};
 use muster_reconciler::ports::{Clock, Ports, Result};
 
+use self::cluster::Servers;
 use crate::{
     Trouble, secs,
     simulation::Stage,
@@ -46,6 +48,21 @@ enum Luck {
 
 /// The in-memory ports.
 pub struct Link {
+    line: Rc<Line>,
+    nomad: Servers,
+    consul: Servers,
+}
+
+impl Deref for Link {
+    type Target = Line;
+
+    fn deref(&self) -> &Line {
+        &self.line
+    }
+}
+
+/// What an invocation's ports share.
+pub struct Line {
     stage: Rc<Stage>,
     name: String,
     skew: SignedDuration,
@@ -57,7 +74,9 @@ pub struct Link {
 
 impl Link {
     pub(crate) fn new(stage: Rc<Stage>, name: String, skew: SignedDuration, judged: bool) -> Self {
-        Self { stage, name, skew, health: Cell::new(Health::Well), judged, spins: Cell::default() }
+        let line = Rc::new(Line { stage, name, skew, health: Cell::new(Health::Well), judged, spins: Cell::default() });
+        let servers = |council| Servers { line: line.clone(), council };
+        Self { nomad: servers(Council::Orchestrator), consul: servers(Council::Registry), line }
     }
 
     /// All of them.
@@ -69,11 +88,14 @@ impl Link {
             compute: self,
             commands: self,
             stacks: self,
-            orchestrator: self,
-            registry: self,
+            balancers: self,
+            orchestrator: &self.nomad,
+            registry: &self.consul,
         }
     }
+}
 
+impl Line {
     fn world(&self) -> RefMut<'_, World> {
         self.stage.world()
     }

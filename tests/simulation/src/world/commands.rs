@@ -1,14 +1,16 @@
 //! Run Command, and the wrapper's rule that a script runs once however often it is sent.
 
 use jiff::Timestamp;
-use muster_planner::{Fingerprint, InstanceId, MachineState, Run, RunStatus, Service};
+use muster_planner::{Fingerprint, InstanceId, MachineState, Pool, Recipe, Run, RunStatus, Service};
 
-use super::{World, trace};
+use super::{World, group::PREPARE, trace};
 
 /// One recipe's run on one instance.
 #[derive(Debug, Clone)]
 pub struct Script {
     pub recipe: Fingerprint,
+    /// Whether it starts no agent.
+    pub prepares: bool,
     /// When each command was taken.
     pub sent: Vec<Timestamp>,
     /// When it ends, and whether in success.
@@ -19,6 +21,7 @@ impl World {
     pub(crate) fn takes_commands(&self, place: usize, as_of: Timestamp) -> bool {
         let instance = &self.instances[place];
         instance.power.at(as_of) == Some(MachineState::Running)
+            && instance.asleep.is_none_or(|(since, until)| !(since..until).contains(&as_of))
             && as_of >= instance.host.launched + instance.nature.ssm_after
     }
 
@@ -28,16 +31,17 @@ impl World {
     }
 
     /// Says whether the command was taken.
-    pub(crate) fn send_script(&mut self, id: &InstanceId, recipe: &Fingerprint) -> bool {
+    pub(crate) fn send_script(&mut self, id: &InstanceId, sent: &Pool) -> bool {
+        let (recipe, prepares) = (&sent.fingerprint, sent.recipe == Recipe::Script(PREPARE.into()));
         let Some(place) = self.find(id).filter(|&place| self.takes_commands(place, self.now)) else { return false };
-        let Some(pool) = self.judge_bootstrap(place) else { return false };
+        let Some(pool) = self.judge_bootstrap(place, prepares) else { return false };
         let instance = &mut self.instances[place];
         let (takes, limit) = (instance.nature.script_takes, pool.script_timeout);
         match instance.scripts.last_mut() {
             Some(script) if script.recipe == *recipe => script.sent.push(self.now),
             _ => {
                 let end = (self.now + takes.min(limit), !instance.nature.script_fails && takes < limit);
-                instance.scripts.push(Script { recipe: recipe.clone(), sent: vec![self.now], end });
+                instance.scripts.push(Script { recipe: recipe.clone(), prepares, sent: vec![self.now], end });
             }
         }
         true
@@ -45,7 +49,8 @@ impl World {
 
     pub(super) fn advance_script(&mut self, place: usize) {
         let instance = &mut self.instances[place];
-        if let (None, Some((end, true))) = (instance.joins, instance.scripts.first().map(|script| script.end))
+        if let (None, Some((end, true))) =
+            (instance.joins, instance.scripts.iter().find(|script| !script.prepares).map(|script| script.end))
             && self.now >= end
         {
             trace!(self, "the script succeeds on {}", instance.id);

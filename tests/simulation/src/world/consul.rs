@@ -1,6 +1,6 @@
 //! Consul's member list.
 
-use muster_planner::{AgentId, Service};
+use muster_planner::{AgentId, Author, Service, Traffic};
 
 use super::{World, trace};
 use crate::{secs, time::History};
@@ -11,12 +11,14 @@ pub struct Agent {
     pub instance: usize,
     /// Whether it looks alive, or `None` while it is not listed.
     pub status: History<Option<bool>>,
+    pub maintenance: History<bool>,
+    disk: usize,
 }
 
 impl World {
     pub(super) fn advance_agent(&mut self, place: usize) {
         let (now, instance) = (self.now, &self.instances[place]);
-        let own = self.agents.iter_mut().find(|agent| agent.instance == place);
+        let own = self.agents.iter_mut().find(|agent| agent.instance == place && agent.disk == instance.disk);
         match own {
             // One that was pruned alive comes back.
             Some(agent) if instance.is_heard(now) => drop(agent.status.set(Some(true), now)),
@@ -43,11 +45,41 @@ impl World {
         trace!(self, "{} joins Consul as {name}", self.instances[place].id);
         let mut status = History::new(None);
         status.set(Some(true), self.now);
-        self.agents.push(Agent { id: format!("agent-{place}").into(), name, instance: place, status });
+        let (disk, maintenance) = (self.instances[place].disk, History::new(false));
+        self.agents.push(Agent {
+            id: format!("agent-{place}-{disk}").into(),
+            name,
+            instance: place,
+            status,
+            maintenance,
+            disk,
+        });
     }
 
     pub(crate) fn agent_of(&self, place: usize) -> Option<&Agent> {
-        self.agents.iter().find(|agent| agent.instance == place)
+        self.agents.iter().rfind(|agent| agent.instance == place)
+    }
+
+    /// Whether the instance's agent is in maintenance.
+    pub fn is_in_maintenance(&self, place: usize) -> bool {
+        self.agent_of(place).is_some_and(|agent| agent.maintenance.get())
+    }
+
+    pub(crate) fn traffic(&mut self, name: &str) -> Traffic {
+        let as_of = self.weather.as_of(Service::Consul, self.now, &mut self.dice);
+        let agent = self.agents.iter().rfind(|agent| agent.name == name && agent.status.at(as_of).is_some());
+        agent.map_or_else(Traffic::default, |agent| Traffic {
+            has_services: self.group_of(agent.instance).has_services,
+            maintenance: agent.maintenance.at(as_of).then_some(Author::Muster),
+        })
+    }
+
+    /// Says whether the agent was reached.
+    pub(crate) fn maintain(&mut self, place: usize, enable: bool) -> bool {
+        self.judge_maintenance(place, enable);
+        let agent = self.agents.iter_mut().rfind(|agent| agent.instance == place);
+        let agent = agent.filter(|_| self.instances[place].is_heard(self.now));
+        agent.map(|agent| agent.maintenance.set(enable, self.now)).is_some()
     }
 
     pub(crate) fn list_agents(&mut self) -> Vec<muster_planner::Agent> {

@@ -1,9 +1,14 @@
 //! An Auto Scaling group.
 
-use jiff::SignedDuration;
-use muster_planner::{GroupName, HookKind, HookSpec, Pool};
+use std::ops::Range;
 
-use crate::{mins, secs};
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{Council, GroupName, HookKind, HookSpec, Pool};
+
+use crate::{mins, secs, time::History};
+
+/// The script that prepares an instance for the warm pool.
+pub const PREPARE: &str = "prepare";
 
 /// Whose a group is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +40,29 @@ pub struct GroupSpec {
     pub anonymous: bool,
     /// Whether its instances run Nomad, and not Consul alone.
     pub takes_work: bool,
+    /// The servers that they are.
+    pub councils: Vec<Council>,
+    /// How many instances it keeps up by itself.
+    pub least: usize,
+    /// Whether it keeps an instance whose terminate hook lapses.
+    pub retains: bool,
+    /// Whether its warm instances are stopped.
+    pub stops_warm: bool,
+    /// Whether its instances have services in Consul that Nomad knows nothing of.
+    pub has_services: bool,
+    /// Its `muster:max-drains`.
+    pub max_drains: Option<usize>,
+    /// Its `muster:rebalance`.
+    pub on_rebalance: &'static str,
+    /// When its instance refresh runs.
+    pub refresh: Option<Range<Timestamp>>,
+}
+
+/// How many instances a group wants.
+pub(crate) struct Capacity {
+    pub desired: History<usize>,
+    /// When each replacement that it owes is launched.
+    pub owed: Vec<Timestamp>,
 }
 
 impl GroupSpec {
@@ -49,6 +77,14 @@ impl GroupSpec {
             balancer_delay: SignedDuration::ZERO,
             anonymous: false,
             takes_work: true,
+            councils: Vec::new(),
+            least: 0,
+            retains: false,
+            stops_warm: true,
+            has_services: false,
+            max_drains: None,
+            on_rebalance: "ignore",
+            refresh: None,
         };
         group.with_hooks("muster", mins(5))
     }
@@ -56,8 +92,25 @@ impl GroupSpec {
     /// A pool with the usual hooks, and short timeouts.
     pub fn pool(name: &str) -> Self {
         let (agent_timeout, script_timeout, join_timeout) = (mins(2), mins(2), secs(150));
-        let pool = Pool { agent_timeout, script_timeout, join_timeout, ..Pool::new(name.into(), "join") };
+        let prepare = Some(PREPARE.into());
+        let pool = Pool { agent_timeout, script_timeout, join_timeout, prepare, ..Pool::new(name.into(), "join") };
         Self { pool: Some(pool), ..Self::adopted(name) }
+    }
+
+    /// Makes it a group of so many servers of these councils.
+    pub fn of_servers(self, councils: &[Council], least: usize) -> Self {
+        Self { councils: councils.to_vec(), least, takes_work: false, ..self }
+    }
+
+    /// Its `muster:role`.
+    pub(crate) fn role(&self) -> &'static str {
+        match self.councils[..] {
+            [] if self.takes_work => "nomad-client",
+            [] => "consul-client",
+            [Council::Orchestrator] => "nomad-server",
+            [Council::Registry] => "consul-server",
+            _ => "nomad-server+consul-server",
+        }
     }
 
     /// Sets the hooks `<prefix>-launch` and `<prefix>-terminate`.

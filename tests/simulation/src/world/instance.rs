@@ -1,7 +1,7 @@
 //! An instance, and the hooks that hold it.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Verdict};
+use muster_planner::{Course, HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Verdict};
 
 use super::commands::Script;
 use crate::{mins, secs, time::History};
@@ -50,12 +50,34 @@ pub struct Instance {
     pub id: InstanceId,
     /// Every hook that has held it.
     pub hooks: Vec<HookRun>,
-    /// When its group chose it to leave.
+    /// When its group chose it to leave, for good or for a while.
     pub chosen: Option<Timestamp>,
     /// What CloudFormation was last told of its launch.
     pub signal: Option<bool>,
     /// When EC2 takes it back, once it has warned of that.
     pub reclaim: Option<Timestamp>,
+    /// Whether it has been taken out of its target group.
+    pub deregistered: bool,
+    /// When its group will choose it to leave.
+    pub doomed: Option<Timestamp>,
+    /// Where its next hooks lead.
+    pub(crate) course: Course,
+    /// How long it rests once it is parked.
+    pub(crate) rests_for: SignedDuration,
+    /// When it last came back.
+    pub(crate) returned: Option<Timestamp>,
+    /// How often its disk has been replaced.
+    pub(crate) disk: usize,
+    /// When it was last stopped or wiped, and when its agents are back.
+    pub(crate) asleep: Option<(Timestamp, Timestamp)>,
+    /// When it got a rebalance recommendation.
+    pub(crate) rebalanced: Option<Timestamp>,
+    /// Whether maintenance is scheduled for it.
+    pub(crate) scheduled: bool,
+    /// When Muster had it replaced.
+    pub(crate) replaced: Option<Timestamp>,
+    /// Whether its node was closed by an operator, or by a call that was minutes on its way.
+    pub(crate) meddled: bool,
     pub(crate) group: usize,
     pub(crate) host: Host,
     pub(crate) nature: Nature,
@@ -73,7 +95,7 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// Whether its processes run.
+    /// Whether it has not been terminated.
     pub fn is_alive(&self) -> bool {
         self.power.get() != Some(MachineState::Terminated)
     }
@@ -93,6 +115,16 @@ impl Instance {
         self.is_alive() && self.chosen.is_none() && self.reclaim.is_none()
     }
 
+    /// Whether it rests in the warm pool or in standby.
+    pub fn is_parked(&self) -> bool {
+        self.state.get().is_some_and(LifecycleState::is_parked)
+    }
+
+    /// Whether a launch of it must succeed.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.nature.is_sound() && self.cut_off.is_none() && !self.meddled
+    }
+
     /// When it was chosen to leave or warned, whichever came first.
     pub(crate) fn known_to_leave(&self) -> Option<Timestamp> {
         self.chosen.into_iter().chain(self.reclaim.map(|reclaim| reclaim - mins(2))).min()
@@ -100,8 +132,8 @@ impl Instance {
 
     /// Since when the cluster has not heard from it, if that is so.
     pub(crate) fn unheard_since(&self, now: Timestamp) -> Option<Timestamp> {
-        let cut_off = self.cut_off.filter(|(_, until)| now < *until || !self.is_alive()).map(|(since, _)| since);
-        cut_off.or((!self.is_alive()).then(|| self.power.since()))
+        let gaps = self.cut_off.into_iter().chain(self.asleep).filter(|(_, until)| now < *until);
+        gaps.map(|(since, _)| since).min().or((!self.is_alive()).then(|| self.power.since()))
     }
 
     /// Whether it has been cut off, or was still recovering from that, at any time since.
@@ -127,6 +159,8 @@ pub struct HookRun {
     pub spec: HookSpec,
     /// Its token.
     pub token: HookToken,
+    /// Where it leads.
+    pub course: Course,
     /// When it began.
     pub began: Timestamp,
     /// When its heartbeat timeout last started.

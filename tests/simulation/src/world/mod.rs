@@ -2,23 +2,29 @@
 
 mod commands;
 mod consul;
+mod ec2;
 mod group;
 mod instance;
 mod nomad;
+mod operator;
+mod raft;
 mod scaling;
 mod table;
+mod visits;
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use muster_planner::{InstanceId, Service, Settings};
 use muster_reconciler::Event;
 
-use self::{consul::Agent, nomad::Nomad};
+pub(crate) use self::raft::Raft;
+use self::{consul::Agent, group::Capacity, nomad::Nomad};
 pub use self::{
     group::{GroupSpec, Owner},
     instance::{EndedBy, HookRun, Instance, Nature},
     nomad::{Allocation, JobKind, JobSpec, Node},
+    raft::Removers,
     table::Table,
 };
 use crate::{Weather, dice::Dice, judge::Judge, time::START};
@@ -41,6 +47,12 @@ pub struct World {
     pub settings: Settings,
     /// Whether the cluster has Consul.
     pub has_consul: bool,
+    /// How long a service's volumes stay attached once its process has ended.
+    pub detach_takes: SignedDuration,
+    /// How many copies of services and batch jobs a node has room for.
+    pub node_capacity: usize,
+    /// Who may take a dead server out of its peer set.
+    pub removers: Removers,
     /// Every instance that there has been. An instance is known by its place here.
     pub instances: Vec<Instance>,
     /// Muster's table.
@@ -49,8 +61,10 @@ pub struct World {
     pub calls: Vec<(Service, Timestamp)>,
     /// The groups, each known by its place.
     pub groups: Vec<GroupSpec>,
+    pub(crate) capacities: Vec<Capacity>,
     pub(crate) nomad: Nomad,
     pub(crate) agents: Vec<Agent>,
+    pub(crate) rafts: [Raft; 2],
     pub(crate) outbox: Vec<Event>,
     pub(crate) dice: Dice,
     pub(crate) judge: Judge,
@@ -68,8 +82,13 @@ impl World {
             table: Table::default(),
             calls: Vec::new(),
             groups: Vec::new(),
+            capacities: Vec::new(),
             nomad: Nomad::default(),
             agents: Vec::new(),
+            rafts: Default::default(),
+            detach_takes: SignedDuration::ZERO,
+            node_capacity: usize::MAX,
+            removers: Removers::Both,
             outbox: Vec::new(),
             dice: Dice::new(seed),
             judge: Judge::default(),
@@ -84,6 +103,8 @@ impl World {
             self.advance_script(instance);
             self.advance_agent(instance);
         }
+        (0..self.groups.len()).for_each(|group| self.keep_capacity(group));
+        self.advance_rafts();
         self.advance_nomad();
         self.judge_time();
     }

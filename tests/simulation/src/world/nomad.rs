@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use muster_planner::{Drain, NodeId, NodeStatus, Scope, Task};
 
 use super::{World, trace};
-use crate::secs;
+use crate::{secs, time::LONG_AGO};
 
 /// A missed heartbeat, and its grace.
 const DOWN_AFTER: SignedDuration = secs(20);
@@ -47,6 +47,10 @@ pub struct Node {
     /// What has been placed on it.
     pub allocations: Vec<Allocation>,
     pub(crate) instance: usize,
+    /// When an operator closed it.
+    pub(crate) taken_over: Option<Timestamp>,
+    /// The disk of its instance that it was on.
+    pub(crate) disk: usize,
     pub(crate) registered: Timestamp,
     /// When it is first ready.
     pub(crate) ready: Timestamp,
@@ -63,7 +67,7 @@ pub struct Allocation {
     pub job: usize,
     /// When the server ordered it to stop, or gave it up for lost.
     pub ordered: Option<Timestamp>,
-    /// When its process ends, once it has been told to.
+    /// When its process has ended and its volumes are detached, once it has been told to.
     pub ends: Option<Timestamp>,
     pub(crate) name: String,
     /// Whether the server has heard of its end.
@@ -76,6 +80,8 @@ pub(crate) struct Nomad {
     pub jobs: Vec<Job>,
     /// Moves with every change to a node.
     pub index: u64,
+    /// Since when work has found no room.
+    pub unplaced: Option<Timestamp>,
     pub watchers: Vec<Waker>,
 }
 
@@ -110,13 +116,30 @@ impl World {
 
     /// An instance's node, once it has registered.
     pub fn node_of(&self, place: usize) -> Option<&Node> {
-        self.nomad.nodes.iter().find(|node| node.instance == place)
+        self.nomad.nodes.iter().find(|node| node.instance == place && node.disk == self.instances[place].disk)
     }
 
-    /// The allocations that have a live process on an instance.
+    /// The allocations that have a live process, or an attached volume, on an instance.
     pub fn running_on(&self, place: usize) -> impl Iterator<Item = &Allocation> {
-        let node = self.node_of(place).filter(|_| self.instances[place].is_alive());
+        let instance = &self.instances[place];
+        let node = self
+            .node_of(place)
+            .filter(|_| instance.is_alive() && instance.asleep.is_none_or(|(_, until)| until <= self.now));
         node.into_iter().flat_map(|node| &node.allocations).filter(|one| one.ends.is_none_or(|ends| self.now < ends))
+    }
+
+    pub(super) fn end_processes(&mut self, place: usize) {
+        let own = self.nomad.nodes.iter_mut().filter(|node| node.instance == place);
+        for allocation in own.flat_map(|node| &mut node.allocations) {
+            allocation.ordered.get_or_insert(self.now);
+            allocation.ends = Some(allocation.ends.map_or(self.now, |ends| ends.min(self.now)));
+        }
+    }
+
+    /// Whether it is a copy of a service whose process has not ended.
+    pub(crate) fn is_serving(&self, allocation: &Allocation) -> bool {
+        matches!(self.nomad.jobs[allocation.job].spec.kind, JobKind::Service(_))
+            && allocation.ends.is_none_or(|ends| self.now + self.detach_takes < ends)
     }
 
     pub(crate) fn is_system(&self, allocation: &Allocation) -> bool {
@@ -131,7 +154,8 @@ impl World {
             self.exchange_heartbeat(node);
             self.advance_drain(node);
         }
-        (0..self.nomad.jobs.len()).for_each(|job| self.place(job));
+        let unplaced = (0..self.nomad.jobs.len()).filter(|&job| !self.place(job)).count();
+        self.nomad.unplaced = (unplaced > 0).then(|| self.nomad.unplaced.unwrap_or(self.now));
         if version(&self.nomad) != before {
             self.nomad.watchers.drain(..).for_each(Waker::wake);
         }
@@ -143,12 +167,13 @@ impl World {
             return;
         }
         let listed = muster_planner::Node {
-            id: format!("node-{place}").into(),
+            id: format!("node-{place}-{}", instance.disk).into(),
             name: instance.agent_name(group.anonymous),
             instance: (!group.anonymous).then(|| instance.id.clone()),
             status: NodeStatus::Starting,
             cordoned: false,
             drain: None,
+            foreign_drain: None,
         };
         trace!(self, "{} registers as {}", listed.id, listed.name);
         self.nomad.index += 1;
@@ -158,6 +183,8 @@ impl World {
             purged: false,
             allocations: Vec::new(),
             instance: place,
+            taken_over: None,
+            disk: instance.disk,
             registered: self.now,
             ready: self.now + self.dice.secs(1..=5),
             forced: self.now,
@@ -169,7 +196,8 @@ impl World {
     fn exchange_heartbeat(&mut self, node: usize) {
         let (now, Nomad { nodes, jobs, index, .. }) = (self.now, &mut self.nomad);
         let node = &mut nodes[node];
-        let status = match self.instances[node.instance].unheard_since(now) {
+        let instance = &self.instances[node.instance];
+        let status = match if node.disk == instance.disk { instance.unheard_since(now) } else { Some(LONG_AGO) } {
             Some(since) if now >= since + DOWN_AFTER => {
                 node.order_stop(now, |_| true);
                 NodeStatus::Silent
@@ -178,8 +206,9 @@ impl World {
             None if now < node.ready => return,
             None => {
                 for allocation in node.allocations.iter_mut().filter(|one| one.ordered.is_some() && !one.reported) {
-                    allocation.reported =
-                        now >= *allocation.ends.get_or_insert(now + jobs[allocation.job].spec.stops_in);
+                    let JobSpec { kind, stops_in, .. } = jobs[allocation.job].spec;
+                    let detach_takes = if matches!(kind, JobKind::Service(_)) { self.detach_takes } else { secs(0) };
+                    allocation.reported = now >= *allocation.ends.get_or_insert(now + stops_in + detach_takes);
                     node.index += u64::from(allocation.reported);
                 }
                 if std::mem::take(&mut node.purged) {
@@ -216,18 +245,27 @@ impl World {
         }
     }
 
-    fn place(&mut self, job: usize) {
+    /// Says whether all its copies have a node.
+    fn place(&mut self, job: usize) -> bool {
         loop {
             let nodes = &self.nomad.nodes;
-            let open = (0..nodes.len()).filter(|&node| nodes[node].is_open());
+            let mut open = (0..nodes.len()).filter(|&node| nodes[node].is_open());
+            let load = |node: usize| {
+                nodes[node].allocations.iter().filter(|one| one.ordered.is_none() && !self.is_system(one)).count()
+            };
             let chosen = match self.nomad.jobs[job].spec.kind {
-                JobKind::System => open.into_iter().find(|&node| nodes[node].copies(job) == 0),
+                JobKind::System => match open.find(|&node| nodes[node].copies(job) == 0) {
+                    None => return true,
+                    node => node,
+                },
                 JobKind::Service(wanted) | JobKind::Batch(wanted) => {
-                    let is_short = nodes.iter().map(|node| node.copies(job)).sum::<usize>() < wanted;
-                    is_short.then(|| open.min_by_key(|&node| nodes[node].copies(job))).flatten()
+                    if nodes.iter().map(|node| node.copies(job)).sum::<usize>() >= wanted {
+                        return true;
+                    }
+                    open.filter(|&node| load(node) < self.node_capacity).min_by_key(|&node| nodes[node].copies(job))
                 }
             };
-            let Some(node) = chosen.map(|node| &mut self.nomad.nodes[node]) else { return };
+            let Some(node) = chosen.map(|node| &mut self.nomad.nodes[node]) else { return false };
             let name = format!("job-{job}@{}#{}", node.listed.id, node.allocations.len());
             trace!(self, "{name} starts");
             node.allocations.push(Allocation { job, name, ordered: None, ends: None, reported: false });
@@ -243,7 +281,8 @@ impl World {
     pub(crate) fn list_tasks(&self, id: &NodeId) -> impl Iterator<Item = (Task, bool)> {
         let allocations = self.known_node(id).into_iter().flat_map(|node| &node.allocations);
         allocations.filter(|one| !one.reported).map(|one| {
-            let task = Task { name: one.name.clone(), system: self.is_system(one), stopping: one.ordered.is_some() };
+            let (system, stopping) = (self.is_system(one), one.ordered.is_some());
+            let task = Task { name: one.name.clone(), system, stays_put: !system && !self.is_serving(one), stopping };
             (task, self.nomad.jobs[one.job].spec.hidden)
         })
     }
@@ -260,7 +299,9 @@ impl World {
     pub(crate) fn drain(&mut self, id: &NodeId, drain: Drain, remaining: SignedDuration) {
         let forced = self.now.checked_add(remaining + self.dice.secs(0..=4)).unwrap_or(Timestamp::MAX);
         self.cordon(id);
-        self.change_node(id, |node| (node.listed.drain, node.forced) = (Some(drain), forced));
+        self.change_node(id, |node| {
+            (node.listed.drain, node.listed.foreign_drain, node.forced) = (Some(drain), None, forced)
+        });
     }
 
     pub(crate) fn restore(&mut self, id: &NodeId) {
@@ -271,7 +312,7 @@ impl World {
         self.change_node(id, |node| (node.purged, node.index) = (true, node.index + 1));
     }
 
-    fn change_node(&mut self, id: &NodeId, change: impl FnOnce(&mut Node)) {
+    pub(super) fn change_node(&mut self, id: &NodeId, change: impl FnOnce(&mut Node)) {
         if let Some(node) = self.nomad.nodes.iter_mut().find(|node| node.listed.id == *id && !node.purged) {
             change(node);
             self.nomad.index += 1;

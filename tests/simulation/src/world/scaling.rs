@@ -1,17 +1,15 @@
-//! Auto Scaling and EC2.
-
-use std::net::{IpAddr, Ipv4Addr};
+//! Auto Scaling.
 
 use jiff::SignedDuration;
 use muster_planner::{
-    Action, DRAIN_DEADLINE_TAG, Group, HookKind, Host, InstanceId, LifecycleState, MODE_TAG, Machine, MachineState,
-    Notice, Pool, ROLE_TAG, Service, Verdict,
+    Action, Course, DRAIN_DEADLINE_TAG, Group, HookKind, LifecycleState, MAX_DRAINS_TAG, MODE_TAG, MachineState,
+    Notice, Pool, REBALANCE_TAG, ROLE_TAG, Service, Verdict,
 };
 use muster_reconciler::Event;
 
-use super::{EndedBy, GroupSpec, HookRun, Instance, Nature, Owner, World, trace};
+use super::{Capacity, EndedBy, GroupSpec, HookRun, Nature, Owner, World, trace};
 use crate::{
-    Trouble, mins,
+    mins,
     time::{History, LONG_AGO},
 };
 
@@ -20,6 +18,7 @@ impl World {
     pub fn create_group(&mut self, group: GroupSpec) -> usize {
         trace!(self, "there is {group:?}");
         self.table.pools.extend(group.pool.clone().map(|pool| (pool.name.clone(), Ok(pool))));
+        self.capacities.push(Capacity { desired: History::new(group.least), owed: Vec::new() });
         self.groups.push(group);
         self.groups.len() - 1
     }
@@ -55,67 +54,53 @@ impl World {
 
     /// Has the instance's group choose it to leave.
     pub fn terminate(&mut self, place: usize) {
+        self.withdraw(place, Course::Usual, LifecycleState::Terminating);
+    }
+
+    pub(super) fn withdraw(&mut self, place: usize, course: Course, state: LifecycleState) {
         self.cancel_hooks(place);
-        self.instances[place].chosen = Some(self.now);
-        self.instances[place].due = self.now + self.group_of(place).balancer_delay;
-        self.set_state(place, Some(LifecycleState::Terminating));
-    }
-
-    /// Gives a Spot instance its two minutes.
-    pub fn interrupt(&mut self, place: usize) {
+        let due = self.now + self.group_of(place).balancer_delay;
         let instance = &mut self.instances[place];
-        trace!(self, "{} gets a Spot warning", instance.id);
-        instance.reclaim = Some(self.now + mins(2));
-        self.outbox.push(Event::Notice(Notice::Interrupted {
-            instance: instance.id.clone(),
-            at: self.now,
-            hibernates: false,
-        }));
+        (instance.course, instance.due) = (course, due);
+        instance.chosen.get_or_insert(self.now);
+        self.set_state(place, Some(state));
     }
 
-    /// Ends an instance behind its group's back. With `hook`, the group notices and runs its terminate hooks.
-    pub fn kill(&mut self, place: usize, hook: bool) {
-        self.set_power(place, MachineState::Terminated);
-        if !hook {
-            self.cancel_hooks(place);
-            self.set_state(place, None);
-        } else if self.instances[place].chosen.is_none() {
-            self.terminate(place);
+    /// Terminates an instance at Muster's call, and says whether that was possible.
+    pub(crate) fn replace(&mut self, place: usize) -> bool {
+        match self.instances[place].state.get() {
+            Some(LifecycleState::Retained) => self.proceed(place),
+            Some(LifecycleState::InService) => {
+                self.terminate(place);
+                self.instances[place].replaced = Some(self.now);
+                self.capacities[self.instances[place].group].owed.push(self.now + self.dice.secs(0..=60));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Launches the replacements that are due.
+    pub(super) fn keep_capacity(&mut self, group: usize) {
+        let counts = |state: LifecycleState| state.is_launching() || state == LifecycleState::InService;
+        let own = self.instances.iter().filter(|instance| instance.group == group);
+        let (now, listed) = (self.now, own.filter(|instance| instance.state.get().is_some_and(counts)).count());
+        let Capacity { desired, owed } = &mut self.capacities[group];
+        while listed + owed.len() < self.groups[group].least {
+            owed.push(now + self.dice.secs(0..=120));
+        }
+        desired.set(listed + owed.len(), now);
+        for _ in 0..owed.extract_if(.., |due| *due <= now).count() {
+            self.launch(group, Nature::SOUND);
         }
     }
 
-    /// Keeps an instance from reaching the cluster for a while. Its tasks run on.
-    pub fn cut_off(&mut self, place: usize, duration: SignedDuration) {
-        trace!(self, "{} is cut off for {duration:#}", self.instances[place].id);
-        let since = self.instances[place].unheard_since(self.now).unwrap_or(self.now);
-        self.instances[place].cut_off = Some((since, self.now + duration));
-    }
-
-    /// Takes the lowest free address, so that addresses and host names are soon reused.
-    fn add_instance(&mut self, group: usize, nature: Nature, age: SignedDuration) -> usize {
-        let address = |last| Some(IpAddr::from(Ipv4Addr::new(10, 0, 0, last)));
-        let is_free =
-            |last: &u8| !self.instances.iter().any(|one| one.is_alive() && one.host.address == address(*last));
-        let last = (1..=u8::MAX).find(is_free).unwrap_or_default();
-        let Ok(id) = format!("i-{:08}", self.instances.len()).parse::<InstanceId>() else { unreachable!() };
-        trace!(self, "{id} of {} is at 10.0.0.{last}: {nature:?}", self.groups[group].name);
-        self.instances.push(Instance {
-            id,
-            hooks: Vec::new(),
-            chosen: None,
-            reclaim: None,
-            signal: None,
-            group,
-            host: Host { launched: self.now - age, address: address(last), name: Some(format!("ip-10-0-0-{last}")) },
-            nature,
-            state: History::new(None),
-            power: History::new(None),
-            due: self.now,
-            scripts: Vec::new(),
-            joins: None,
-            cut_off: None,
-        });
-        self.instances.len() - 1
+    fn proceed(&mut self, place: usize) {
+        if self.instances[place].is_alive() && self.instances[place].power.get() != Some(MachineState::Stopped) {
+            self.set_power(place, MachineState::Changing);
+        }
+        self.instances[place].due = self.now + self.dice.secs(1..=40);
+        self.set_state(place, Some(LifecycleState::TerminatingProceed));
     }
 
     pub(super) fn advance_lifecycle(&mut self, place: usize) {
@@ -125,24 +110,23 @@ impl World {
             self.judge_reclaim(place);
             self.kill(place, true);
         }
+        if self.instances[place].doomed.take_if(|at| self.now >= *at).is_some() && self.instances[place].is_staying() {
+            self.terminate(place);
+        }
         let state = self.instances[place].state.get();
-        let is_held = state.is_some_and(|state| state.waits_for().is_some()) && self.advance_hooks(place);
+        let is_held = state.is_some_and(LifecycleState::is_waiting) && self.advance_hooks(place);
         let instance = &self.instances[place];
         let is_due = self.now >= instance.due;
         match state {
             Some(Pending) if is_due => self.begin_hooks(place, HookKind::Launch, PendingWait),
-            Some(PendingWait) if self.is_abandoned(place) => self.terminate(place),
+            Some(PendingWait | WarmingWait) if self.is_abandoned(place) => self.terminate(place),
             Some(PendingWait) if !is_held => self.set_state(place, Some(PendingProceed)),
             Some(PendingProceed) => self.set_state(place, Some(InService)),
             Some(Terminating) if is_due => self.begin_hooks(place, HookKind::Terminate, TerminatingWait),
-            Some(TerminatingWait) if !is_held => {
-                if instance.is_alive() {
-                    self.set_power(place, MachineState::Changing);
-                }
-                self.instances[place].due = self.now + self.dice.secs(1..=40);
-                self.set_state(place, Some(TerminatingProceed));
-            }
+            Some(TerminatingWait) if !is_held && self.is_retained(place) => self.set_state(place, Some(Retained)),
+            Some(TerminatingWait) if !is_held => self.proceed(place),
             Some(TerminatingProceed) if is_due => self.kill(place, false),
+            Some(state) if is_due && !is_held => self.advance_visit(place, state),
             _ => {}
         }
     }
@@ -164,16 +148,26 @@ impl World {
         self.instances[place].hooks.iter().any(HookRun::is_pending)
     }
 
+    fn is_retained(&self, place: usize) -> bool {
+        let end = self.instances[place].hook(HookKind::Terminate).and_then(|hook| hook.end);
+        self.group_of(place).retains && matches!(end, Some((_, EndedBy::Lapse)))
+    }
+
     /// A pool's launch hook defaults to ABANDON, and every other to CONTINUE.
     fn is_abandoned(&self, place: usize) -> bool {
-        match self.instances[place].hook(HookKind::Launch).and_then(|hook| hook.end) {
+        let instance = &self.instances[place];
+        match instance
+            .hook(HookKind::Launch)
+            .filter(|hook| hook.began >= instance.state.since())
+            .and_then(|hook| hook.end)
+        {
             Some((_, EndedBy::Muster(verdict))) => verdict == Verdict::Abandon,
             Some((_, EndedBy::Lapse)) => self.group_of(place).pool.is_some(),
             _ => false,
         }
     }
 
-    fn begin_hooks(&mut self, place: usize, kind: HookKind, waiting: LifecycleState) {
+    pub(super) fn begin_hooks(&mut self, place: usize, kind: HookKind, waiting: LifecycleState) {
         let (now, instance) = (self.now, &mut self.instances[place]);
         let group = &self.groups[instance.group];
         for spec in group.hooks.iter().filter(|spec| spec.kind == kind) {
@@ -182,19 +176,21 @@ impl World {
             instance.hooks.push(HookRun {
                 spec: spec.clone(),
                 token: token.as_str().into(),
+                course: instance.course,
                 began: now,
                 refreshed: now,
                 end: None,
                 others_answer: (!is_musters).then(|| now + self.dice.secs(1..=120)),
             });
+            let course = instance.course;
             let (instance, group, hook) = (instance.id.clone(), group.name.clone(), spec.name.clone());
             let action = Action { instance, group, hook, token: Some(token.into()) };
-            self.outbox.push(Event::Notice(Notice::Hook { action, kind, at: now }));
+            self.outbox.push(Event::Notice(Notice::Hook { action, kind, course, at: now }));
         }
         self.set_state(place, Some(waiting));
     }
 
-    fn cancel_hooks(&mut self, place: usize) {
+    pub(super) fn cancel_hooks(&mut self, place: usize) {
         while let Some(index) = self.instances[place].hooks.iter().position(HookRun::is_pending) {
             self.end_hook(place, index, EndedBy::Cancellation);
         }
@@ -217,20 +213,9 @@ impl World {
         Some((place, self.instances[place].hooks.iter().position(fits)?))
     }
 
-    fn set_state(&mut self, place: usize, state: Option<LifecycleState>) {
+    pub(super) fn set_state(&mut self, place: usize, state: Option<LifecycleState>) {
         if self.instances[place].state.set(state, self.now) {
             trace!(self, "its group has {} as {state:?}", self.instances[place].id);
-        }
-    }
-
-    fn set_power(&mut self, place: usize, power: MachineState) {
-        if self.instances[place].power.set(Some(power), self.now) {
-            let instance = self.instances[place].id.clone();
-            trace!(self, "EC2 has {instance} as {power:?}");
-            self.outbox.push(match power {
-                MachineState::Terminated => Event::Notice(Notice::Ended { instance, at: self.now }),
-                _ => Event::Hint(vec![instance]),
-            });
         }
     }
 
@@ -242,29 +227,19 @@ impl World {
             let own = self.instances.iter().filter(|instance| instance.group == index);
             let listed = own.filter_map(|instance| Some((instance.id.clone(), instance.state.at(as_of)?)));
             let deadline = format!("{}s", group.drain_deadline.as_secs());
+            let max_drains = group.max_drains.map(|limit| limit.to_string());
             let tag = |key: &str| match key {
                 DRAIN_DEADLINE_TAG => Some(deadline.as_str()),
                 MODE_TAG => (group.owner == Owner::Observed).then_some("observe"),
-                ROLE_TAG => (!group.takes_work).then_some("consul-client"),
+                ROLE_TAG => Some(group.role()),
+                MAX_DRAINS_TAG => max_drains.as_deref(),
+                REBALANCE_TAG => Some(group.on_rebalance),
                 "aws:cloudformation:stack-id" | "aws:cloudformation:logical-id" => Some("stack"),
                 _ => None,
             };
-            Group::new(group.name.clone(), tag, listed.collect())
+            let (desired, target_groups) = (Some(self.capacities[index].desired.at(as_of)), vec!["targets".into()]);
+            Group { desired, target_groups, ..Group::new(group.name.clone(), tag, listed.collect()) }
         };
         ours.map(list).collect()
-    }
-
-    /// An instance, as EC2 describes it.
-    pub(crate) fn describe(&mut self, id: &InstanceId) -> Option<Machine> {
-        let as_of = self.weather.as_of(Service::Ec2, self.now, &mut self.dice);
-        let is_left_out = self.weather.has(Trouble::Stale(Service::Ec2), self.now) && self.dice.chance(0.3);
-        let instance = &self.instances[self.find(id)?];
-        let (mut host, state) = (instance.host.clone(), instance.power.at(as_of)?);
-        let is_forgotten = !instance.is_alive() && as_of >= instance.power.since() + instance.nature.forgotten_after;
-        if state == MachineState::Terminated {
-            (host.address, host.name) = (None, None);
-        }
-        let is_shown = as_of >= host.launched + instance.nature.shown_after && !is_forgotten && !is_left_out;
-        is_shown.then(|| Machine { id: id.clone(), state, host })
     }
 }

@@ -116,16 +116,12 @@ fn instance_xml(machine: &Machine) -> String {
     let address = machine.host.address().to_string();
     let dns_name = format!("ip-{}.ec2.internal", address.replace('.', "-"));
     let network = leaf("privateDnsName", dns_name) + &leaf("privateIpAddress", address) + &leaf("vpcId", VPC);
-    let (code, network) = match machine.power {
-        Power::Running => (16, network),
-        Power::ShuttingDown { .. } => (32, network),
-        // Its address may be another's by now.
-        Power::Terminated => (48, leaf("privateDnsName", "")),
-    };
+    // A terminated instance's address may be another's by now.
+    let network = if machine.power == Power::Terminated { leaf("privateDnsName", "") } else { network };
     let tags = machine.tags.iter().map(|(key, value)| node("item", [leaf("key", key), leaf("value", value)]));
     let fields = [
         leaf("instanceId", &machine.id),
-        node("instanceState", [leaf("code", code), leaf("name", machine.power.name())]),
+        node("instanceState", [leaf("code", machine.power.code()), leaf("name", machine.power.name())]),
         leaf("launchTime", format!("{:.0}", machine.launched)),
         node("placement", [leaf("availabilityZone", format!("{REGION}a"))]),
         network,

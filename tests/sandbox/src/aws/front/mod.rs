@@ -5,6 +5,7 @@ mod autoscaling;
 mod cloudformation;
 mod ec2;
 mod images;
+mod load_balancing;
 mod metadata;
 mod page;
 mod query;
@@ -154,6 +155,7 @@ impl Front {
             Service::AutoScaling => autoscaling::answer(&mut lock(&self.world), action, Query::parse(&body))?,
             Service::CloudFormation => cloudformation::answer(&mut lock(&self.world), action, Query::parse(&body))?,
             Service::Ec2 => ec2::answer(&lock(&self.world), action, Query::parse(&body))?,
+            Service::LoadBalancing => load_balancing::answer(&mut lock(&self.world), action, Query::parse(&body))?,
             Service::Ssm if action.contains("Parameter") || action.contains("Tags") => {
                 secrets::parameter_store(&mut lock(&self.world), action, &body)?.to_string()
             }
@@ -191,7 +193,9 @@ async fn handle(State(front): State<Arc<Front>>, headers: HeaderMap, body: Strin
         return Service::AutoScaling.failure(&refusal);
     };
     let (action, parameters) = match service {
-        Service::AutoScaling | Service::CloudFormation | Service::Ec2 => Query::parse(&body).summary(),
+        Service::AutoScaling | Service::CloudFormation | Service::Ec2 | Service::LoadBalancing => {
+            Query::parse(&body).summary()
+        }
         Service::Ssm | Service::SecretsManager | Service::DynamoDb => {
             let action = header("x-amz-target").rsplit('.').next().unwrap_or_default();
             (action.into(), serde_json::from_str(&body).unwrap_or_default())

@@ -18,6 +18,8 @@ pub enum Service {
     CloudFormation,
     /// EC2.
     Ec2,
+    /// Elastic Load Balancing.
+    LoadBalancing,
     /// Run Command and Parameter Store.
     Ssm,
     /// Secrets Manager.
@@ -33,6 +35,7 @@ impl Service {
             Self::AutoScaling => "autoscaling",
             Self::CloudFormation => "cloudformation",
             Self::Ec2 => "ec2",
+            Self::LoadBalancing => "elasticloadbalancing",
             Self::Ssm => "ssm",
             Self::SecretsManager => "secretsmanager",
             Self::DynamoDb => "dynamodb",
@@ -40,13 +43,23 @@ impl Service {
     }
 
     pub(super) fn signed_as(name: &str) -> Option<Self> {
-        let all = [Self::AutoScaling, Self::CloudFormation, Self::Ec2, Self::Ssm, Self::SecretsManager, Self::DynamoDb];
+        let all = [
+            Self::AutoScaling,
+            Self::CloudFormation,
+            Self::Ec2,
+            Self::LoadBalancing,
+            Self::Ssm,
+            Self::SecretsManager,
+            Self::DynamoDb,
+        ];
         all.into_iter().find(|service| service.prefix() == name)
     }
 
     pub(super) fn throttling(self) -> Refusal {
         match self {
-            Self::AutoScaling | Self::CloudFormation => Refusal::new("Throttling", "Rate exceeded"),
+            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing => {
+                Refusal::new("Throttling", "Rate exceeded")
+            }
             Self::Ec2 => Refusal {
                 status: StatusCode::SERVICE_UNAVAILABLE,
                 ..Refusal::new("RequestLimitExceeded", "Request limit exceeded.")
@@ -57,7 +70,7 @@ impl Service {
 
     pub(super) fn success(self, body: String) -> Response {
         let content_type = match self {
-            Self::AutoScaling | Self::CloudFormation | Self::Ec2 => "text/xml",
+            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing | Self::Ec2 => "text/xml",
             Self::Ssm | Self::SecretsManager => "application/x-amz-json-1.1",
             Self::DynamoDb => "application/x-amz-json-1.0",
         };
@@ -68,7 +81,9 @@ impl Service {
         let error = leaf("Code", refusal.code) + &leaf("Message", &refusal.message);
         let blame = leaf("Type", if refusal.status.is_server_error() { "Receiver" } else { "Sender" });
         let body = match self {
-            Self::AutoScaling | Self::CloudFormation => node("ErrorResponse", [node("Error", [blame, error])]),
+            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing => {
+                node("ErrorResponse", [node("Error", [blame, error])])
+            }
             Self::Ec2 => node("Response", [node("Errors", [node("Error", [error])])]),
             Self::Ssm | Self::SecretsManager | Self::DynamoDb => {
                 json!({ "__type": refusal.code, "message": refusal.message }).to_string()

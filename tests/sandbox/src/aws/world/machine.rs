@@ -1,56 +1,16 @@
 //! One instance, as EC2, Auto Scaling and Systems Manager each see it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use anyhow::Result;
 use jiff::Timestamp;
-use muster_planner::{HookKind, InstanceId, Verdict};
+use muster_planner::InstanceId;
 
-use super::{EndedBy, HookRun};
-use crate::{Events, GroupSpec, Host, Launch, When};
-
-/// An instance's state in its group.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    Pending,
-    PendingWait,
-    PendingProceed,
-    InService,
-    Terminating { since: Timestamp },
-    TerminatingWait,
-    TerminatingProceed,
-}
-
-impl Stage {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "Pending",
-            Self::PendingWait => "Pending:Wait",
-            Self::PendingProceed => "Pending:Proceed",
-            Self::InService => "InService",
-            Self::Terminating { .. } => "Terminating",
-            Self::TerminatingWait => "Terminating:Wait",
-            Self::TerminatingProceed => "Terminating:Proceed",
-        }
-    }
-}
-
-/// An instance's state in EC2.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Power {
-    Running,
-    ShuttingDown { until: Timestamp },
-    Terminated,
-}
-
-impl Power {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::ShuttingDown { .. } => "shutting-down",
-            Self::Terminated => "terminated",
-        }
-    }
-}
+use super::{HookRun, Power, Stage};
+use crate::{Events, Host, Launch, When};
 
 /// The time from which something is so, if that time is known yet.
 #[derive(Debug, Clone, Copy)]
@@ -81,6 +41,12 @@ pub struct Machine {
     /// `None` once it has left that group.
     pub stage: Option<Stage>,
     pub hooks: Vec<HookRun>,
+    /// How many of those belong to earlier passages.
+    pub earlier_hooks: usize,
+    /// The version of the launch template that it was made from.
+    pub template_version: u32,
+    /// The ARNs of the target groups in which it is registered.
+    pub target_groups: BTreeSet<String>,
     pub shown_by_ec2: Onset,
     pub ssm_agent: Onset,
     pub boot: Onset,
@@ -99,6 +65,9 @@ impl Machine {
             group: None,
             stage: None,
             hooks: Vec::new(),
+            earlier_hooks: 0,
+            template_version: 1,
+            target_groups: BTreeSet::new(),
             shown_by_ec2: Onset::new(launch.shown_by_ec2),
             ssm_agent: Onset::new(launch.ssm_agent),
             boot: Onset::new(launch.user_data),
@@ -113,83 +82,33 @@ impl Machine {
 
     /// Whether it counts towards its group's capacity.
     pub fn is_staying(&self) -> bool {
-        matches!(self.stage, Some(Stage::Pending | Stage::PendingWait | Stage::PendingProceed | Stage::InService))
+        self.stage.is_some_and(Stage::is_staying)
     }
 
     pub fn takes_commands(&self) -> bool {
         self.power == Power::Running && self.ssm_agent.has_come()
     }
 
-    /// Takes the next step through the group's lifecycle, if one is due.
-    pub fn advance(&mut self, group: &GroupSpec, events: &Events, now: Timestamp) {
-        for hook in self.hooks.iter_mut().filter(|hook| hook.is_pending()) {
-            if let Some(timeout) = hook.expiry(now) {
-                hook.finish(timeout, hook.spec.default_result, self.host.tasks());
-            }
+    /// Starts it, if it is stopped. EC2 gives the last start as the launch time.
+    pub fn start(&mut self, events: &Events) -> Result<()> {
+        if self.power == Power::Stopped {
+            self.launched = Timestamp::now();
+            events.state_changed(&self.id, "pending");
+            self.set_power(Power::Running, events);
+            self.host.start()?;
         }
-        let is_held = self.hooks.iter().any(HookRun::is_pending);
-        match self.stage {
-            Some(Stage::Pending) => {
-                let waits = self.begin_hooks(HookKind::Launch, group, events, now);
-                self.stage = Some(if waits { Stage::PendingWait } else { Stage::InService });
-            }
-            Some(Stage::PendingWait) if self.is_abandoned(HookKind::Launch) => self.begin_terminating(),
-            Some(Stage::PendingWait) if !is_held => self.stage = Some(Stage::PendingProceed),
-            Some(Stage::PendingProceed) => self.stage = Some(Stage::InService),
-            Some(Stage::Terminating { since }) if now >= since + group.balancer_delay => {
-                let waits = self.begin_hooks(HookKind::Terminate, group, events, now);
-                self.stage = Some(if waits { Stage::TerminatingWait } else { Stage::TerminatingProceed });
-            }
-            Some(Stage::TerminatingWait) if !is_held || self.is_abandoned(HookKind::Terminate) => {
-                self.cancel_hooks();
-                self.stage = Some(Stage::TerminatingProceed);
-            }
-            Some(Stage::TerminatingProceed) if self.power == Power::Terminated => self.stage = None,
-            Some(Stage::TerminatingProceed) => self.shut_down(group.shutdown_delay, events),
-            _ => {}
-        }
-    }
-
-    pub fn begin_terminating(&mut self) {
-        self.cancel_hooks();
-        self.stage = Some(Stage::Terminating { since: Timestamp::now() });
-    }
-
-    pub fn leave_group(&mut self) {
-        self.cancel_hooks();
-        self.stage = None;
+        Ok(())
     }
 
     pub fn shut_down(&mut self, delay: Duration, events: &Events) {
-        if self.power == Power::Running {
+        if matches!(self.power, Power::Running | Power::Stopped) {
             self.set_power(Power::ShuttingDown { until: Timestamp::now() + delay }, events);
         }
     }
 
     pub fn set_power(&mut self, power: Power, events: &Events) {
-        if self.power != power {
-            self.power = power;
+        if std::mem::replace(&mut self.power, power).name() != power.name() {
             events.state_changed(&self.id, power.name());
         }
-    }
-
-    fn begin_hooks(&mut self, kind: HookKind, group: &GroupSpec, events: &Events, now: Timestamp) -> bool {
-        for spec in group.hooks.iter().filter(|hook| hook.kind == kind) {
-            let hook = HookRun::begin(spec, now);
-            events.hook_began(&self.id, &group.name, &hook);
-            self.hooks.push(hook);
-        }
-        self.hooks.iter().any(HookRun::is_pending)
-    }
-
-    fn cancel_hooks(&mut self) {
-        for hook in self.hooks.iter_mut().filter(|hook| hook.is_pending()) {
-            hook.finish(EndedBy::Cancellation, Verdict::Abandon, self.host.tasks());
-        }
-    }
-
-    fn is_abandoned(&self, kind: HookKind) -> bool {
-        let mut ends = self.hooks.iter().filter(|hook| hook.kind == kind).filter_map(|hook| hook.end.as_ref());
-        ends.any(|end| end.verdict == Verdict::Abandon)
     }
 }

@@ -1,9 +1,13 @@
 //! The truth behind the front: groups, instances and commands, and the clock that moves them.
 
 mod command;
+mod group;
 mod hook;
 mod image;
+mod lifecycle;
 mod machine;
+mod power;
+mod stage;
 
 use std::{
     collections::BTreeMap,
@@ -14,23 +18,24 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use jiff::Timestamp;
-use muster_planner::InstanceId;
 
 pub use self::{
     command::{Command, Delivery, Invocation, Status},
+    group::{Group, Refresh},
     hook::{EndedBy, HookEnd, HookRun},
     image::Ami,
-    machine::{Machine, Onset, Power, Stage},
+    machine::{Machine, Onset},
+    power::{Power, halt},
+    stage::{Passage, Stage, Step},
 };
-use crate::{Events, GroupSpec, Launch, cluster::Image, lock, site::Site};
+use crate::{
+    Events, Launch,
+    cluster::Image,
+    lock,
+    site::{Site, random_id},
+};
 
 const TICK: Duration = Duration::from_millis(25);
-
-pub struct Group {
-    pub spec: GroupSpec,
-    pub desired: usize,
-    pub created: Timestamp,
-}
 
 pub struct Parameter {
     pub value: String,
@@ -91,11 +96,12 @@ impl World {
     }
 
     /// Starts an instance outside any group, and returns its index.
-    pub fn run_instance(&mut self, launch: &Launch) -> Result<usize> {
+    pub fn run_instance(&mut self, launch: &Launch, is_server: bool) -> Result<usize> {
         let id = launch.id.clone().map_or_else(random_id, Ok)?;
         ensure!(self.machine(id.as_str()).is_none(), "{id} exists already");
         let host = match &self.image {
             _ if self.site.is_bridged() => self.site.boot_host(id.as_str())?,
+            Some(image) if is_server => image.install_later_server(self.site.add_host(id.as_str())?)?,
             Some(image) => image.install(self.site.add_host(id.as_str())?)?,
             None => self.site.add_host(id.as_str())?,
         };
@@ -107,19 +113,41 @@ impl World {
         Ok(self.machines.len() - 1)
     }
 
-    /// Starts an instance in a group, and returns its index.
+    /// Adds an instance to a group's capacity, from its warm pool if one waits there, and returns its index.
     pub fn launch(&mut self, group: &str, launch: &Launch) -> Result<usize> {
-        let spec = self.group(group)?.spec.clone();
-        let index = self.run_instance(launch)?;
+        let is_ready = |machine: &Machine| matches!(machine.stage_in(group), Some(Stage::Warmed(_)));
+        let Some(index) = self.machines.iter().position(is_ready) else {
+            return self.launch_new(group, launch, Passage::Launch);
+        };
+        self.machines[index].stage = Some(Stage::begin(Passage::OutOfPool));
+        self.machines[index].start(&self.events).map(|()| index)
+    }
+
+    /// Starts a new instance for a group or its warm pool, and returns its index.
+    pub fn launch_new(&mut self, group: &str, launch: &Launch, passage: Passage) -> Result<usize> {
+        let Group { spec, runs_servers, .. } = self.group(group)?;
+        let (user_data, is_server) = (spec.user_data.clone(), *runs_servers);
+        let index = self.run_instance(launch, is_server)?;
+        self.machines[index].user_data = user_data;
+        self.enlist(index, group, (!launch.skips_hooks).then_some(passage)).map(|()| index)
+    }
+
+    /// Makes an instance a group's own: at the start of a passage, or else in service.
+    pub fn enlist(&mut self, index: usize, group: &str, passage: Option<Passage>) -> Result<()> {
+        let Group { spec, template_version, .. } = self.group(group)?;
+        let (spec, template_version) = (spec.clone(), *template_version);
         let machine = &mut self.machines[index];
         if spec.propagates_tags {
-            machine.tags = spec.tags;
+            machine.tags = spec.tags.clone();
         }
         machine.tags.insert("aws:autoscaling:groupName".into(), spec.name.clone());
+        machine.template_version = template_version;
+        match passage {
+            Some(passage) => machine.stage = Some(Stage::begin(passage)),
+            None => machine.enter_service(&spec),
+        }
         machine.group = Some(spec.name);
-        machine.stage = Some(if launch.skips_hooks { Stage::InService } else { Stage::Pending });
-        machine.user_data = spec.user_data;
-        Ok(index)
+        Ok(())
     }
 
     /// Stores a parameter, and returns its new version.
@@ -156,29 +184,13 @@ impl World {
     }
 }
 
-pub fn random_id() -> Result<InstanceId> {
-    Ok(format!("i-0{:016x}", fastrand::u64(..)).parse()?)
-}
-
-/// Kills an instance's processes. Only then does EC2 call it terminated.
-pub async fn halt(world: &Mutex<World>, index: usize) -> Result<()> {
-    let host = lock(world).machines[index].host.clone();
-    host.power_off().await?;
-    let World { machines, events, .. } = &mut *lock(world);
-    machines[index].set_power(Power::Terminated, events);
-    Ok(())
-}
-
 async fn keep_time(world: Arc<Mutex<World>>) {
-    let is_due =
-        |machine: &Machine| matches!(machine.power, Power::ShuttingDown { until } if until <= Timestamp::now());
     loop {
         tokio::time::sleep(TICK).await;
         let advanced = lock(&world).advance();
-        let due: Vec<_> =
-            lock(&world).machines.iter().enumerate().filter_map(|(index, one)| is_due(one).then_some(index)).collect();
-        let halted = join_all(due.into_iter().map(|index| halt(&world, index))).await;
-        if let Err(error) = halted.into_iter().chain([advanced]).collect::<Result<()>>() {
+        let count = lock(&world).machines.len();
+        let settled = join_all((0..count).map(|index| power::settle(&world, index))).await;
+        if let Err(error) = settled.into_iter().chain([advanced]).collect::<Result<()>>() {
             return eprintln!("the sandbox's Auto Scaling has stopped: {error:#}");
         }
     }

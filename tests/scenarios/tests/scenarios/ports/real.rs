@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use muster_aws::{AutoScaling, CloudFormation, Ec2, RunCommand, Table};
+use muster_aws::{AutoScaling, CloudFormation, Ec2, LoadBalancers, RunCommand, Table};
 use muster_consul::Consul;
 use muster_nomad::Nomad;
 use muster_planner::{InstanceId, Pool};
@@ -23,6 +23,7 @@ pub struct Real {
     compute: Ec2,
     commands: RunCommand,
     stacks: CloudFormation,
+    balancers: LoadBalancers,
     nomad: Nomad,
     consul: Consul,
 }
@@ -41,6 +42,7 @@ impl Real {
             compute: Ec2::new(&sdk),
             commands: RunCommand::new(&sdk, CLUSTER),
             stacks: CloudFormation::new(&sdk),
+            balancers: LoadBalancers::new(&sdk),
             nomad: setup.nomad()?,
             consul: setup.consul()?,
             cluster,
@@ -64,8 +66,18 @@ impl Clock for Real {
 
 impl Rig for Real {
     fn ports(&self) -> Ports<'_> {
-        let Self { table, scaling, compute, commands, stacks, nomad, consul, .. } = self;
-        Ports { clock: self, store: table, scaling, compute, commands, stacks, orchestrator: nomad, registry: consul }
+        let Self { table, scaling, compute, commands, stacks, balancers, nomad, consul, .. } = self;
+        Ports {
+            clock: self,
+            store: table,
+            scaling,
+            compute,
+            commands,
+            stacks,
+            balancers,
+            orchestrator: nomad,
+            registry: consul,
+        }
     }
 
     fn pool(&self) -> Pool {

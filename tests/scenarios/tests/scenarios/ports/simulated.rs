@@ -21,9 +21,11 @@ impl Simulated {
     pub fn new() -> Self {
         let simulation = Simulation::new(0, false);
         let create = |group| simulation.world().create_group(group);
-        let pool = create(GroupSpec { pool: Some(Pool::new(POOL.into(), "join")), ..GroupSpec::pool(POOL) });
-        let adopted = create(GroupSpec::adopted(ADOPTED));
-        create(GroupSpec { owner: Owner::Stranger, ..GroupSpec::adopted(STRANGERS) });
+        let (mut pool, mut strangers) = (GroupSpec::pool(POOL), GroupSpec::adopted(STRANGERS));
+        pool.pool = Some(Pool::new(POOL.into(), "join"));
+        strangers.owner = Owner::Stranger;
+        let (pool, adopted) = (create(pool), create(GroupSpec::adopted(ADOPTED)));
+        create(strangers);
         Self { link: simulation.link(), simulation, pool, adopted }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_planner::{HookKind, Verdict};
-use muster_sandbox::{Aws, EndedBy, EventKind, GroupSpec, HookSpec, Instance, Launch, eventually};
+use muster_sandbox::{Aws, EndedBy, EventKind, GroupSpec, HookSpec, Instance, Launch, WarmPool, WarmState, eventually};
 
 use super::caller::{auto_scaling, elements};
 
@@ -105,4 +105,28 @@ async fn a_crash_fires_no_hook_and_a_termination_through_ec2_fires_one_too_late(
     assert_eq!((crashed.lifecycle_state(), crashed.hooks().len()), (None, 0));
     assert_eq!(terminated.lifecycle_state(), Some("Terminating:Wait"));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_warm_instance_is_listed_by_its_pool_alone_and_its_hooks_say_where_it_goes() -> Result<()> {
+    let aws = Aws::start().await?;
+    aws.create_group(GroupSpec::pool(GROUP).warm_pool(WarmPool { state: WarmState::Stopped, reuses: true }))?;
+    let instance = aws.warm(GROUP)?;
+    let passes = async |hook, journey: [&str; 2], [waits_in, ends_in]: [&str; 2]| {
+        let event = aws.events().emitted().pop().context("no event")?.payload;
+        assert_eq!([&event["detail"]["Origin"], &event["detail"]["Destination"]], journey);
+        assert_eq!(instance.lifecycle_state(), Some(waits_in));
+        assert_eq!(complete(&aws, hook, &by_id(&instance), "CONTINUE").await?, None);
+        eventually(ends_in, async || Ok(instance.lifecycle_state() == Some(ends_in))).await
+    };
+    let lists = async |form: &str| anyhow::Ok(auto_scaling(&aws, form).await?.1.contains(instance.name()));
+
+    passes("muster-launch", ["EC2", "WarmPool"], ["Warmed:Pending:Wait", "Warmed:Stopped"]).await?;
+    assert!(instance.is_stopped() && !lists("Action=DescribeAutoScalingGroups").await?);
+    assert!(lists(&format!("Action=DescribeWarmPool&AutoScalingGroupName={GROUP}")).await?);
+    aws.launch(GROUP)?;
+    passes("muster-launch", ["WarmPool", "AutoScalingGroup"], ["Pending:Wait", "InService"]).await?;
+    assert!(!instance.is_stopped() && lists("Action=DescribeAutoScalingGroups").await?);
+    aws.terminate([&instance])?;
+    passes("muster-terminate", ["AutoScalingGroup", "WarmPool"], ["Warmed:Pending:Wait", "Warmed:Stopped"]).await
 }

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use muster_planner::{HookKind, Pool, Verdict};
 use muster_sandbox::{
-    Ami, Aws, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, SUBNETS, Sandbox, Template, rights,
+    Ami, Aws, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, SUBNETS, Sandbox, Template, WarmPool,
+    WarmState, rights,
 };
 use serde_json::json;
 
@@ -38,13 +39,16 @@ async fn lifecycle_uses_every_right_that_it_has() -> Result<()> {
     let script = "until [ -e may-fail ]; do sleep 0.2; done; exit 1";
     sandbox.aws.table().put_pool(&Pool { signals: true, ..Pool::new("pool".into(), script) })?;
     let group = GroupSpec::pool("pool").hook(HookSpec::launch().heartbeat_timeout(Duration::from_secs(30)));
-    let group = group.tag("aws:cloudformation:stack-id", "web").tag("aws:cloudformation:logical-id", "Nodes");
-    sandbox.aws.create_group(group.without_replacement())?;
+    sandbox.aws.create_group(group.in_stack("web", "Nodes").without_replacement())?;
     let failing = sandbox.aws.launch("pool")?;
 
-    sandbox.aws.create_group(GroupSpec::adopted("adopted"))?;
-    let [sound] = sandbox.launch_in_service("adopted").await?;
-    sandbox.aws.terminate([&sound])?;
+    // A retirement that drains one of three, and then a Spot warning, in a group that has everything.
+    let group = GroupSpec::adopted("adopted").in_stack("api", "Nodes").target_group("public");
+    sandbox.aws.create_group(group.warm_pool(WarmPool { state: WarmState::Stopped, reuses: false }))?;
+    let [retiring, spot] = sandbox.launch_in_service("adopted").await?;
+    sandbox.aws.events().schedule_retirement(retiring.id());
+    answered(&sandbox, &retiring, HookKind::Terminate, Verdict::Continue).await?;
+    sandbox.aws.events().warn_of_interruption(spot.id(), Duration::ZERO);
 
     let has_heartbeat = async || Ok(!sandbox.aws.calls_to("RecordLifecycleActionHeartbeat").is_empty());
     sandbox.eventually("a hook has had a heartbeat", has_heartbeat).await?;

@@ -73,6 +73,7 @@ fn every_rule_may_invoke_the_function_and_sends_only_what_it_understands() -> Re
         "instance-id": instance, "EC2InstanceId": instance, "affectedEntities": [{ "entityValue": instance }],
         "LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING", "AutoScalingGroupName": "web",
         "LifecycleHookName": "muster-launch", "state": "terminated", "service": "EC2",
+        "eventTypeCode": "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED",
         "eventTypeCategory": "scheduledChange", "document-name": "AWS-RunShellScript", "status": "Failed",
     });
     let permitted =
@@ -87,7 +88,7 @@ fn every_rule_may_invoke_the_function_and_sends_only_what_it_understands() -> Re
             });
             assert_eq!(senders(&resources, &event), [id]);
             let Delivery::Direct(read) = muster_events::read(&event)? else { panic!("{kind} is read as a batch") };
-            assert!(matches!(read[..], [Event::Notice(_) | Event::Hint(_)]), "{kind}: {read:?}");
+            assert!(matches!(read[..], [Event::Notice(_) | Event::Notices(_) | Event::Hint(_)]), "{kind}: {read:?}");
         }
     }
     Ok(())

@@ -1,0 +1,74 @@
+//! What a member's record holds of its way out, and of its way back.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Scope;
+
+/// Why a member leaves, and since when. Unlike a phase, it does not start over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departure {
+    /// Why.
+    pub motive: Motive,
+    /// Since when.
+    pub since: Timestamp,
+}
+
+/// Why a member leaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Motive {
+    /// Its launch failed. Someone else may yet let it into service.
+    Abandoned,
+    /// It is being terminated, or is dead.
+    Terminated,
+    /// It goes into the warm pool.
+    Warmed,
+    /// It goes into standby.
+    Standby,
+    /// Its root volume is being replaced.
+    Wiped,
+}
+
+impl Motive {
+    /// Whether the instance is expected back.
+    pub fn is_temporary(self) -> bool {
+        matches!(self, Self::Warmed | Self::Standby | Self::Wiped)
+    }
+}
+
+/// Muster's closing a member's nodes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cordon {
+    /// About when it was last sent.
+    pub at: Timestamp,
+    /// The node's [latest foreign drain](crate::Node::foreign_drain) then. A later one makes the cordon its author's.
+    pub foreign_drain: Option<Timestamp>,
+}
+
+/// How far a member's drain has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evacuation {
+    /// Which tasks are being stopped.
+    pub scope: Scope,
+    /// Since when the deadline has stood still, because the drain cannot be seen to be in force.
+    pub paused: Option<Timestamp>,
+}
+
+/// Muster's putting a member's agent into maintenance.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Maintenance {
+    /// When it was first sent.
+    pub sent: Option<Timestamp>,
+    /// When it was first seen to be in force.
+    pub seen: Option<Timestamp>,
+}
+
+/// A member's coming back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Return {
+    /// Why it had left.
+    pub from: Motive,
+    /// When Muster learnt that it is back.
+    pub at: Timestamp,
+}

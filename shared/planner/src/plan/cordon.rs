@@ -1,0 +1,117 @@
+//! Closing nodes to new work, and opening those that Muster itself has closed.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+
+use super::{
+    leave,
+    pass::{EVER, Hold, LAG, Pass, Step},
+    shield, ties, visit,
+};
+use crate::{Cause, Cordon, Effect, GroupName, Member, Motive, Node, Phase, Sample, Wait};
+
+/// A cordon that is sent again this soon is not worth a write.
+const SAME_CORDON: SignedDuration = SignedDuration::from_secs(10);
+
+/// What drains have to wait for.
+#[derive(Default)]
+pub struct Barrier {
+    /// The instances that leave, now or soon, and may still take work.
+    pub uncordoned: Sample,
+    /// The groups of which it is not known yet whether a rollout will take more.
+    pub undecided: BTreeSet<GroupName>,
+}
+
+/// Cordons every member that is leaving, or is about to.
+pub fn close_all(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> Barrier {
+    let mut uncordoned = Vec::new();
+    for member in members.iter_mut().filter(|member| member.managed) {
+        let is_unsure = member.phase == Phase::Parked
+            && matches!(visit::check_parked(pass, member), Err(Hold::Reading | Hold::On(Wait::Namesake(_))));
+        if is_unsure || (member.phase.is_leaving() && !close_leaving(pass, member)) {
+            uncordoned.push(member.instance.clone());
+        }
+    }
+    let undecided = shield::decide(pass, members);
+    for member in members.iter_mut().filter(|member| member.shielded.is_some()) {
+        if close(pass, member).is_err() {
+            uncordoned.push(member.instance.clone());
+        }
+    }
+    Barrier { uncordoned: uncordoned.into_iter().collect(), undecided }
+}
+
+/// Says whether the member can be handed no more work.
+fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
+    // The next node that it has will be a blank disk's, and is to stay.
+    let is_wiped = member.phase == Phase::Released && member.motive() == Some(Motive::Wiped);
+    if pass.group(member).is_none() || leave::is_dead(pass, member) || is_wiped || visit::is_returning(pass, member) {
+        return true;
+    }
+    let nodes = match ties::nodes(pass, member, EVER) {
+        Ok(nodes) => nodes,
+        // EC2 may never list it, and until it does no node is known to be its own.
+        Err(Hold::On(Wait::NotDescribed)) => return true,
+        Err(Hold::On(Wait::Unreadable(_))) => return member.phase == Phase::Released,
+        Err(_) => return false,
+    };
+    if close_nodes(pass, member, &nodes).is_ok() {
+        return true;
+    }
+    // After a hook's limit there is no time for another round: the cordon is all that can be done.
+    if member.phase != Phase::Cordoned && !pass.out_of_time(member) {
+        leave::start_over(pass, member, Cause::NodeAppeared);
+    }
+    false
+}
+
+/// Closes the member's nodes, and holds until they are seen to be closed.
+pub fn close(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let nodes = ties::current_nodes(pass, member, EVER)?;
+    close_nodes(pass, member, &nodes)
+}
+
+fn close_nodes(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Step {
+    cede(member, nodes);
+    let open = || nodes.iter().filter(|node| !node.cordoned);
+    for node in open() {
+        let is_first = member.cordoned.insert(node.id.clone());
+        if is_first || member.cordon.is_none_or(|last| last.at + SAME_CORDON < pass.now) {
+            member.cordon = Some(Cordon { at: pass.now, foreign_drain: node.foreign_drain });
+        }
+    }
+    pass.perform_all(open().map(|node| Effect::Cordon(node.id.clone())))
+}
+
+/// Whoever has drained a node since Muster closed it means it to stay closed.
+fn cede(member: &mut Member, nodes: &[&Node]) {
+    let before = member.cordon.and_then(|cordon| cordon.foreign_drain);
+    for node in nodes.iter().filter(|node| node.cordoned && node.foreign_drain > before) {
+        member.cordoned.remove(&node.id);
+    }
+}
+
+/// Opens the nodes that Muster closed, and holds until they are seen to be open.
+pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.cordoned.is_empty() || !member.managed {
+        return Ok(());
+    }
+    let nodes = ties::current_nodes(pass, member, member.since)?;
+    cede(member, &nodes);
+    // A cordon or a drain that seemed to fail may yet land.
+    let last_sent = member.cordon.map(|cordon| cordon.at).max(member.returned.map(|back| back.at));
+    let has_landed = pass.facts.observed.nodes.asked() >= last_sent.map(|sent| sent + LAG);
+    member.cordoned.retain(|id| nodes.iter().any(|node| node.id == *id && (node.cordoned || !has_landed)));
+    let closed = nodes.iter().filter(|node| node.cordoned && member.cordoned.contains(&node.id));
+    pass.perform_all(closed.map(|node| Effect::Restore(node.id.clone())))
+}
+
+/// The member's nodes, once all are seen to be closed to new work.
+pub fn closed_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
+    let nodes = ties::nodes(pass, member, EVER)?;
+    match nodes.iter().find(|node| !node.cordoned) {
+        Some(open) => Err(pass.trouble(&Effect::Cordon(open.id.clone()))),
+        None => Ok(nodes),
+    }
+}

@@ -1,0 +1,86 @@
+//! Stopping the traffic that the registry sends to services outside the orchestrator.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    pass::{Hold, LAG, Pass, Step},
+    ties,
+};
+use crate::{Agent, Author, Effect, Maintenance, Member, Read, Traffic, Wait};
+
+const POLL: SignedDuration = SignedDuration::from_millis(500);
+/// An agent may be out of our reach for good, and its services would end with the instance in any case.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+
+/// Reads while the member drains, so that one with no such service is released without another round trip.
+pub fn look_ahead(pass: &mut Pass<'_>, member: &mut Member) {
+    drop(traffic(pass, member, member.leaving_since()));
+}
+
+/// Holds until the member's agent has been in maintenance for its group's delay, or needs none.
+pub fn enter(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.maintenance.is_none_or(|maintenance| maintenance.seen.is_none()) {
+        let step = begin(pass, member);
+        let since = member.maintenance.and_then(|maintenance| maintenance.sent).unwrap_or(member.since);
+        if matches!(step, Err(Hold::On(_))) && pass.reached(since + PATIENCE) {
+            return Ok(());
+        }
+        step?;
+    }
+    match member.maintenance.and_then(|maintenance| maintenance.seen).zip(pass.group(member)) {
+        Some((seen, group)) if !pass.reached(seen + group.maintenance_delay) => Err(Wait::MaintenanceDelay.into()),
+        _ => Ok(()),
+    }
+}
+
+fn begin(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let Some((agent, traffic)) = traffic(pass, member, member.leaving_since())? else { return Ok(()) };
+    match traffic.maintenance {
+        Some(Author::Muster) => member.maintenance.get_or_insert_default().seen = Some(pass.now),
+        None if traffic.has_services => {
+            member.maintenance.get_or_insert_default().sent.get_or_insert(pass.now);
+            return Err(switch(pass, member, agent, true));
+        }
+        Some(Author::Other) | None => {}
+    }
+    Ok(())
+}
+
+/// Ends Muster's own maintenance of a member that is back. It outlasts a restart of the agent.
+pub fn end(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.maintenance.is_none() || !member.managed {
+        return Ok(());
+    }
+    // The catalog shows an agent's checks only a while after the agent.
+    let settled = member.since + LAG;
+    let as_of = if pass.reached(settled) { settled } else { member.since };
+    match traffic(pass, member, as_of)? {
+        Some((agent, Traffic { maintenance: Some(Author::Muster), .. })) => {
+            member.maintenance = Some(Maintenance::default());
+            return Err(switch(pass, member, agent, false));
+        }
+        Some(_) if as_of == settled && !member.phase.is_launching() => member.maintenance = None,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn switch(pass: &mut Pass<'_>, member: &Member, agent: &Agent, enable: bool) -> Hold {
+    let asked = pass.facts.observed.traffic.get(&agent.id).and_then(|seen| seen.asked());
+    pass.want(Read::Traffic(agent.id.clone(), agent.name.clone()), asked.unwrap_or(pass.now) + POLL);
+    let (instance, agent, takes_commands) = (member.instance.clone(), agent.clone(), member.bootstrap.is_some());
+    match pass.perform(Effect::Maintain { instance, agent, enable, takes_commands }) {
+        Hold::Reading if enable => Wait::EnteringMaintenance.into(),
+        Hold::Reading => Wait::InMaintenance.into(),
+        refused => refused,
+    }
+}
+
+/// The member's live agent, and what is sent to it.
+fn traffic<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Option<(&'a Agent, Traffic)>> {
+    let agents = ties::known_agents(pass, member, as_of)?.unwrap_or_default();
+    let Some(agent) = agents.into_iter().find(|agent| agent.alive) else { return Ok(None) };
+    let (read, seen) =
+        (Read::Traffic(agent.id.clone(), agent.name.clone()), pass.facts.observed.traffic.get(&agent.id));
+    Ok(Some((agent, *pass.look(read, seen, as_of)?)))
+}

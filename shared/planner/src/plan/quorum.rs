@@ -1,0 +1,201 @@
+//! Letting servers go: one at a time, and only while the others are a majority.
+//!
+//! A server counts as lost from the commit of its leave to go until it is gone and out of its peer sets. The peer sets
+//! alone would not do, since they call a server healthy until seconds after it has died.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    advice, hooks,
+    pass::{EVER, LAG, Pass, Step},
+    ties, turn,
+};
+use crate::{
+    Council, Effect, Group, HookKind, InstanceId, LifecycleState, Member, Motive, Outcome, Peer, Phase, Target, Wait,
+};
+
+const POLL: SignedDuration = SignedDuration::from_secs(1);
+const FRESH: SignedDuration = SignedDuration::from_secs(5);
+/// Gossip has missed a dead server by now, and autopilot has removed it if it is going to.
+const REMOVAL_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+
+/// Gives a server leave to go. No deadline overrides this, and it is asked again until the server has gone.
+pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if !member.is_server() || is_wound_up(pass, member) || has_no_peer(pass, member)? {
+        return Ok(());
+    }
+    if !member.cleared && member.motive() != Some(Motive::Abandoned) && !turn::is_pressed(pass, member) {
+        pass.groups(member.leaving_since())?;
+        await_launches(pass, member)?;
+        // A peer that is not tied while it lives can never be removed.
+        lacks_vote(pass, member, EVER, POLL)?;
+    }
+    take_turn(pass, member)?;
+    member.cleared = true;
+    let steps: Vec<_> = member.councils().into_iter().map(|council| hand_over(pass, member, council)).collect();
+    steps.into_iter().collect()
+}
+
+/// Holds what Muster would do to a server by choice, until nothing else is happening to any.
+pub fn await_calm(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let has_turn = advice::is_being_given_up(member);
+    let goes_first = |other: &&Member| {
+        (other.phase.is_leaving() && !other.unseated) || (advice::is_being_given_up(other) && !has_turn)
+    };
+    if let Some(other) = fellows(pass, member).find(goes_first) {
+        return Err(Wait::ServerLeaving(other.instance.clone()).into());
+    }
+    await_launches(pass, member)?;
+    take_turn(pass, member)
+}
+
+fn take_turn(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let chosen = pass.chosen_server.clone().filter(|chosen| *chosen != member.instance);
+    let lost = fellows(pass, member).find(|other| is_lost(pass, other)).map(|other| other.instance.clone());
+    if let Some(other) = lost.or(chosen) {
+        return Err(Wait::ServerLeaving(other).into());
+    }
+    let steps: Vec<_> = member.councils().into_iter().map(|council| can_spare(pass, member, council)).collect();
+    steps.into_iter().collect::<Step>()?;
+    pass.chosen_server = Some(member.instance.clone());
+    Ok(())
+}
+
+/// The groups that have servers of any of the member's councils.
+fn groups<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Group> + use<'a> {
+    let councils = member.councils();
+    let all = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
+    all.filter(move |group| group.roles.iter().filter_map(|role| role.council()).any(|one| councils.contains(&one)))
+}
+
+/// The other servers of those councils.
+fn fellows<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Member> + use<'a> {
+    let (instance, councils) = (member.instance.clone(), member.councils());
+    let others = pass.facts.records.members.values().filter(move |other| other.instance != instance);
+    others.filter(move |other| other.councils().iter().any(|council| councils.contains(council)))
+}
+
+/// Whether the cluster is meant to have no servers.
+fn is_wound_up(pass: &Pass<'_>, member: &Member) -> bool {
+    groups(pass, member).all(|group| group.desired == Some(0))
+}
+
+fn is_lost(pass: &mut Pass<'_>, other: &Member) -> bool {
+    let is_unheld = |pass: &mut Pass<'_>| {
+        let group = pass.group(other).filter(|_| other.managed);
+        group.is_none_or(|group| hooks::ours(pass, group, HookKind::Terminate).next().is_none())
+    };
+    match (other.phase, pass.state(other)) {
+        _ if other.phase.is_finished() || other.unseated => false,
+        (Phase::Parked | Phase::Released, _) if other.motive() == Some(Motive::Standby) && !other.cleared => false,
+        (Phase::Parked, _) => !pass.reached(other.since + LAG),
+        (Phase::Released | Phase::Updating, _) | (_, None | Some(LifecycleState::TerminatingProceed)) => true,
+        (_, Some(state)) => other.cleared || other.reclaim.is_some() || (state.is_leaving() && is_unheld(pass)),
+    }
+}
+
+/// A server that is about to vote makes the next loss a smaller one.
+fn await_launches(pass: &Pass<'_>, member: &Member) -> Step {
+    let is_joining = |(id, state): &(&InstanceId, &LifecycleState)| match pass.facts.records.members.get(*id) {
+        Some(other) => other.phase.is_launching() && !other.is_warming(),
+        None => state.is_launching(),
+    };
+    let mut others = groups(pass, member).flat_map(|group| &group.instances).filter(|(id, _)| **id != member.instance);
+    others.find(is_joining).map_or(Ok(()), |(other, _)| Err(Wait::ServerJoining(other.clone()).into()))
+}
+
+/// A council's peers: those that are or may be the member's, and the others.
+fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, council: Council) -> Step<(Vec<&'a Peer>, Vec<&'a Peer>)> {
+    let (peers, host) = (pass.peers(council, pass.now - FRESH, POLL), ties::host(pass, member));
+    let (peers, address) = (peers?, host?.address);
+    Ok(peers.iter().partition(|peer| ties::is_tied(member, peer) || (address.is_some() && peer.address == address)))
+}
+
+/// A server may advertise another address than EC2 knows. So each peer must be known to be another's.
+fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
+    member.councils().into_iter().try_fold(true, |has_none, council| {
+        let (own, others) = sides(pass, member, council)?;
+        let is_anothers = |peer: &&Peer| peer.instance().is_some() || pass.claimed().peers.contains(&peer.id);
+        Ok(has_none && own.is_empty() && others.iter().all(is_anothers))
+    })
+}
+
+fn can_spare(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
+    let (own, others) = sides(pass, member, council)?;
+    // Its peer stays in the set until after it has died, and may be given a vote at any moment.
+    let voters = own.len() + others.iter().filter(|peer| peer.voter).count();
+    let healthy = others.iter().filter(|peer| peer.is_healthy_voter()).count();
+    // If none is known to be its own, any may be.
+    let remaining = healthy.saturating_sub(usize::from(own.is_empty()));
+    if remaining > voters / 2 { Ok(()) } else { Err(Wait::Quorum(council.to_string()).into()) }
+}
+
+/// Spares the cluster the seconds in which it would miss its leader. One try is made, since an election does as well.
+fn hand_over(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
+    let (own, others) = sides(pass, member, council)?;
+    let is_own = |effect: &Effect| own.iter().any(|peer| *effect == Effect::HandOver(council, peer.id.clone()));
+    let attempt = pass.facts.observed.attempts.get(&Target::Leadership(council));
+    if let Some(attempt) = attempt.filter(|attempt| !is_own(&attempt.effect)) {
+        return pass.peers(council, attempt.ended, POLL).map(drop);
+    }
+    let stays =
+        |peer: &Peer| !fellows(pass, member).any(|other| other.departure.is_some() && ties::is_tied(other, peer));
+    let heir = others.into_iter().filter(|peer| peer.is_healthy_voter()).max_by_key(|peer| stays(peer));
+    let heir = heir.filter(|_| own.iter().any(|peer| peer.leader));
+    pass.perform_all(heir.map(|heir| Effect::HandOver(council, heir.id.clone())))
+}
+
+/// Takes the peers of a server that is gone out of their sets, or gives autopilot the time to.
+pub fn remove_peers(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if !member.unseated && member.is_server() {
+        let steps: Vec<_> = member.councils().into_iter().map(|council| remove_peer(pass, member, council)).collect();
+        steps.into_iter().collect::<Step>()?;
+        member.unseated = true;
+    }
+    Ok(())
+}
+
+fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
+    let peers = pass.peers(council, member.since.max(pass.now - FRESH), POLL)?;
+    let deadline = *member.deadline.get_or_insert(pass.now + REMOVAL_PATIENCE);
+    let address = member.host.as_ref().and_then(|host| host.address).filter(|_| member.peers.is_empty());
+    let may_be_own = |peer: &Peer| {
+        address.is_some()
+            && peer.address == address
+            && peer.instance().is_none()
+            && !pass.claimed().peers.contains(&peer.id)
+    };
+    let Some(peer) = peers.iter().find(|peer| {
+        ties::is_tied(member, peer)
+            || (may_be_own(peer) && (peer.alive || member.candidates.contains_key(peer.id.as_str())))
+    }) else {
+        return Ok(());
+    };
+    // The leader would add back a server that gossip still calls alive.
+    let effect = Effect::RemovePeer(council, peer.id.clone());
+    let attempt = pass.facts.observed.attempts.get(&effect.target());
+    let is_overdue = pass.reached(deadline);
+    match attempt.map(|attempt| &attempt.outcome) {
+        None if !peer.alive => Err(pass.perform(effect)),
+        _ if is_overdue => Ok(()),
+        Some(Outcome::Done | Outcome::Failed(_)) if !peer.alive => Err(pass.perform(effect)),
+        _ => Err(Wait::PeerRemains(council.to_string()).into()),
+    }
+}
+
+/// The council in which the member is not a healthy voter, if there is one.
+pub fn lacks_vote(
+    pass: &mut Pass<'_>,
+    member: &mut Member,
+    as_of: Timestamp,
+    poll: SignedDuration,
+) -> Step<Option<Council>> {
+    let councils = member.councils().into_iter();
+    let found: Vec<_> = councils.map(|one| (one, ties::peers(pass, member, one, as_of, poll.max(POLL)))).collect();
+    for (council, peers) in found {
+        if !peers?.iter().any(|peer| peer.is_healthy_voter()) {
+            return Ok(Some(council));
+        }
+    }
+    Ok(None)
+}

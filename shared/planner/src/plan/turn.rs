@@ -1,0 +1,104 @@
+//! When a cordoned member may begin to drain.
+
+use jiff::SignedDuration;
+
+use super::{
+    cordon::Barrier,
+    drain,
+    pass::{EVER, Hold, LAG, Pass, Step, Tally},
+};
+use crate::{Advice, Group, LifecycleState, Limit, Member, Node, NodeStatus, Phase, Remedy, Task, Wait};
+
+/// How long a drain waits to learn who else is leaving, while Auto Scaling cannot be read.
+const LISTING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+/// A replacement is awaited for this many join timeouts, so that a launch may fail and be tried again.
+const LAUNCHES_AWAITED: i32 = 4;
+
+/// Whether more waiting would cost the member's work its time to move. Of too little time, it may wait half.
+pub fn is_pressed(pass: &mut Pass<'_>, member: &Member) -> bool {
+    let allowed = pass.group(member).map_or(SignedDuration::ZERO, |group| group.drain_deadline);
+    let scheduled = member.advice.and_then(Advice::due).map(|due| due - pass.facts.settings.stop_grace * 2);
+    let latest = drain::latest_deadline(pass, member).into_iter().chain(scheduled).min();
+    member.reclaim.is_some()
+        || latest.is_some_and(|latest| {
+            let half = latest.duration_since(member.leaving_since()) / 2;
+            pass.reached(latest - half.clamp(SignedDuration::ZERO, allowed))
+        })
+}
+
+/// Holds a drain back until no leaving node can be handed its work, or until waiting would cost it its own time.
+pub fn await_peers(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> Step {
+    if barrier.uncordoned.count == 0
+        || member.reclaim.is_some()
+        || drain::latest_deadline(pass, member).is_some_and(|latest| pass.reached(latest))
+    {
+        return Ok(());
+    }
+    Err(Wait::NotCordoned(barrier.uncordoned.clone()).into())
+}
+
+/// Events come one by one, but a listing made since this one shows all that were chosen to leave with it.
+pub fn await_listing(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> Step {
+    if member.reclaim.is_some() || pass.reached(member.since + LISTING_PATIENCE) {
+        return Ok(());
+    }
+    if pass.listed_at() < member.since {
+        pass.groups(member.since)?;
+    }
+    if barrier.undecided.contains(&member.group) { Err(Hold::Reading) } else { Ok(()) }
+}
+
+/// A member that Muster has had replaced serves on until its group is whole again.
+pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
+    let is_replaced = |group: &&Group| {
+        member.advice.is_some_and(|advice| advice.begun.is_some() && group.remedy(advice.risk) == Remedy::Replace)
+    };
+    let Some(group) = pass.group(member).filter(is_replaced) else { return Ok(()) };
+    let is_listed = |pass: &Pass<'_>, member: &Member| pass.state(member) == Some(LifecycleState::InService);
+    let serves = |pass: &mut Pass<'_>, other: &Member| {
+        matches!(other.phase, Phase::InService | Phase::Updating) && is_listed(pass, other)
+    };
+    let is_whole = !is_listed(pass, member) && *pass.tally(Tally::Serving, &group.name, serves) >= group.size();
+    let patience = pass.facts.settings.join_timeout * LAUNCHES_AWAITED;
+    if is_whole || is_pressed(pass, member) || pass.reached(member.leaving_since() + patience) {
+        return Ok(());
+    }
+    Err(Wait::Replacement.into())
+}
+
+/// Takes one of the group's slots, if the member has work to move.
+pub fn take_slot<'a>(pass: &mut Pass<'a>, member: &Member, nodes: &[&'a Node]) -> Step {
+    let Some(group) = pass.group(member).filter(|group| group.max_drains != Limit::None) else { return Ok(()) };
+    let slots = group.max_drains.of(group.size());
+    let cannot_wait = nodes.iter().any(|node| node.drain.is_some()) || is_pressed(pass, member);
+    let is_full = *pass.tally(Tally::MovingWork, &group.name, holds_slot) >= slots;
+    if is_full && !cannot_wait {
+        // A long queue is not watched: its work stays where it is, unless someone else moves it.
+        let is_untouched = nodes.iter().all(|node| node.foreign_drain < Some(member.since - LAG));
+        if (matches!(member.reason, Some(Wait::Queued(_))) && is_untouched) || has_work_to_move(pass, nodes)? {
+            return Err(Wait::Queued(slots).into());
+        }
+        return Ok(());
+    }
+    let takes_one = cannot_wait || has_work_to_move(pass, nodes)?;
+    *pass.tally(Tally::MovingWork, &group.name, holds_slot) += usize::from(takes_one);
+    Ok(())
+}
+
+fn holds_slot(pass: &mut Pass<'_>, member: &Member) -> bool {
+    member.phase == Phase::Draining
+        && pass.nodes(EVER).map_or(true, |nodes| {
+            let own: Vec<_> = member.nodes.iter().filter_map(|id| nodes.get(id)).collect();
+            has_work_to_move(pass, &own) != Ok(false)
+        })
+}
+
+/// What cannot be read may have some. A silent node's has been placed elsewhere already.
+fn has_work_to_move<'a>(pass: &mut Pass<'a>, nodes: &[&'a Node]) -> Step<bool> {
+    let moves = |node: &Node, task: &Task| node.status != NodeStatus::Silent && !task.system && !task.stays_put;
+    match drain::tasks(pass, nodes) {
+        Ok(tasks) => Ok(tasks.iter().any(|(node, task)| moves(node, task))),
+        Err(Hold::On(_)) => Ok(true),
+        Err(Hold::Reading) => Err(Hold::Reading),
+    }
+}

@@ -1,0 +1,171 @@
+//! Whether a member is staying, going or coming back. An instance may serve many times: it rests in a warm pool or
+//! in standby, or is given a blank disk.
+//!
+//! Listings lag, and not all by the same. So a hook is believed at once, and a listing only once it is too late to be
+//! showing the time before the last turn.
+
+use super::{
+    clean_up::{self, Presence},
+    pass::{EVER, LAG, Pass, Step},
+    ties,
+};
+use crate::{
+    Cause, Course, Departure, Effect, Hook, HookKind, LifecycleState, Member, Motive, NodeStatus, Phase, Pool, Wait,
+};
+
+/// Starts the member on its way out, or brings it back.
+pub fn follow(pass: &mut Pass<'_>, member: &mut Member) {
+    let state = pass.state(member);
+    match (member.departure, heading(pass, member)) {
+        (None, None) => {}
+        (None, Some(Motive::Warmed)) if member.is_warming() && member.phase != Phase::InService => {}
+        (None, Some(motive)) => depart(pass, member, motive),
+        (Some(_), Some(motive)) if member.phase == Phase::Parked && is_roused(member, motive) => {
+            depart(pass, member, motive);
+        }
+        // A launch that failed on its way into the warm pool is still to be abandoned.
+        (Some(Departure { motive: Motive::Abandoned, .. }), Some(Motive::Warmed))
+            if !state.is_some_and(LifecycleState::is_parked) => {}
+        (Some(departure), Some(motive)) => member.departure = Some(Departure { motive, ..departure }),
+        (Some(departure), None) if state == Some(LifecycleState::InService) => {
+            let ends = member.hooks.iter().filter_map(|hook| hook.end).map(|end| end.at);
+            if departure.motive == Motive::Abandoned {
+                member.come_back(Phase::InService, Cause::Reprieved, pass.now);
+            } else if pass.listed_at() >= ends.fold(departure.since, Ord::max) + LAG {
+                member.come_back(Phase::InService, Cause::Returned, pass.now);
+            }
+        }
+        (Some(_), None) => {}
+    }
+}
+
+/// Where the member is bound, if that is out of service.
+fn heading(pass: &Pass<'_>, member: &Member) -> Option<Motive> {
+    let state = pass.state(member).unwrap_or(LifecycleState::Other);
+    let relaunch = launch_into_service(member);
+    let is_reclaimed = member.reclaim.is_some_and(|reclaim| relaunch.is_none_or(|hook| hook.since <= reclaim + LAG));
+    if is_reclaimed || state.is_leaving() || clean_up::last_known(pass, member) == Some(Presence::Gone) {
+        return Some(Motive::Terminated);
+    }
+    let outward = member.open_hooks().find(|hook| hook.kind == HookKind::Terminate || hook.is_warm_launch());
+    match outward.map(|hook| if hook.course == Course::Usual { state.course() } else { hook.course }) {
+        Some(Course::Usual) => Some(Motive::Terminated),
+        Some(Course::WarmPool) => Some(Motive::Warmed),
+        Some(Course::RootVolume) => Some(Motive::Wiped),
+        None if relaunch.is_some() || member.returned.is_some_and(|back| pass.listed_at() < back.at + LAG) => None,
+        None => match state {
+            LifecycleState::Standby => Some(Motive::Standby),
+            LifecycleState::Wiping | LifecycleState::WipingWait => Some(Motive::Wiped),
+            _ => state.is_warm().then_some(Motive::Warmed),
+        },
+    }
+}
+
+fn is_roused(member: &Member, motive: Motive) -> bool {
+    member.is_held_by(HookKind::Terminate) || matches!(motive, Motive::Terminated | Motive::Wiped)
+}
+
+fn depart(pass: &Pass<'_>, member: &mut Member, motive: Motive) {
+    let (phase, cause) = match motive {
+        _ if member.reclaim.is_some() => (Phase::Cordoned, Cause::Interrupted),
+        _ if motive.is_temporary() => (Phase::Cordoned, Cause::Withdrawn),
+        _ if member.is_held_by(HookKind::Terminate) || pass.state(member).is_some_and(LifecycleState::is_leaving) => {
+            (Phase::Cordoned, Cause::Terminating)
+        }
+        _ => (Phase::Drained, Cause::NotRunning),
+    };
+    member.depart(motive, phase, cause, pass.now);
+}
+
+pub fn launch_into_service(member: &Member) -> Option<&Hook> {
+    member.open_hooks().find(|hook| hook.kind == HookKind::Launch && !hook.is_warm_launch())
+}
+
+/// A launch hook has begun for a member that has been here before. It is bootstrapped and gated as a new one is.
+pub fn relaunch(pass: &mut Pass<'_>, member: &mut Member) {
+    let Some(course) = launch_into_service(member).map(|hook| hook.course) else { return };
+    if member.phase.is_finished() || heading(pass, member).is_some() {
+        return;
+    }
+    let seen_leaving = member.motive().filter(|motive| motive.is_temporary());
+    let motive = if course == Course::RootVolume { Motive::Wiped } else { seen_leaving.unwrap_or(Motive::Standby) };
+    member.departure = Some(Departure { motive, since: pass.now });
+    let is_adopted = pass.pool(&member.group, EVER) == Ok(None);
+    member.come_back(if is_adopted { Phase::Joining } else { Phase::WaitingForAgent }, Cause::Returned, pass.now);
+    (member.bootstrap, member.failure, member.signal) = (None, None, None);
+}
+
+/// Whether a member that is expected back is on its way in again, though no hook or listing has settled that yet.
+pub fn is_returning(pass: &Pass<'_>, member: &Member) -> bool {
+    member.motive().is_some_and(Motive::is_temporary)
+        && member.open_hooks().next().is_none()
+        && pass.state(member).is_some_and(|state| state.is_launching() || state == LifecycleState::InService)
+}
+
+/// A member that is expected back has been released.
+pub fn withdraw(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    await_first_node(pass, member);
+    if !pass.state(member).is_some_and(LifecycleState::is_parked) {
+        return Err(Wait::ComingBack.into());
+    }
+    member.enter(Phase::Parked, Cause::Parked, pass.now);
+    Ok(())
+}
+
+pub fn parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let warming_since = member.open_hooks().find(|hook| hook.is_warm_launch()).map(|hook| hook.since);
+    if let Some(since) = warming_since {
+        match pass.pool(&member.group, since).map(|pool| pool.and_then(Pool::preparation)) {
+            Ok(Some(_)) if member.managed => {
+                member.enter(Phase::WaitingForAgent, Cause::Launched, pass.now);
+                member.departure = None;
+            }
+            Err(hold) if !pass.out_of_time(member) => return Err(hold),
+            _ => member.depart(Motive::Warmed, Phase::Cordoned, Cause::Prepared, pass.now),
+        }
+        return Ok(());
+    }
+    await_first_node(pass, member);
+    Ok(())
+}
+
+/// Starts a parked member on its way out again if it has a node that is open to work. Holds while that is not known.
+pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let may_run =
+        |state: LifecycleState| state != LifecycleState::WarmStopped && (state.is_warm() || state.is_parked());
+    let Some(motive) = member.motive().filter(|_| pass.state(member).is_some_and(may_run)) else { return Ok(()) };
+    // One that Muster has closed before was opened on purpose.
+    if ties::nodes(pass, member, EVER)?.iter().any(|node| !node.cordoned && !member.cordoned.contains(&node.id)) {
+        member.depart(motive, Phase::Cordoned, Cause::NodeAppeared, pass.now);
+    }
+    Ok(())
+}
+
+/// An adopted instance starts its own agent, whose node takes work until it is cordoned. The schedule would be late.
+fn await_first_node(pass: &mut Pass<'_>, member: &Member) {
+    let is_starting = pass.state(member).is_some_and(|state| state.is_warm() && state != LifecycleState::WarmStopped);
+    if is_starting
+        && member.managed
+        && member.takes_work()
+        && member.nodes.is_empty()
+        && !matches!(pass.pool(&member.group, EVER), Ok(Some(_)))
+        && !pass.reached(member.leaving_since() + pass.facts.settings.join_timeout)
+    {
+        pass.stay();
+    }
+}
+
+/// The id of a former disk's node went with that disk, so it cannot register again.
+pub fn remove_former_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.former_nodes.is_empty() || !member.managed {
+        return Ok(());
+    }
+    if ties::nodes(pass, member, member.since)?.iter().all(|node| node.status != NodeStatus::Ready) {
+        return Err(Wait::NodeNotReady.into());
+    }
+    let nodes = ties::known_nodes(pass, member, member.since)?;
+    member.former_nodes.retain(|id| nodes.iter().any(|node| node.id == *id));
+    let former =
+        nodes.iter().filter(|node| node.status == NodeStatus::Silent && member.former_nodes.contains(&node.id));
+    pass.perform_all(former.map(|node| Effect::RemoveNode(node.id.clone())))
+}

@@ -1,0 +1,127 @@
+//! The lists of groups and of their instances.
+
+use super::{INVALID, VERSION, group, next_token};
+use crate::{
+    WarmPool,
+    aws::{
+        REGION,
+        front::{
+            page::page,
+            query::{Filter, Query},
+            wire::{Refusal, leaf, node, require},
+        },
+        group_arn,
+        world::{Group, Machine, Power, Stage, World},
+    },
+};
+
+pub fn describe_groups(world: &World, mut query: Query) -> Result<String, Refusal> {
+    let names = query.list("AutoScalingGroupNames.member");
+    let filters = query.filters("Filters.member", "Values.member");
+    let (size, token) = (query.number("MaxRecords")?.unwrap_or(50), query.take("NextToken"));
+    query.finish(VERSION)?;
+    require((1..=100).contains(&size), INVALID, "MaxRecords must be between 1 and 100")?;
+    require(names.len() <= size.max(50), INVALID, "The number of group names exceeds the limit")?;
+    let is_known = |name: &str| name.starts_with("tag:") || ["tag-key", "tag-value"].contains(&name);
+    if let Some(filter) = filters.iter().find(|filter| !is_known(&filter.name)) {
+        return Err(Refusal::unknown(format!("the filter {}", filter.name)));
+    }
+
+    let groups = world.groups.values().filter(|group| {
+        (names.is_empty() || names.contains(&group.spec.name)) && filters.iter().all(|filter| matches(group, filter))
+    });
+    let (groups, next) = page(groups, |group| group.spec.name.clone(), size, token.as_deref())?;
+    Ok(node("AutoScalingGroups", groups.iter().map(|group| group_xml(world, group))) + &next_token(next))
+}
+
+fn matches(group: &Group, Filter { name, values }: &Filter) -> bool {
+    group.spec.tags.iter().any(|(key, value)| match name.strip_prefix("tag:") {
+        Some(wanted) => key == wanted && values.contains(value),
+        None => values.contains(if name == "tag-key" { key } else { value }),
+    })
+}
+
+fn group_xml(world: &World, Group { spec, desired, created, template_version, .. }: &Group) -> String {
+    let tag = |(key, value)| {
+        let resource = leaf("ResourceId", &spec.name) + &leaf("ResourceType", "auto-scaling-group");
+        node(
+            "member",
+            [resource, leaf("Key", key), leaf("Value", value), leaf("PropagateAtLaunch", spec.propagates_tags)],
+        )
+    };
+    let instance = |machine: &Machine| {
+        let stage = machine.stage_in(&spec.name).filter(|stage| !stage.is_warm())?;
+        Some(node("member", [instance_xml(machine, stage)]))
+    };
+    let on_abandon = leaf("TerminateHookAbandon", if spec.retains { "retain" } else { "terminate" });
+    let fields = [
+        leaf("AutoScalingGroupName", &spec.name),
+        leaf("AutoScalingGroupARN", group_arn(&spec.name)),
+        leaf("MinSize", 0),
+        leaf("MaxSize", 250),
+        leaf("DesiredCapacity", desired),
+        leaf("DefaultCooldown", 300),
+        node("AvailabilityZones", [leaf("member", format!("{REGION}a"))]),
+        leaf("HealthCheckType", "EC2"),
+        leaf("CreatedTime", format!("{created:.3}")),
+        node("Instances", world.machines.iter().filter_map(instance)),
+        template_xml(&spec.name, *template_version),
+        node("TargetGroupARNs", spec.target_groups.iter().map(|arn| leaf("member", arn))),
+        spec.warm_pool.map(warm_pool_xml).unwrap_or_default(),
+        node("InstanceLifecyclePolicy", [node("RetentionTriggers", [on_abandon])]),
+        node("Tags", spec.tags.iter().map(tag)),
+    ];
+    node("member", fields)
+}
+
+fn instance_xml(machine: &Machine, stage: Stage) -> String {
+    let is_healthy = !matches!(machine.power, Power::ShuttingDown { .. } | Power::Terminated);
+    let fields = [
+        leaf("InstanceId", &machine.id),
+        leaf("AvailabilityZone", format!("{REGION}a")),
+        leaf("LifecycleState", stage.name()),
+        leaf("HealthStatus", if is_healthy { "Healthy" } else { "Unhealthy" }),
+        leaf("ProtectedFromScaleIn", false),
+        template_xml(machine.group.as_deref().unwrap_or_default(), machine.template_version),
+    ];
+    fields.concat()
+}
+
+pub fn describe_instances(world: &World, mut query: Query) -> Result<String, Refusal> {
+    let ids = query.list("InstanceIds.member");
+    let (size, token) = (query.number("MaxRecords")?.unwrap_or(50), query.take("NextToken"));
+    query.finish(VERSION)?;
+    require((1..=50).contains(&size), INVALID, "MaxRecords must be between 1 and 50")?;
+    require(ids.len() <= 50, INVALID, "The number of instance ids that may be passed in is limited to 50")?;
+
+    let wanted = world.machines.iter().filter(|machine| ids.is_empty() || ids.contains(&machine.id.to_string()));
+    let listed = wanted.filter_map(|machine| Some((machine, machine.group.as_ref()?, machine.stage?)));
+    let (listed, next) = page(listed, |(machine, ..)| machine.id.to_string(), size, token.as_deref())?;
+    let member =
+        |(machine, group, stage)| node("member", [leaf("AutoScalingGroupName", group), instance_xml(machine, stage)]);
+    Ok(node("AutoScalingInstances", listed.into_iter().map(member)) + &next_token(next))
+}
+
+pub fn describe_warm_pool(world: &World, mut query: Query) -> Result<String, Refusal> {
+    let name = query.required("AutoScalingGroupName")?;
+    let (size, token) = (query.number("MaxRecords")?.unwrap_or(50), query.take("NextToken"));
+    query.finish(VERSION)?;
+    require((1..=50).contains(&size), INVALID, "MaxRecords must be between 1 and 50")?;
+
+    let configuration = group(world, &name)?.spec.warm_pool.map(warm_pool_xml).unwrap_or_default();
+    let listed = world.machines.iter().filter_map(|machine| Some((machine, machine.stage_in(&name)?)));
+    let warm = listed.filter(|(_, stage)| stage.is_warm());
+    let (warm, next) = page(warm, |(machine, _)| machine.id.to_string(), size, token.as_deref())?;
+    let instances = warm.into_iter().map(|(machine, stage)| node("member", [instance_xml(machine, stage)]));
+    Ok(configuration + &node("Instances", instances) + &next_token(next))
+}
+
+fn warm_pool_xml(WarmPool { state, reuses }: WarmPool) -> String {
+    let reuse = node("InstanceReusePolicy", [leaf("ReuseOnScaleIn", reuses)]);
+    node("WarmPoolConfiguration", [leaf("MinSize", 0), leaf("PoolState", format!("{state:?}")), reuse])
+}
+
+fn template_xml(group: &str, version: u32) -> String {
+    let id = leaf("LaunchTemplateId", "lt-0123456789abcdef0");
+    node("LaunchTemplate", [id, leaf("LaunchTemplateName", group), leaf("Version", version)])
+}

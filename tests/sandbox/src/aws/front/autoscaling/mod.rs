@@ -1,0 +1,41 @@
+//! EC2 Auto Scaling.
+
+mod groups;
+mod hooks;
+mod refreshes;
+mod terminate;
+
+use super::{
+    query::Query,
+    wire::{Refusal, leaf, node},
+};
+use crate::aws::world::{Group, World};
+
+const VERSION: &str = "2011-01-01";
+const INVALID: &str = "ValidationError";
+
+pub fn answer(world: &mut World, action: &str, query: Query) -> Result<String, Refusal> {
+    let result = match action {
+        "DescribeAutoScalingGroups" => groups::describe_groups(world, query),
+        "DescribeAutoScalingInstances" => groups::describe_instances(world, query),
+        "DescribeWarmPool" => groups::describe_warm_pool(world, query),
+        "DescribeInstanceRefreshes" => refreshes::describe(world, query),
+        "DescribeLifecycleHooks" => hooks::describe(world, query),
+        "CompleteLifecycleAction" => hooks::complete(world, query),
+        "RecordLifecycleActionHeartbeat" => hooks::heartbeat(world, query),
+        "TerminateInstanceInAutoScalingGroup" => terminate::terminate(world, query),
+        _ => Err(Refusal::unknown_action()),
+    };
+    let result = node(&format!("{action}Result"), [result?]);
+    Ok(format!(
+        r#"<{action}Response xmlns="http://autoscaling.amazonaws.com/doc/{VERSION}/">{result}</{action}Response>"#
+    ))
+}
+
+fn group<'a>(world: &'a World, name: &str) -> Result<&'a Group, Refusal> {
+    world.groups.get(name).ok_or_else(|| Refusal::new(INVALID, format!("Group {name} not found")))
+}
+
+fn next_token(token: Option<String>) -> String {
+    token.map(|token| leaf("NextToken", token)).unwrap_or_default()
+}

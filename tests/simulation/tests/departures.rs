@@ -1,0 +1,129 @@
+//! Ways of leaving that need more instances or more time than real agents can be given.
+
+use muster_planner::{Council, HookKind, Phase, Wait};
+use muster_simulation::{
+    Simulation, mins, secs,
+    world::{GroupSpec, JobKind, JobSpec, Nature, World},
+};
+
+use self::common::{CONTINUED, Result, cluster, ending};
+
+mod common;
+
+fn is_released(world: &World, place: usize) -> bool {
+    ending(world, place, HookKind::Terminate) == CONTINUED
+}
+
+fn is_cordoned(world: &World, place: usize) -> bool {
+    world.node_of(place).is_some_and(|node| node.listed.cordoned)
+}
+
+fn placements(world: &World) -> usize {
+    (0..world.instances.len()).filter_map(|place| world.node_of(place)).map(|node| node.allocations.len()).sum()
+}
+
+/// Launches a new instance, and then has an old one leave.
+fn roll(simulation: &Simulation, old: usize) -> Result {
+    let new = simulation.world().launch(0, Nature::SOUND);
+    assert!(simulation.run_until(mins(2), |world| world.instances[new].is_in_service())?);
+    simulation.world().terminate(old);
+    assert!(simulation.run_until(mins(3), |world| is_released(world, old))?);
+    Ok(())
+}
+
+fn refreshing(size: usize) -> Result<Simulation> {
+    let simulation = cluster(GroupSpec::adopted("web"), size)?;
+    let now = simulation.world().now;
+    simulation.world().groups[0].refresh = Some(now..now + mins(600));
+    Ok(simulation)
+}
+
+#[test]
+fn a_full_refresh_moves_each_copy_once() -> Result {
+    let simulation = refreshing(6)?;
+    // An idle old node is where the scheduler would most like to put a copy.
+    simulation.world().run_job(JobSpec { kind: JobKind::Service(1), stops_in: secs(1), hidden: false });
+    (0..6).try_for_each(|old| roll(&simulation, old))?;
+    assert_eq!(placements(&simulation.world()), 2 * 7);
+    Ok(())
+}
+
+#[test]
+fn old_nodes_are_opened_when_the_new_ones_have_no_room() -> Result {
+    let simulation = refreshing(3)?;
+    simulation.world().node_capacity = 2;
+    simulation.world().run_job(JobSpec { kind: JobKind::Service(1), stops_in: mins(10), hidden: false });
+    let new = simulation.world().launch(0, Nature::SOUND);
+    assert!(simulation.run_until(mins(2), |world| world.instances[new].is_in_service())?);
+    simulation.world().run_job(JobSpec { kind: JobKind::Batch(4), stops_in: secs(1), hidden: false });
+    simulation.world().terminate(0);
+
+    assert!(simulation.run_until(secs(20), |world| is_cordoned(world, 1) && is_cordoned(world, 2))?);
+    assert!(simulation.run_until(secs(20), |world| !is_cordoned(world, 1) && !is_cordoned(world, 2))?);
+    assert!(!simulation.run_until(mins(5), |world| is_cordoned(world, 1) || is_released(world, 0))?);
+    Ok(())
+}
+
+#[test]
+fn rebalance_cordons_cover_a_tenth_of_the_group_and_end() -> Result {
+    let simulation = cluster(GroupSpec { on_rebalance: "cordon", ..GroupSpec::adopted("web") }, 25)?;
+    (0..25).for_each(|place| simulation.world().recommend_rebalance(place));
+    let cordoned = |world: &World| (0..25).filter(|&place| is_cordoned(world, place)).count();
+    assert!(simulation.run_until(secs(10), |world| cordoned(world) == 2)?);
+    assert!(!simulation.run_until(mins(29), |world| cordoned(world) != 2)?);
+    assert!(simulation.run_until(mins(3), |world| cordoned(world) == 0)?);
+    Ok(())
+}
+
+#[test]
+fn an_instance_that_outlives_its_spot_warning_is_not_left_drained_in_service() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 2)?;
+    simulation.world().interrupt(0);
+    simulation.world().instances[0].reclaim = Some(jiff::Timestamp::MAX);
+    assert!(!simulation.run_until(mins(11), |world| !world.instances[0].is_in_service())?);
+    assert!(simulation.run_until(mins(4), |world| is_released(world, 0))?);
+    Ok(())
+}
+
+#[test]
+fn a_volume_is_detached_before_system_tasks_stop_and_the_instance_goes() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 2)?;
+    simulation.world().detach_takes = mins(5);
+    simulation.world().run_job(JobSpec { kind: JobKind::System, stops_in: secs(1), hidden: false });
+    simulation.run_until(secs(5), |_| false)?;
+    simulation.world().terminate(0);
+    assert!(!simulation.run_until(mins(5), |world| world.running_on(0).count() < 2)?);
+    assert!(simulation.run_until(mins(2), |world| is_released(world, 0))?);
+    Ok(())
+}
+
+#[test]
+fn a_queue_too_long_for_the_hooks_is_drained_in_time() -> Result {
+    let group = GroupSpec { max_drains: Some(1), ..GroupSpec::adopted("web").with_hooks("muster", secs(30)) };
+    let simulation = cluster(group, 4)?;
+    simulation.world().run_job(JobSpec { kind: JobKind::Service(4), stops_in: mins(20), hidden: false });
+    (0..3).for_each(|place| simulation.world().terminate(place));
+    simulation.run_until(mins(10), |_| false)?;
+    let reasons =
+        |world: &World| Vec::from_iter(world.table.records.members.values().map(|member| member.reason.clone()));
+    assert_eq!(reasons(&simulation.world())[1..3], [Some(Wait::Queued(1)), Some(Wait::Queued(1))]);
+    assert!(simulation.run_until(mins(39), |world| (0..3).all(|place| is_released(world, place)))?);
+    assert!((0..3).all(|place| simulation.world().running_on(place).count() == 0));
+    Ok(())
+}
+
+#[test]
+fn a_server_that_the_quorum_needs_outlasts_its_hook_and_goes_when_it_can() -> Result {
+    let group = GroupSpec::adopted("servers").with_hooks("muster", secs(30)).of_servers(&[Council::Orchestrator], 0);
+    let simulation = cluster(GroupSpec { retains: true, ..group }, 3)?;
+    (0..2).for_each(|place| simulation.world().terminate(place));
+    assert!(!simulation.run_until(mins(90), |world| !world.instances[1].is_alive())?);
+    assert_eq!(simulation.world().voters(Council::Orchestrator), [1, 2]);
+    let reason =
+        simulation.world().table.records.members.values().nth(1).map(|member| (member.phase, member.reason.clone()));
+    assert_eq!(reason, Some((Phase::Drained, Some(Wait::Quorum("Nomad".into())))));
+
+    simulation.world().launch(0, Nature::SOUND);
+    assert!(simulation.run_until(mins(5), |world| world.voters(Council::Orchestrator) == [2, 3])?);
+    Ok(())
+}
