@@ -13,7 +13,7 @@ SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -nam
 PYTHON = $(shell find functions shared tests -name '*.py')
 TEMPLATES = $(wildcard infra/cloudformation/*.yaml) $(shell find tests -name '*.yaml')
 
-.PHONY: help demo sandbox test test-hosts simulate breaks lint build agents
+.PHONY: help demo sandbox test test-hosts simulate breaks dist lint build agents
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -39,6 +39,9 @@ simulate: ## Play SEEDS seeds of the simulation, starting with FROM
 
 breaks: ## Break each promise in a copy of the code, and see the simulation catch it
 	@scripts/break-promises $(SEEDS)
+
+dist: ## Build a release into dist/, for `muster deploy`
+	@scripts/dist
 
 lint: ## Run rustfmt, ShellCheck, cfn-lint, Ruff, mypy and Clippy
 	@scripts/install shellcheck cfn-lint ruff mypy

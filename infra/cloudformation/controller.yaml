@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: Muster's controller for one cluster - its functions, table, event rules and schedule.
+Description: Muster's controller for one cluster - its functions, table, event rules, schedule, dashboard and alarms.
 
 Metadata:
   AWS::CloudFormation::Interface:
@@ -13,6 +13,8 @@ Metadata:
         Parameters:
           [ConsulServerTag, ConsulAddress, ConsulToken, ConsulAgentToken, ConsulCaCertificate, ConsulCertificate,
            ConsulKey, ConsulTlsServerName]
+      - Label: {default: Alarms}
+        Parameters: [AlarmTopic, AlarmEmail, DocsUrl]
       - Label: {default: Functions}
         Parameters: [AssetBucket, AssetPrefix, Architecture, SecretsKmsKey, JoinTimeout, LogLevel, LogRetentionDays]
 
@@ -106,6 +108,22 @@ Parameters:
     Description: The name in the servers' certificates, if it is not server.dc1.consul.
     Default: ""
 
+  AlarmTopic:
+    Type: String
+    Description: The ARN of an SNS topic for the alarms. If empty, one is made.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:sns:[^*?]+)?"
+  AlarmEmail:
+    Type: String
+    Description: An address to subscribe to that topic.
+    Default: ""
+    AllowedPattern: "([^@ ]+@[^@ ]+)?"
+  DocsUrl:
+    Type: String
+    Description: Where your copy of Muster's docs is, with its final slash. Each alarm links to operations.md there.
+    Default: docs/
+    AllowedPattern: "[^ ]{0,500}/"
+
   AssetBucket:
     Type: String
     Description: The bucket, in this region, that holds the functions' zips.
@@ -162,6 +180,8 @@ Conditions:
     - !Condition HasConsulCertificate
     - !Condition HasConsulKey
   HasKmsKey: !Not [!Equals [!Ref SecretsKmsKey, ""]]
+  MakesTopic: !Equals [!Ref AlarmTopic, ""]
+  HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
 
 # Every right is inline in its role. A policy that was a resource of its own could be deleted while a custom resource
 # still needs it. The sandbox holds each function to the actions that it is given here.
@@ -611,6 +631,148 @@ Resources:
       DestinationConfig:
         OnFailure: {Destination: !GetAtt DeadLetters.Arn}
 
+  # What an operator sees. The metrics come from the lifecycle function's log.
+
+  # Not encrypted: CloudWatch cannot publish under SNS's own key, and an alarm holds only names and counts. To use a key
+  # of your own, give AlarmTopic. The default policy lets this account's alarms publish.
+  Alarms:
+    Type: AWS::SNS::Topic
+    Condition: MakesTopic
+
+  AlarmMail:
+    Type: AWS::SNS::Subscription
+    Condition: HasAlarmEmail
+    Properties:
+      TopicArn: !If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]
+      Protocol: email
+      Endpoint: !Ref AlarmEmail
+
+  StuckHookAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub A hook in ${ClusterName} is stuck. See ${DocsUrl}operations.md#a-stuck-hook
+      Namespace: Muster
+      MetricName: StuckHooks
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  ForcedDrainAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub A drain in ${ClusterName} ran out of time. See ${DocsUrl}operations.md#a-forced-drain
+      Namespace: Muster
+      MetricName: ForcedDrains
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  OpenBreakerAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub Launches in ${ClusterName} keep failing. See ${DocsUrl}operations.md#an-open-breaker
+      Namespace: Muster
+      MetricName: OpenBreakers
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  HeldServerAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub A server of ${ClusterName} may not leave. See ${DocsUrl}operations.md#a-server-held-back
+      Namespace: Muster
+      MetricName: HeldServers
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      # Held at every pass for 15 minutes.
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  SilentScheduleAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub Muster has stopped for ${ClusterName}. See ${DocsUrl}operations.md#a-silent-schedule
+      Namespace: Muster
+      MetricName: ScheduledPasses
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  DeadLetterAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub An event for ${ClusterName} was never handled. See ${DocsUrl}operations.md#dead-letters
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "${ClusterName}", "alarms": [
+            "${StuckHookAlarm.Arn}", "${ForcedDrainAlarm.Arn}", "${OpenBreakerAlarm.Arn}",
+            "${HeldServerAlarm.Arn}", "${SilentScheduleAlarm.Arn}", "${DeadLetterAlarm.Arn}"]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Seconds to join and to drain", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["Muster", "TimeToJoin", "cluster", "${ClusterName}"],
+              ["Muster", "TimeToDrain", "cluster", "${ClusterName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Seconds that the oldest hook has waited", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["Muster", "OldestHook", "cluster", "${ClusterName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Waiting for an operator", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["Muster", "StuckHooks", "cluster", "${ClusterName}"],
+              ["Muster", "OpenBreakers", "cluster", "${ClusterName}"],
+              ["Muster", "HeldServers", "cluster", "${ClusterName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Forced drains and abandoned launches", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
+              ["Muster", "ForcedDrains", "cluster", "${ClusterName}"],
+              ["Muster", "AbandonedLaunches", "cluster", "${ClusterName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Passes and failures", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
+              ["Muster", "ScheduledPasses", "cluster", "${ClusterName}"],
+              ["Muster", "FailedReads", "cluster", "${ClusterName}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${LifecycleFunction}"],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${LifecycleFunction}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Dead letters", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetters.QueueName}"]]}}
+        ]}
+
 # A stack that imports one of these keeps the controller from being deleted before it.
 Outputs:
   ClusterName:
@@ -645,3 +807,9 @@ Outputs:
   DeadLetterQueue:
     Description: Events that were never handled.
     Value: !Ref DeadLetters
+  AlarmTopic:
+    Description: Where the alarms go.
+    Value: !If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]
+  Dashboard:
+    Description: The CloudWatch dashboard.
+    Value: !Ref Dashboard

@@ -34,7 +34,7 @@ Metadata:
           [RequiredDrivers, RequiredSystemJobs, RequiredCsiPlugins, AgentTimeout, ScriptTimeout, JoinTimeout,
            DrainDeadline, NodeUpdates, UpdateBatchSize, UpdateMinInService]
       - Label: {default: Controller}
-        Parameters: [ControllerStackName, ControllerNomadToken, ControllerConsulToken]
+        Parameters: [ControllerStackName, ControllerNomadToken, ControllerConsulToken, AlarmTopic, AlarmEmail]
 
 Parameters:
   PrivateSubnet1ID:
@@ -357,6 +357,16 @@ Parameters:
     Description: The same for its Consul token.
     Default: ""
     AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  AlarmTopic:
+    Type: String
+    Description: For this stack's own controller, the SNS topic that its alarms go to. If empty, it makes one.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:sns:[^*?]+)?"
+  AlarmEmail:
+    Type: String
+    Description: An address to subscribe to that topic.
+    Default: ""
+    AllowedPattern: "([^@ ]+@[^@ ]+)?"
 
 Rules:
   OwnBucket:
@@ -427,6 +437,8 @@ Resources:
         NomadKey: !Ref NomadKey
         ConsulServerTag: !If [HasConsul, !Sub "${ConsulEc2RetryTagKey}=${ConsulEc2RetryTagValue}", ""]
         ConsulToken: !If [HasConsul, !Ref ControllerConsulToken, ""]
+        AlarmTopic: !Ref AlarmTopic
+        AlarmEmail: !Ref AlarmEmail
 
   NomadClientImage:
     Type: Custom::AmiLookup

@@ -11,17 +11,18 @@ use muster_nomad::Nomad;
 use muster_planner::{Fault, FaultKind, Service};
 use muster_reconciler::ports::{Orchestrator, Ports, Registry};
 
-use crate::{clock::SystemClock, config::Config, misconfigured::Misconfigured};
+use crate::{clock::SystemClock, config::Config, metrics::EmbeddedMetrics, misconfigured::Misconfigured};
 
 pub struct Adapters {
+    metrics: EmbeddedMetrics,
     table: Table,
     scaling: AutoScaling,
     compute: Ec2,
     commands: RunCommand,
     stacks: CloudFormation,
     balancers: LoadBalancers,
-    nomad: Result<Nomad, Misconfigured>,
-    consul: Result<Consul, Misconfigured>,
+    pub nomad: Result<Nomad, Misconfigured>,
+    pub consul: Result<Consul, Misconfigured>,
 }
 
 impl Adapters {
@@ -32,6 +33,7 @@ impl Adapters {
         let servers = |product| Rc::new(TaggedServers::new(&aws, &config.cluster, product, env));
         let misconfigured = |service, why| Misconfigured(Fault::new(service, FaultKind::Invalid, why));
         Self {
+            metrics: EmbeddedMetrics { cluster: config.cluster.clone() },
             table: Table::new(&aws, &config.table, &config.cluster),
             scaling: AutoScaling::new(&aws, &config.cluster),
             compute: Ec2::new(&aws),
@@ -61,6 +63,7 @@ impl Adapters {
         };
         Ports {
             clock: &SystemClock,
+            metrics: &self.metrics,
             store: &self.table,
             scaling: &self.scaling,
             compute: &self.compute,

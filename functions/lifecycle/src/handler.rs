@@ -8,7 +8,7 @@ use muster_reconciler::{Event, Invocation};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{adapters::Adapters, config::Config};
+use crate::{adapters::Adapters, config::Config, doctor};
 
 pub struct Handler {
     pub config: Config,
@@ -48,6 +48,9 @@ impl Handler {
     }
 
     async fn answer(&self, call: &Call) -> Result<Value, Failure> {
+        if doctor::is_asked(&call.payload) {
+            return Ok(json!(doctor::checkup(&self.config, &self.adapters).await));
+        }
         // Said in every invocation, since the lines of a cold start are hard to find hours later.
         for problem in self.config.warnings.iter().cloned().chain(self.adapters.faults().map(Fault::to_string)) {
             tracing::warn!(problem, "a setting cannot be used");

@@ -3,7 +3,9 @@
 mod adapters;
 mod clock;
 mod config;
+mod doctor;
 mod handler;
+mod metrics;
 mod misconfigured;
 
 use std::process::ExitCode;

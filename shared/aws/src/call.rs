@@ -8,7 +8,7 @@ use std::{error::Error, fmt, iter};
 use aws_sdk_ssm::error::{ProvideErrorMetadata, SdkError};
 use muster_planner::{CLUSTER_TAG, Fault, FaultKind, Service};
 
-const CHECK_ROUTE: &str = "in a VPC, the function needs a NAT gateway or an endpoint for this service";
+const CHECK_ROUTE: &str = "check the region, and in a VPC the NAT gateway or the endpoint for this service";
 
 /// One call to AWS.
 pub(crate) struct Call {
@@ -72,9 +72,9 @@ impl Call {
         } else if is(&["Signature", "Expired", "ClientTokenId", "UnrecognizedClient", "AuthFailure"]) {
             (FaultKind::Denied, format!("{code}; AWS does not accept the credentials, or the clock is wrong"))
         } else if matches!(status, 401 | 403) || is(&["AccessDenied", "Unauthorized", "DecryptionFailure"]) {
-            (FaultKind::Denied, format!("{code}; allow the function's role {}", self.permissions()))
+            (FaultKind::Denied, format!("{code}; allow the caller {}", self.permissions()))
         } else if is(&["ResourceNotFound", "ParameterNotFound", "ParameterVersionNotFound"]) {
-            (FaultKind::Invalid, format!("{code}; create it, or check its name and region in the function's settings"))
+            (FaultKind::Invalid, format!("{code}; create it, or check its name and region"))
         } else {
             (FaultKind::Invalid, format!("{code}: {}", message.unwrap_or("the answer could not be read")))
         }
@@ -87,6 +87,11 @@ impl Call {
             (Service::Table, action) => format!("dynamodb:{action}"),
             (Service::AutoScaling, action) => format!("autoscaling:{action}"),
             (Service::CloudFormation, action) => format!("cloudformation:{action}"),
+            (Service::Lambda, "Invoke") => "lambda:InvokeFunction".to_owned(),
+            (Service::Lambda, action) => format!("lambda:{action}"),
+            (Service::S3, "HeadBucket" | "HeadObject") => "s3:ListBucket and s3:GetObject".to_owned(),
+            (Service::S3, action) => format!("s3:{action}"),
+            (Service::EventBridge, action) => format!("events:{action}"),
             (Service::Ec2, action) => format!("ec2:{action}"),
             (Service::LoadBalancing, action) => {
                 format!("elasticloadbalancing:{action}, and tag the target group {CLUSTER_TAG} = the cluster's name")
@@ -103,7 +108,7 @@ impl Call {
     }
 }
 
-fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 

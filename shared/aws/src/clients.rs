@@ -4,10 +4,12 @@ use std::{cell::OnceCell, rc::Rc, time::Duration};
 
 use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_ssm::config::{
-    Credentials, RuntimeComponentsBuilder, RuntimePlugin, SharedHttpClient,
+    Credentials, ProvideCredentials, RuntimeComponentsBuilder, RuntimePlugin, SharedHttpClient,
     retry::{RetryPartition, TokenBucket},
 };
 use aws_smithy_runtime::client::defaults::default_http_client_plugin_v2;
+
+use crate::call::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -25,9 +27,27 @@ const USUAL: Patience =
 const WITHIN_LEASE: Patience =
     Patience { attempt: Duration::from_secs(2), backoff: Duration::from_millis(250), total: Duration::from_secs(4) };
 
-/// A search by name can take EC2 many seconds.
+/// A search by name can take EC2 many seconds, and so can a function.
 const SEARCH: Patience =
     Patience { attempt: Duration::from_secs(30), backoff: Duration::from_secs(2), total: Duration::from_secs(60) };
+
+/// A zip of many megabytes, on a slow line.
+const UPLOAD: Patience =
+    Patience { attempt: Duration::from_secs(600), backoff: Duration::from_secs(5), total: Duration::from_secs(1200) };
+
+/// Why an operator's settings do not lead to an account.
+#[derive(Debug, thiserror::Error)]
+pub enum NoAccess {
+    /// No region is set.
+    #[error("no AWS region is set; give --region, or set AWS_REGION or the profile's region")]
+    Region,
+    /// This is no region's name.
+    #[error("{0:?} is not an AWS region; write it like eu-west-1")]
+    BadRegion(String),
+    /// No credentials can be had, for this reason.
+    #[error("no AWS credentials ({0}); give --profile, set AWS_PROFILE, or run `aws sso login`")]
+    Credentials(String),
+}
 
 /// Access to one account and region. Clones share their clients.
 #[derive(Clone)]
@@ -42,6 +62,10 @@ struct Clients {
     ec2: OnceCell<aws_sdk_ec2::Client>,
     ec2_images: OnceCell<aws_sdk_ec2::Client>,
     load_balancing: OnceCell<aws_sdk_elasticloadbalancingv2::Client>,
+    eventbridge: OnceCell<aws_sdk_eventbridge::Client>,
+    lambda: OnceCell<aws_sdk_lambda::Client>,
+    s3: OnceCell<aws_sdk_s3::Client>,
+    s3_uploads: OnceCell<aws_sdk_s3::Client>,
     secrets_manager: OnceCell<aws_sdk_secretsmanager::Client>,
     ssm: OnceCell<aws_sdk_ssm::Client>,
 }
@@ -72,6 +96,37 @@ impl Aws {
         Self::load(aws_config::defaults(BehaviorVersion::latest())).await
     }
 
+    /// As [`Self::from_env`], with what an operator has chosen, and checked at once.
+    pub async fn for_operator(profile: Option<&str>, region: Option<&str>) -> Result<Self, NoAccess> {
+        let mut loader = aws_config::defaults(BehaviorVersion::latest());
+        if let Some(profile) = profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(region) = region {
+            loader = loader.region(Region::new(region.to_owned()));
+        }
+        let aws = Self::load(loader).await;
+        let provider = aws.0.config.credentials_provider().ok_or(NoAccess::Credentials("none are set".into()))?;
+        provider.provide_credentials().await.map_err(|error| NoAccess::Credentials(root_cause(&error)))?;
+        let is_name = |name: &str| name.split('-').count() >= 3 && name.ends_with(|last: char| last.is_ascii_digit());
+        match aws.region() {
+            "" => Err(NoAccess::Region),
+            name if !is_name(name) => Err(NoAccess::BadRegion(name.to_owned())),
+            _ => Ok(aws),
+        }
+    }
+
+    /// Its region, or nothing if none is set.
+    pub fn region(&self) -> &str {
+        self.0.config.region().map_or("", Region::as_ref)
+    }
+
+    /// The partition of its region.
+    pub fn partition(&self) -> &'static str {
+        let known = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
+        known.into_iter().find(|(start, _)| self.region().starts_with(start)).map_or("aws", |(_, partition)| partition)
+    }
+
     /// Talks to a stand-in for AWS at `url`, with made-up credentials, so that real ones are never looked for.
     pub async fn stand_in(url: &str) -> Self {
         let loader = aws_config::defaults(BehaviorVersion::latest())
@@ -95,6 +150,10 @@ impl Aws {
             ec2: OnceCell::new(),
             ec2_images: OnceCell::new(),
             load_balancing: OnceCell::new(),
+            eventbridge: OnceCell::new(),
+            lambda: OnceCell::new(),
+            s3: OnceCell::new(),
+            s3_uploads: OnceCell::new(),
             secrets_manager: OnceCell::new(),
             ssm: OnceCell::new(),
         }))
@@ -105,6 +164,10 @@ impl Aws {
     client!(ec2, aws_sdk_ec2, USUAL, TokenBucket::default());
     client!(ec2_images, aws_sdk_ec2, SEARCH, TokenBucket::default());
     client!(load_balancing, aws_sdk_elasticloadbalancingv2, USUAL, TokenBucket::default());
+    client!(eventbridge, aws_sdk_eventbridge, USUAL, TokenBucket::default());
+    client!(lambda, aws_sdk_lambda, SEARCH, TokenBucket::default());
+    client!(s3, aws_sdk_s3, USUAL, TokenBucket::default());
+    client!(s3_uploads, aws_sdk_s3, UPLOAD, TokenBucket::default());
     client!(secrets_manager, aws_sdk_secretsmanager, USUAL, TokenBucket::default());
     client!(ssm, aws_sdk_ssm, USUAL, TokenBucket::default());
 

@@ -1,30 +1,42 @@
 //! Every call that Muster makes to AWS. Each adapter implements one port, and is made from a shared [`Aws`].
 
+mod adoption;
 mod balancers;
+mod bucket;
 mod call;
+mod change_sets;
 mod clients;
 mod commands;
 mod compute;
+mod functions;
 mod images;
 mod lists;
 mod parameters;
 mod rollout;
+mod rules;
 mod scaling;
 mod secrets;
 mod servers;
 mod stacks;
 mod subnets;
+mod survey;
 mod table;
 
+pub use adoption::{Adoption, AnyGroup};
 pub use balancers::LoadBalancers;
-pub use clients::Aws;
+pub use bucket::Bucket;
+pub use change_sets::{Change, ChangeSet, ChangeSets, Effect, Proposal, Stack, StackEvent, Verdict};
+pub use clients::{Aws, NoAccess};
 pub use commands::RunCommand;
 pub use compute::Ec2;
+pub use functions::Functions;
 pub use images::Amis;
 pub use parameters::SecureParameters;
+pub use rules::{Rule, rules_of};
 pub use scaling::AutoScaling;
 pub use secrets::SecretStores;
 pub use servers::{Product, TaggedServers};
 pub use stacks::CloudFormation;
 pub use subnets::vpcs_of;
+pub use survey::{GroupSetup, survey};
 pub use table::Table;

@@ -163,7 +163,7 @@ impl Scaling for AutoScaling {
     }
 }
 
-fn describe_call() -> Call {
+pub(crate) fn describe_call() -> Call {
     Call::new(Service::AutoScaling, "DescribeAutoScalingGroups")
 }
 
@@ -188,7 +188,7 @@ fn was_pending<T, E: ProvideErrorMetadata + Error + 'static>(
 }
 
 /// Whether the action, hook or group does not exist. Only the message tells that from any other `ValidationError`.
-fn is_absent(error: &impl ProvideErrorMetadata) -> bool {
+pub(crate) fn is_absent(error: &impl ProvideErrorMetadata) -> bool {
     let message = error.message().unwrap_or_default().to_ascii_lowercase();
     let says_so = message.starts_with("no active lifecycle action")
         || message.starts_with("no lifecycle hook found")
@@ -196,12 +196,12 @@ fn is_absent(error: &impl ProvideErrorMetadata) -> bool {
     error.code() == Some("ValidationError") && says_so
 }
 
-fn tag<'a>(group: &'a AutoScalingGroup, key: &str) -> Option<&'a str> {
+pub(crate) fn tag<'a>(group: &'a AutoScalingGroup, key: &str) -> Option<&'a str> {
     group.tags().iter().find(|tag| tag.key() == Some(key))?.value()
 }
 
 /// An instance that is in both lists is where the `warm` one says, since that was read later.
-fn read_group(group: &AutoScalingGroup, warm: &[Instance]) -> Result<Group> {
+pub(crate) fn read_group(group: &AutoScalingGroup, warm: &[Instance]) -> Result<Group> {
     let instances = || group.instances().iter().chain(warm);
     let (name, states) = (group.auto_scaling_group_name().zip(instances().map(read_instance).collect()))
         .ok_or_else(|| describe_call().invalid("a group lacks its name or an instance's id"))?;
@@ -220,7 +220,7 @@ fn read_instance(instance: &Instance) -> Option<(InstanceId, LifecycleState)> {
     Some((instance.instance_id()?.parse().ok()?, state))
 }
 
-fn read_hook(hook: &LifecycleHook, kind: HookKind) -> Option<HookSpec> {
+pub(crate) fn read_hook(hook: &LifecycleHook, kind: HookKind) -> Option<HookSpec> {
     Some(HookSpec {
         name: hook.lifecycle_hook_name()?.into(),
         kind,

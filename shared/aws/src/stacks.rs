@@ -1,5 +1,7 @@
 //! CloudFormation: signals to a stack that waits for its instances, and whether it is updating their group.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use aws_sdk_cloudformation::{
     error::ProvideErrorMetadata,
@@ -19,6 +21,18 @@ impl CloudFormation {
     /// The stacks that `aws` may signal.
     pub fn new(aws: &Aws) -> Self {
         Self { aws: aws.clone() }
+    }
+
+    /// A stack's outputs, or `None` if there is no such stack.
+    pub async fn outputs(&self, stack: &str) -> Result<Option<BTreeMap<String, String>>> {
+        match self.aws.cloudformation().describe_stacks().stack_name(stack).send().await {
+            Ok(answer) => Ok(answer.stacks().first().map(|stack| {
+                let outputs = stack.outputs().iter();
+                outputs.filter_map(|one| Some((one.output_key()?.to_owned(), one.output_value()?.to_owned()))).collect()
+            })),
+            Err(error) if error.message().is_some_and(|message| message.contains("does not exist")) => Ok(None),
+            Err(error) => Err(Call::new(Service::CloudFormation, "DescribeStacks").on(stack).failed(error)),
+        }
     }
 }
 

@@ -15,12 +15,12 @@ use crate::{
     traffic,
 };
 
-const OPERATOR_WRITE: &str = r#"operator = "write""#;
+pub(crate) const OPERATOR_WRITE: &str = r#"operator = "write""#;
 pub(crate) const NODE_WRITE: &str = r#"node_prefix "" { policy = "write" }"#;
 
 /// A Consul datacenter, or the lack of one.
 pub struct Consul {
-    connection: Connection,
+    pub(crate) connection: Connection,
     maintenance: Maintenance,
 }
 

@@ -1,5 +1,6 @@
 //! Consul behind the registry port.
 
+mod checkup;
 mod client;
 mod maintenance;
 mod members;

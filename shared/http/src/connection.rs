@@ -29,7 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Connection {
     pub(crate) product: &'static Product,
     settings: Rc<Settings>,
-    keyring: Keyring,
+    pub(crate) keyring: Keyring,
     roster: Roster,
     limits: Limits,
     transport: RefCell<Option<Rc<Transport>>>,

@@ -3,6 +3,7 @@
 //! A [`Connection`] does no I/O until its first call. It belongs to one thread, on which calls may run side by side
 //! and be dropped at any await.
 
+mod checkup;
 mod connection;
 mod credentials;
 mod direct;

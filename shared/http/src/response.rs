@@ -1,7 +1,7 @@
 //! A server's whole answer.
 
 use muster_planner::{Fault, FaultKind};
-use reqwest::header::HeaderMap;
+use reqwest::{header::HeaderMap, tls::TlsInfo};
 use serde::de::DeserializeOwned;
 
 use crate::Product;
@@ -12,6 +12,7 @@ pub struct Response {
     pub(crate) call: String,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Vec<u8>,
+    pub(crate) tls: Option<TlsInfo>,
 }
 
 impl Response {

@@ -52,7 +52,7 @@ impl Transport {
             .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(IDLE_CONNECTIONS);
         builder = if settings.https {
-            with_certificates(builder, &credentials)?.tls_danger_accept_invalid_certs(!settings.verify)
+            with_certificates(builder, &credentials)?.tls_danger_accept_invalid_certs(!settings.verify).tls_info(true)
         } else {
             // Spares a cold start the loading of the system's authorities.
             builder.tls_certs_only([])
@@ -97,7 +97,8 @@ impl Transport {
             return Err(Failure::status(answer.status(), &self.credentials.redact(&String::from_utf8_lossy(&body))));
         }
         let headers = std::mem::take(answer.headers_mut());
-        Ok(Response { product: self.product, call: request.to_string(), headers, body })
+        let tls = answer.extensions_mut().remove();
+        Ok(Response { product: self.product, call: request.to_string(), headers, body, tls })
     }
 }
 

@@ -34,9 +34,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A Nomad region. Keep it between invocations: it remembers which instance each node runs on.
 pub struct Nomad {
-    connection: Connection,
+    pub(crate) connection: Connection,
     details: Details,
-    access: Access,
+    pub(crate) access: Access,
     page_size: u32,
 }
 

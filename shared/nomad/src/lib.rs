@@ -2,6 +2,7 @@
 
 mod access;
 mod allocation;
+mod checkup;
 mod client;
 mod drain;
 mod evaluation;

@@ -1,13 +1,17 @@
 //! Muster's model, and the pure function that makes every decision: [`plan`].
 
 mod effect;
+mod metrics;
 mod model;
 mod observed;
 mod plan;
+mod preview;
 mod roster;
 
 pub use effect::*;
+pub use metrics::*;
 pub use model::*;
 pub use observed::*;
 pub use plan::{Facts, Plan, first_drains, plan};
+pub use preview::*;
 pub use roster::*;

@@ -1,7 +1,7 @@
 //! What the parts of one invocation share.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     hash::{DefaultHasher, Hash, Hasher},
     pin::pin,
 };
@@ -25,6 +25,8 @@ pub struct Context<'a> {
     /// Never borrowed across an await.
     pub observed: RefCell<Observed>,
     pub heart: Heart,
+    /// Whether the schedule began this pass, and that is yet to be reported.
+    pub owes_tick: Cell<bool>,
     jitter: RefCell<fastrand::Rng>,
 }
 
@@ -34,7 +36,15 @@ impl<'a> Context<'a> {
         let mut seed = DefaultHasher::new();
         id.hash(&mut seed);
         let jitter = RefCell::new(fastrand::Rng::with_seed(seed.finish()));
-        Self { ports, settings, id, observed: RefCell::default(), heart: Heart::default(), jitter }
+        Self {
+            ports,
+            settings,
+            id,
+            observed: RefCell::default(),
+            heart: Heart::default(),
+            owes_tick: Cell::new(false),
+            jitter,
+        }
     }
 
     pub fn now(&self) -> Timestamp {

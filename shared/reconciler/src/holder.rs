@@ -4,7 +4,7 @@ use std::{future::pending, pin::pin};
 
 use futures::{FutureExt, join, select_biased};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Change, Facts, Notice, Observed, Plan, Records, plan};
+use muster_planner::{Change, Facts, Metric, Notice, Observed, Plan, Records, gauges, measurements, plan};
 
 use crate::{
     actor::Actor,
@@ -38,10 +38,11 @@ pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
     }
 }
 
-/// The notices, and the value that the counter had before they were read.
+/// What others have stored, and the value that the counter had before it was read.
 struct Inbox {
     counter: u64,
     notices: Vec<Notice>,
+    paused: Option<Timestamp>,
 }
 
 struct Holder<'a> {
@@ -74,10 +75,14 @@ impl<'a> Holder<'a> {
         let (records, inbox) = join!(cx.ports.store.records(), read_inbox(cx));
         let (mut records, mut inbox) = (records?, inbox?);
         log::unreadable(&records);
+        let mut figures = gauges(&records, &inbox.notices, cx.now());
+        figures.extend(cx.owes_tick.take().then_some((Metric::ScheduledPasses, 1.0)));
+        cx.ports.metrics.record(&figures);
         records.members.values().for_each(|member| cx.heart.follow(member));
 
         let mut news = pin!(await_news(cx, inbox.counter).fuse());
         loop {
+            records.paused = inbox.paused;
             let mut plan = self.plan(&records, &inbox);
             if !plan.changes.is_empty() {
                 match cx.ports.store.commit(self.tenure.epoch(), &plan.changes).await.inspect_err(log::fault) {
@@ -136,7 +141,9 @@ impl<'a> Holder<'a> {
         for change in changes {
             match change {
                 Change::Member(member) => {
-                    log::member(records.members.get(&member.instance), &member);
+                    let before = records.members.get(&member.instance);
+                    log::member(before, &member);
+                    self.cx.ports.metrics.record(&measurements(before, &member));
                     self.cx.heart.follow(&member);
                     records.members.insert(member.instance.clone(), *member);
                 }
@@ -160,14 +167,18 @@ impl<'a> Holder<'a> {
 
 async fn read_inbox(cx: &Context<'_>) -> Result<Inbox> {
     // An event is stored before it is counted, so this order misses none.
-    let counter = cx.ports.store.counter().await?;
-    Ok(Inbox { counter, notices: cx.ports.store.notices().await? })
+    read_inbox_at(cx, cx.ports.store.counter().await?).await
+}
+
+async fn read_inbox_at(cx: &Context<'_>, counter: u64) -> Result<Inbox> {
+    let (notices, paused) = join!(cx.ports.store.notices(), cx.ports.store.paused());
+    Ok(Inbox { counter, notices: notices?, paused: paused? })
 }
 
 async fn await_news(cx: &Context<'_>, seen: u64) -> Inbox {
     let look = async || match cx.ports.store.counter().await? {
         counter if counter == seen => Ok(None),
-        counter => Ok(Some(Inbox { counter, notices: cx.ports.store.notices().await? })),
+        counter => read_inbox_at(cx, counter).await.map(Some),
     };
     loop {
         cx.sleep(COUNTER_POLL).await;

@@ -42,6 +42,7 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     let (Notice::Hook { at, .. }
     | Notice::Interrupted { at, .. }
     | Notice::Advised { at, .. }
+    | Notice::Extended { at, .. }
     | Notice::Ended { at, .. }) = &mut notice;
     // A time from before any hook could have begun is a placeholder, and must not make the hook look overdue.
     if !(now - LONGEST_WAIT..=now).contains(at) {
@@ -53,7 +54,9 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
 async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
     let is_news = match notice {
         Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
-        Notice::Interrupted { .. } | Notice::Advised { .. } => addressee(cx, notice).await?.is_some(),
+        Notice::Interrupted { .. } | Notice::Advised { .. } | Notice::Extended { .. } => {
+            addressee(cx, notice).await?.is_some()
+        }
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
         Notice::Hook { action, at, .. } => {
             let is_ours = async {
@@ -81,8 +84,9 @@ async fn interrupt(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
     let Some((member, reclaim)) = addressee(cx, notice).await?.zip(notice.reclaim()) else { return Ok(false) };
     let orchestrator = cx.ports.orchestrator;
     let nodes = cx.until(cx.now() + FIRST_DRAIN_PATIENCE, orchestrator.nodes_by_id(&member.nodes));
-    let (stored, nodes) = join!(cx.ports.store.add_notice(notice), nodes);
+    let (stored, paused, nodes) = join!(cx.ports.store.add_notice(notice), cx.ports.store.paused(), nodes);
     stored?;
+    let nodes = if paused?.is_some() { None } else { nodes };
     let drain = async {
         let drains = first_drains(&member, &nodes.transpose()?.unwrap_or_default(), reclaim);
         try_join_all(drains.iter().map(|(node, drain)| orchestrator.drain(node, *drain))).await

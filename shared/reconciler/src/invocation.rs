@@ -81,6 +81,7 @@ async fn begin(
     let scheduled = events.contains(&Event::Tick);
     if scheduled {
         cx.heart.cover_cluster();
+        cx.owes_tick.set(true);
     }
     let admit = async |(index, event)| {
         let wakes = cx.persist(|| intake::admit(cx, event), |fault| report(index, Err(fault))).await;

@@ -9,7 +9,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use jiff::Timestamp;
-use muster_planner::{Plan, Read};
+use muster_planner::{Metric, Plan, Read};
 
 use crate::{
     context::Context,
@@ -114,6 +114,7 @@ impl<'a> Observer<'a> {
             match &answer.fault {
                 Some(fault) => {
                     log::fault(fault);
+                    self.cx.ports.metrics.record(&[(Metric::FailedReads, 1.0)]);
                     lane.not_before = lane.not_before.max(self.cx.now() + self.cx.backoff(lane.failures));
                     lane.failures += 1;
                 }

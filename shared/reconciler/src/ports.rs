@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
     Action, Agent, Change, CommandId, Council, Drain, Fault, Gate, Group, GroupName, HookSpec, InstanceId, Machine,
-    Member, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, Records, Report, Rollout, Run, StackResource, TargetGroup,
-    Task, Traffic, Verdict, Versions,
+    Member, Metric, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, Records, Report, Rollout, Run, StackResource,
+    TargetGroup, Task, Traffic, Verdict, Versions,
 };
 
 /// The result of a call to an outside system.
@@ -21,6 +21,8 @@ pub type Result<T> = std::result::Result<T, Fault>;
 pub struct Ports<'a> {
     /// Time.
     pub clock: &'a dyn Clock,
+    /// Where figures go.
+    pub metrics: &'a dyn Metrics,
     /// The table.
     pub store: &'a dyn Store,
     /// Auto Scaling.
@@ -57,6 +59,12 @@ pub trait Clock {
 
     /// Waits. A duration of zero or less ends at once.
     async fn sleep(&self, duration: SignedDuration);
+}
+
+/// Where figures go.
+pub trait Metrics {
+    /// Reports figures of this moment. It neither waits nor fails.
+    fn record(&self, figures: &[(Metric, f64)]);
 }
 
 /// The right to reconcile a cluster. The default is what an empty table holds.
@@ -97,6 +105,9 @@ pub trait Store {
     /// The counter, 0 in an empty table. Only a change in it means anything.
     async fn counter(&self) -> Result<u64>;
 
+    /// Since when an operator has paused Muster. The counter moves after each change.
+    async fn paused(&self) -> Result<Option<Timestamp>>;
+
     /// The lease.
     async fn lease(&self) -> Result<Lease>;
 
@@ -107,7 +118,7 @@ pub trait Store {
     /// One instance's record. One that this release cannot read is a fault of kind `Invalid`.
     async fn member(&self, instance: &InstanceId) -> Result<Option<Member>>;
 
-    /// All members and breakers.
+    /// All members and breakers. [`Records::paused`] is left to [`Self::paused`].
     async fn records(&self) -> Result<Records>;
 
     /// All pools' settings.

@@ -4,8 +4,13 @@
 # It runs in the instance's own directory, where the sandbox has put consul.json and nomad.hcl as an image would.
 set -eu
 
-if [ -f consul.json ]; then
+start_consul() {
     setsid consul agent -config-file consul.json </dev/null >>consul.log 2>&1 &
+    consul=$!
+}
+
+if [ -f consul.json ]; then
+    start_consul
 
     # Nomad looks for Consul as it starts, and then only every 15 seconds.
     tries=0
@@ -16,6 +21,8 @@ if [ -f consul.json ]; then
             exit 1
         fi
         sleep 0.2
+        # With ACLs, Consul 1.7 now and then panics as it starts. systemd would start it again too.
+        kill -0 "$consul" 2>/dev/null || start_consul
     done
 fi
 

@@ -3,11 +3,13 @@
 //! - [`Cluster`] is Nomad and Consul alone.
 //! - [`Aws`] is Auto Scaling, EC2, Systems Manager, Secrets Manager and DynamoDB alone.
 //! - [`Sandbox`] is both, with the `lifecycle` binary deployed as a [`Function`].
+//! - [`Cli`] runs the `muster` command against either.
 //!
 //! Each takes a /24 of `127.0.0.0/8` and a temporary directory, so any number run side by side on the standard ports.
 //! Dropping one ends every process that it started, and so does the death of the process that owns it.
 
 mod aws;
+mod cli;
 mod cluster;
 mod custom_resource;
 mod lambda;
@@ -22,8 +24,9 @@ mod wait;
 
 pub use aws::{
     ACCOUNT, Ami, Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec,
-    Instance, Launch, REGION, Route, SUBNETS, Service, TABLE, Table, VPC, WarmPool, WarmState, When,
+    Instance, Launch, REGION, Route, STACK, SUBNETS, Service, TABLE, Table, VPC, WarmPool, WarmState, When,
 };
+pub use cli::{Cli, Ran, Running};
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
 pub use custom_resource::CustomResource;
 pub use lambda::{Function, FunctionError, FunctionOptions, Invocation};

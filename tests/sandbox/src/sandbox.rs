@@ -7,8 +7,8 @@ use muster_planner::{InstanceId, Member, Phase, Pool};
 use serde_json::Value;
 
 use crate::{
-    Aws, Cluster, ClusterOptions, Function, FunctionError, FunctionOptions, GroupSpec, Instance, Outcome, PATIENCE,
-    START_AGENTS, aws::scheduled, eventually_within, site::Site,
+    Aws, Cli, Cluster, ClusterOptions, Function, FunctionError, FunctionOptions, GroupSpec, Instance, Outcome,
+    PATIENCE, START_AGENTS, aws::scheduled, eventually_within, site::Site,
 };
 
 /// A cluster and an AWS account, with Muster deployed in it.
@@ -129,6 +129,11 @@ impl Sandbox {
             systemd_hosts: false,
             servers_named_by_id: false,
         }
+    }
+
+    /// The `muster` command, told its cluster, table and function. It is not told where Nomad and Consul are.
+    pub fn cli(&self) -> Cli {
+        self.aws.cli()
     }
 
     /// Creates a group, and stores it as a pool whose script is [`START_AGENTS`].

@@ -1,6 +1,6 @@
 //! MiniStack, a CloudFormation engine that is not ours. It runs functions from their zips.
 
-use std::{fs, net::SocketAddr};
+use std::{collections::BTreeMap, fs, net::SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Client, Method};
@@ -18,6 +18,8 @@ pub struct StackEngine {
 impl StackEngine {
     /// The bucket that uploads go to.
     pub const BUCKET: &str = "functions";
+    /// The binaries that a release has a zip of.
+    pub const FUNCTIONS: [&str; 3] = ["lifecycle", "ami-lookup", "cluster"];
 
     /// Starts it, and uploads these binaries of the workspace as `<binary>.zip`.
     pub async fn start(aws: &Aws, binaries: &[&str]) -> Result<Self> {
@@ -28,10 +30,15 @@ impl StackEngine {
         Ok(engine)
     }
 
-    /// Starts it with a release under `prefix`. Its functions use the table that their stack makes.
+    /// Starts it with an empty bucket. Its functions use the table that their stack makes.
+    pub async fn empty(aws: &Aws) -> Result<Self> {
+        Self::launch(aws, &["AWS_ENDPOINT_URL_DYNAMODB"]).await
+    }
+
+    /// As [`Self::empty`], with a release under `prefix`.
     pub async fn with_release(aws: &Aws, prefix: &str) -> Result<Self> {
-        let engine = Self::launch(aws, &["AWS_ENDPOINT_URL_DYNAMODB"]).await?;
-        for name in ["lifecycle", "ami-lookup", "cluster"] {
+        let engine = Self::empty(aws).await?;
+        for name in Self::FUNCTIONS {
             engine.upload_function(name, &format!("{prefix}functions/{name}.zip")).await?;
         }
         engine.upload(&format!("{prefix}templates/controller.yaml"), Template::CONTROLLER.into()).await?;
@@ -55,10 +62,22 @@ impl StackEngine {
         Ok(engine)
     }
 
-    async fn upload_function(&self, binary: &str, key: &str) -> Result<()> {
+    /// The variables of an operator who finds here what a stack makes, and the rest in `aws`.
+    pub fn environment(&self, aws: &Aws) -> BTreeMap<String, String> {
+        let own = ["CLOUDFORMATION", "DYNAMODB", "LAMBDA", "S3"];
+        let own = own.map(|service| (format!("AWS_ENDPOINT_URL_{service}"), self.endpoint()));
+        aws.environment().into_iter().chain(own).collect()
+    }
+
+    /// A binary of the workspace, as a function's zip.
+    pub async fn zip(&self, binary: &str) -> Result<Vec<u8>> {
         fs::copy(built_binary(binary)?, self.host.directory().join("bootstrap"))?;
         self.host.run("python3 -c 'import zipfile; zipfile.ZipFile(\"code.zip\", \"w\").write(\"bootstrap\")'").await?;
-        self.upload(key, fs::read(self.host.directory().join("code.zip"))?).await
+        Ok(fs::read(self.host.directory().join("code.zip"))?)
+    }
+
+    async fn upload_function(&self, binary: &str, key: &str) -> Result<()> {
+        self.upload(key, self.zip(binary).await?).await
     }
 
     async fn upload(&self, key: &str, body: Vec<u8>) -> Result<()> {
@@ -95,10 +114,24 @@ impl StackEngine {
 
     /// One of a stack's outputs.
     pub async fn output(&self, stack: &str, key: &str) -> Result<String> {
+        self.value(stack, "Output", key).await
+    }
+
+    /// One of a stack's parameters.
+    pub async fn parameter(&self, stack: &str, key: &str) -> Result<String> {
+        self.value(stack, "Parameter", key).await
+    }
+
+    async fn value(&self, stack: &str, kind: &str, key: &str) -> Result<String> {
         let xml = self.describe(stack).await?;
         let (_, rest) =
-            xml.split_once(&format!("<OutputKey>{key}</OutputKey>")).with_context(|| format!("no {key} in {xml}"))?;
-        element(rest, "OutputValue").context("the output has no value")
+            xml.split_once(&format!("<{kind}Key>{key}</{kind}Key>")).with_context(|| format!("no {key} in {xml}"))?;
+        element(rest, &format!("{kind}Value")).with_context(|| format!("{key} has no value"))
+    }
+
+    /// A stack's change sets, as XML.
+    pub async fn change_sets(&self, stack: &str) -> Result<String> {
+        self.cloudformation("ListChangeSets", &[("StackName".into(), stack)]).await
     }
 
     /// A stack's events, as XML.
@@ -106,7 +139,8 @@ impl StackEngine {
         self.cloudformation("DescribeStackEvents", &[("StackName".into(), stack)]).await
     }
 
-    async fn describe(&self, stack: &str) -> Result<String> {
+    /// A stack, as XML.
+    pub async fn describe(&self, stack: &str) -> Result<String> {
         self.cloudformation("DescribeStacks", &[("StackName".into(), stack)]).await
     }
 

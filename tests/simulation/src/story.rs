@@ -64,7 +64,8 @@ fn tell(simulation: &Simulation) -> Result<(), Violation> {
     let is_done = |world: &World| {
         simulation.is_calm(world) && (simulation.is_idle() || world.any_held()) && world.unfinished().is_none()
     };
-    let settle = || simulation.run_until(longest_drain + TIME_TO_SETTLE, is_done);
+    // A failed launch is drained for its launch hook, and again for its terminate hook.
+    let settle = || simulation.run_until(longest_drain * 2 + TIME_TO_SETTLE, is_done);
     // What has finished must also stay finished.
     if settle()? && !simulation.run_until(mins(3), |_| false)? && settle()? {
         return Ok(());

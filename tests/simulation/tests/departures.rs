@@ -102,8 +102,11 @@ fn a_queue_too_long_for_the_hooks_is_drained_in_time() -> Result {
     let group = GroupSpec { max_drains: Some(1), ..GroupSpec::adopted("web").with_hooks("muster", secs(30)) };
     let simulation = cluster(group, 4)?;
     simulation.world().run_job(JobSpec { kind: JobKind::Service(4), stops_in: mins(20), hidden: false });
-    (0..3).for_each(|place| simulation.world().terminate(place));
-    simulation.run_until(mins(10), |_| false)?;
+    for place in 0..3 {
+        simulation.world().terminate(place);
+        simulation.run_until(secs(10), |_| false)?;
+    }
+    simulation.run_until(secs(570), |_| false)?;
     let reasons =
         |world: &World| Vec::from_iter(world.table.records.members.values().map(|member| member.reason.clone()));
     assert_eq!(reasons(&simulation.world())[1..3], [Some(Wait::Queued(1)), Some(Wait::Queued(1))]);

@@ -69,6 +69,9 @@ pub(super) struct StoredLease {
     pub epoch: u64,
     pub holder: String,
     pub until: Timestamp,
+    /// When it was written, which tells an operator that the function runs.
+    #[serde(default)]
+    pub at: Option<Timestamp>,
 }
 
 impl Stored for StoredLease {
@@ -77,12 +80,12 @@ impl Stored for StoredLease {
 
 impl From<Lease> for StoredLease {
     fn from(Lease { epoch, holder, until }: Lease) -> Self {
-        Self { epoch, holder, until }
+        Self { epoch, holder, until, at: Some(Timestamp::now()) }
     }
 }
 
 impl From<StoredLease> for Lease {
-    fn from(StoredLease { epoch, holder, until }: StoredLease) -> Self {
+    fn from(StoredLease { epoch, holder, until, .. }: StoredLease) -> Self {
         Self { epoch, holder, until }
     }
 }
@@ -95,6 +98,16 @@ pub(super) struct Wake {
 
 impl Stored for Wake {
     const PREFIX: &str = "wake";
+}
+
+/// An operator's order to start nothing.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pause {
+    pub since: Timestamp,
+}
+
+impl Stored for Pause {
+    const PREFIX: &str = "pause";
 }
 
 /// Why an item cannot be read.

@@ -1,6 +1,7 @@
 //! The DynamoDB table: members, pools, notices, breakers, the lease and the counter.
 
 mod item;
+mod operator;
 mod pools;
 mod write;
 
@@ -11,7 +12,7 @@ use muster_planner::{Breaker, Change, Fault, FaultKind, InstanceId, Member, Noti
 use muster_reconciler::ports::{Lease, Result, Store, Written};
 
 use self::{
-    item::{Item, Stored, StoredLease, Unreadable, Wake},
+    item::{Item, Pause, Stored, StoredLease, Unreadable, Wake},
     write::{Condition, Outcome, Verb, Write},
 };
 use crate::{Aws, call::Call, lists::all_pages};
@@ -132,6 +133,10 @@ impl Store for Table {
 
     async fn counter(&self) -> Result<u64> {
         Ok(self.get::<Wake>("").await?.unwrap_or_default().counter)
+    }
+
+    async fn paused(&self) -> Result<Option<Timestamp>> {
+        Ok(self.get::<Pause>("").await?.map(|pause| pause.since))
     }
 
     async fn lease(&self) -> Result<Lease> {

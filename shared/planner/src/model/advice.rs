@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// A reason to give an instance up. A later variant outranks an earlier one.
+/// A reason to give an instance up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "risk", rename_all = "snake_case")]
 pub enum Risk {
@@ -14,6 +14,8 @@ pub enum Risk {
         /// When, at the earliest.
         due: Timestamp,
     },
+    /// An operator wants it replaced.
+    Operator,
 }
 
 /// A [`Risk`] that a member runs, and what has been done about it.

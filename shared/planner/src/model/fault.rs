@@ -20,6 +20,12 @@ pub enum Service {
     CloudFormation,
     /// Elastic Load Balancing.
     LoadBalancing,
+    /// EventBridge.
+    EventBridge,
+    /// Lambda.
+    Lambda,
+    /// S3.
+    S3,
     /// The DynamoDB table.
     Table,
     /// Nomad.
@@ -37,6 +43,9 @@ impl fmt::Display for Service {
             Self::SecretsManager => "Secrets Manager",
             Self::CloudFormation => "CloudFormation",
             Self::LoadBalancing => "Elastic Load Balancing",
+            Self::EventBridge => "EventBridge",
+            Self::Lambda => "Lambda",
+            Self::S3 => "S3",
             Self::Table => "DynamoDB",
             Self::Nomad => "Nomad",
             Self::Consul => "Consul",

@@ -120,6 +120,7 @@ impl Group {
         match risk {
             Risk::Rebalance => self.on_rebalance,
             Risk::Scheduled { .. } => self.on_scheduled_event,
+            Risk::Operator => Remedy::Replace,
         }
     }
 }

@@ -20,10 +20,14 @@ pub enum HookKind {
 impl HookKind {
     /// Reads a `LifecycleTransition`.
     pub fn from_transition(transition: &str) -> Option<Self> {
-        match transition {
-            "autoscaling:EC2_INSTANCE_LAUNCHING" => Some(Self::Launch),
-            "autoscaling:EC2_INSTANCE_TERMINATING" => Some(Self::Terminate),
-            _ => None,
+        [Self::Launch, Self::Terminate].into_iter().find(|kind| kind.transition() == transition)
+    }
+
+    /// Its `LifecycleTransition`.
+    pub fn transition(self) -> &'static str {
+        match self {
+            Self::Launch => "autoscaling:EC2_INSTANCE_LAUNCHING",
+            Self::Terminate => "autoscaling:EC2_INSTANCE_TERMINATING",
         }
     }
 }
@@ -52,6 +56,14 @@ pub struct HookSpec {
     pub heartbeat_timeout: SignedDuration,
     /// How long it waits at most, heartbeats or not.
     pub global_timeout: SignedDuration,
+}
+
+impl HookSpec {
+    /// How long it may be left unanswered. That is a tenth short of its global timeout, and at most ten minutes:
+    /// after a lost event, its wait began some minutes before it was seen.
+    pub fn usable_time(&self) -> SignedDuration {
+        self.global_timeout - (self.global_timeout / 10).min(SignedDuration::from_mins(10))
+    }
 }
 
 /// An answer to a hook.

@@ -193,6 +193,9 @@ pub struct Member {
     /// When it last came back.
     #[serde(default)]
     pub returned: Option<Return>,
+    /// The deadline that an operator has given its drain.
+    #[serde(default)]
+    pub extended: Option<Timestamp>,
     /// Its drain.
     pub evacuation: Option<Evacuation>,
     /// What may still have run when its time was up.
@@ -241,6 +244,7 @@ impl Member {
             cleared: false,
             unseated: false,
             returned: None,
+            extended: None,
             evacuation: None,
             left: None,
             rehearsals: Vec::new(),
@@ -274,7 +278,7 @@ impl Member {
             self.former_nodes = self.nodes.clone();
         }
         self.returned = self.departure.take().map(|departure| Return { from: departure.motive, at: now });
-        (self.evacuation, self.left, self.reclaim) = (None, None, None);
+        (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
         self.advice = self.advice.map(|advice| Advice { begun: None, ..advice });
         (self.deregistered, self.cleared) = (false, false);
     }
@@ -363,7 +367,7 @@ impl Member {
                 let is_repeat = self.advice.is_some_and(|advice| advice.risk == *risk && advice.since >= *at);
                 is_repeat || self.phase.is_finished()
             }
-            Notice::Ended { .. } => self.phase.is_finished(),
+            Notice::Extended { .. } | Notice::Ended { .. } => self.phase.is_finished(),
             Notice::Hook { action, at, .. } => {
                 self.hooks.iter().filter(|hook| hook.name == action.hook).any(|hook| {
                     match (&hook.token, &action.token) {

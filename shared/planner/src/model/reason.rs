@@ -43,7 +43,12 @@ macro_rules! sentences {
             #[doc = $sentence]
             #[error($sentence)]
             $variant $(($data))?,
-        )*}
+        )*
+            /// What a later release has stored. It is kept as it is, so that going back to this one loses no record.
+            #[error("a later release of Muster says {0}")]
+            #[serde(untagged)]
+            Later(serde_json::Value),
+        }
     };
 }
 
@@ -61,7 +66,7 @@ sentences! {
         NodeCordoned = "its node is closed to work, and not by Muster; run `nomad node eligibility -enable`",
         NotVoter(String) = "it is not a healthy voter among {0}'s servers",
         InMaintenance = "its Consul agent is still in maintenance",
-        Deferred = "it is at risk, but too many of its group are being given up already",
+        Deferred = "it is to be given up, but a tenth of its group is ahead of it",
         Replacement = "its replacement is not in service yet",
         Queued(usize) = "its group drains {0} at a time, and it is not its turn",
         EnteringMaintenance = "its Consul agent is being put into maintenance",
@@ -71,6 +76,7 @@ sentences! {
         Quorum(String) = "without it, too few of {0}'s servers would be healthy voters; add a server, or mend one",
         PeerRemains(String) = "{0} still counts it among its servers",
         ComingBack = "it is on its way to a blank disk, the warm pool or standby",
+        Paused = "Muster is paused",
         BreakerOpen = "held: its group abandoned three launches in a row; mend the cause, then close the breaker",
         NotCordoned(Sample) = "leaving instances are still to be cordoned: {0}",
         NodeMayRegister = "it has no node, but one may be about to register",

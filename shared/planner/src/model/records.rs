@@ -42,6 +42,15 @@ pub enum Notice {
         #[serde(flatten)]
         risk: Risk,
     },
+    /// An operator has given an instance more time.
+    Extended {
+        /// The instance.
+        instance: InstanceId,
+        /// When.
+        at: Timestamp,
+        /// Its new deadline.
+        until: Timestamp,
+    },
     /// An instance is said to have been terminated. Only a read of EC2 makes it so.
     Ended {
         /// The instance.
@@ -56,9 +65,10 @@ impl Notice {
     pub fn instance(&self) -> &InstanceId {
         match self {
             Self::Hook { action, .. } => &action.instance,
-            Self::Interrupted { instance, .. } | Self::Advised { instance, .. } | Self::Ended { instance, .. } => {
-                instance
-            }
+            Self::Interrupted { instance, .. }
+            | Self::Advised { instance, .. }
+            | Self::Extended { instance, .. }
+            | Self::Ended { instance, .. } => instance,
         }
     }
 
@@ -68,6 +78,7 @@ impl Notice {
             Self::Hook { at, .. }
             | Self::Interrupted { at, .. }
             | Self::Advised { at, .. }
+            | Self::Extended { at, .. }
             | Self::Ended { at, .. } => *at,
         }
     }
@@ -87,6 +98,8 @@ impl Notice {
             Self::Interrupted { instance, .. } => format!("{instance}#interrupted"),
             Self::Advised { instance, risk: Risk::Rebalance, .. } => format!("{instance}#rebalance"),
             Self::Advised { instance, risk: Risk::Scheduled { due }, .. } => format!("{instance}#scheduled#{due}"),
+            Self::Advised { instance, risk: Risk::Operator, .. } => format!("{instance}#replace"),
+            Self::Extended { instance, until, .. } => format!("{instance}#extended#{until}"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),
         }
     }
@@ -117,13 +130,15 @@ impl Breaker {
 /// Each pool's settings, or why they cannot be read. Unreadable settings do not make a group adopted.
 pub type Pools = BTreeMap<PoolName, Result<Pool, String>>;
 
-/// The items that only the lease's holder writes.
+/// What the table says of the cluster.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Records {
     /// Every instance on record.
     pub members: BTreeMap<InstanceId, Member>,
     /// The groups that have abandoned a launch.
     pub breakers: BTreeMap<GroupName, Breaker>,
+    /// Since when an operator has paused Muster.
+    pub paused: Option<Timestamp>,
     /// Instances whose record is damaged or comes from a newer release, with the reason. They are left alone.
     pub unreadable: BTreeMap<InstanceId, String>,
 }

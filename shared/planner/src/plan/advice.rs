@@ -17,6 +17,9 @@ const IMMINENT: SignedDuration = SignedDuration::from_hours(24);
 pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestamp) {
     let outranks = member.advice.is_none_or(|known| match (known.risk, risk) {
         (Risk::Scheduled { due: known }, Risk::Scheduled { due }) => due < known,
+        // Both lead to a replacement, and only one has a date.
+        (Risk::Scheduled { .. }, Risk::Operator) => false,
+        (Risk::Operator, Risk::Scheduled { .. }) => true,
         _ => (risk, since) > (known.risk, known.since),
     });
     let advice = Advice { risk, since, begun: member.advice.and_then(|known| known.begun) };

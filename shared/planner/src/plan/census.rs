@@ -55,6 +55,10 @@ pub fn take(pass: &mut Pass<'_>) -> Vec<Member> {
     for notice in notices.into_values().flatten().filter(|notice| !records.unreadable.contains_key(notice.instance())) {
         await_listing(pass, groups, notice);
     }
+    // Nothing can be planned for these, but their hooks are kept alive until someone mends the record.
+    if records.unreadable.keys().filter_map(|id| groups.listing(id)).any(|(_, state)| state.is_waiting()) {
+        pass.stay();
+    }
     members
 }
 
@@ -169,6 +173,10 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
                 advice::take_in(pass, &mut member, *risk, *at);
                 true
             }
+            Notice::Extended { until, .. } => {
+                extend(&mut member, *until);
+                true
+            }
             Notice::Ended { at, .. } => member.phase.is_finished() || is_refuted(pass, &member, *at),
         };
         if settled {
@@ -180,6 +188,14 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
         visit::relaunch(pass, &mut member);
     }
     member
+}
+
+fn extend(member: &mut Member, until: Timestamp) {
+    if member.phase.is_launching() {
+        member.deadline = member.deadline.max(Some(until));
+    } else if member.phase.is_leaving() && member.reclaim.is_none() {
+        member.extended = member.extended.max(Some(until));
+    }
 }
 
 /// Asks EC2 whether an instance has ended, as an event said. The notice stays until the record is finished, so that

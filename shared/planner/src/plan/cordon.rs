@@ -9,7 +9,7 @@ use super::{
     pass::{EVER, Hold, LAG, Pass, Step},
     shield, ties, visit,
 };
-use crate::{Cause, Cordon, Effect, GroupName, Member, Motive, Node, Phase, Sample, Wait};
+use crate::{Cause, Cordon, Effect, GroupName, Left, Member, Motive, Node, Phase, Sample, Wait};
 
 /// A cordon that is sent again this soon is not worth a write.
 const SAME_CORDON: SignedDuration = SignedDuration::from_secs(10);
@@ -60,7 +60,9 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
         return true;
     }
     // After a hook's limit there is no time for another round: the cordon is all that can be done.
-    if member.phase != Phase::Cordoned && !pass.out_of_time(member) {
+    let went_during_pause =
+        member.motive() == Some(Motive::Terminated) && member.left == Some(Left::Unknown(Wait::Paused));
+    if member.phase != Phase::Cordoned && !pass.out_of_time(member) && !went_during_pause {
         leave::start_over(pass, member, Cause::NodeAppeared);
     }
     false

@@ -62,6 +62,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
         }
     })?;
     respect_foreign_drains(member, &nodes);
+    member.deadline = member.deadline.max(extension(member));
     let tasks = match tasks(pass, &nodes) {
         Err(hold @ Hold::On(_)) => return drain_blind(pass, member, &nodes, barrier).and(Err(hold)),
         tasks => tasks?,
@@ -77,7 +78,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
 
     let drain = wanted(pass, member);
     let mut untold: Vec<_> =
-        tasks.iter().filter(|placed| !is_told(placed, drain, pass.now)).map(|(node, _)| *node).collect();
+        tasks.iter().filter(|placed| !is_told(member, placed, drain, pass.now)).map(|(node, _)| *node).collect();
     untold.dedup_by_key(|node| &node.id);
     if !untold.is_empty() {
         return send(pass, member, &untold, barrier);
@@ -99,11 +100,16 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     Err(waiting_for(&tasks).into())
 }
 
-/// Someone else's drain keeps its own deadline. Only the hook's limit and a Spot warning cut it short.
+/// Someone else's drain keeps its own deadline. Only the hook's limit, a Spot warning and an operator change it.
 fn respect_foreign_drains(member: &mut Member, nodes: &[&Node]) {
     let theirs = nodes.iter().filter(|node| node.foreign_drain.is_some()).filter_map(|node| node.drain);
     let latest = theirs.map(|drain| drain.deadline.min(member.leaving_since() + ENDLESS)).max();
     member.deadline = member.deadline.max(latest);
+}
+
+/// The time that an operator has given the work.
+fn extension(member: &Member) -> Option<Timestamp> {
+    member.extended.filter(|_| scope(member) == Scope::Work && member.reclaim.is_none())
 }
 
 /// Stops the deadline's clock, and says for how long it has stood.
@@ -129,7 +135,7 @@ fn drain_blind(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrie
     let drain = wanted(pass, member);
     let was_sent = |node: &Node| pass.went(&Effect::Drain(node.id.clone(), drain), &Outcome::Done);
     let untold: Vec<_> =
-        nodes.iter().copied().filter(|node| !is_in_force(node, drain, pass.now) && !was_sent(node)).collect();
+        nodes.iter().copied().filter(|node| !is_in_force(member, node, drain, pass.now) && !was_sent(node)).collect();
     if untold.is_empty() { Ok(()) } else { send(pass, member, &untold, barrier) }
 }
 
@@ -152,15 +158,17 @@ pub fn waiting_for(tasks: &[Placed<'_>]) -> Wait {
 }
 
 /// Whether the task will stop in time as things stand, or is not this stage's concern. Anyone's drain will do.
-fn is_told((node, task): &Placed<'_>, wanted: Drain, now: Timestamp) -> bool {
-    is_in_force(node, wanted, now) || task.stopping || (task.system && wanted.scope == Scope::Work)
+fn is_told(member: &Member, (node, task): &Placed<'_>, wanted: Drain, now: Timestamp) -> bool {
+    is_in_force(member, node, wanted, now) || task.stopping || (task.system && wanted.scope == Scope::Work)
 }
 
-fn is_in_force(node: &Node, wanted: Drain, now: Timestamp) -> bool {
+fn is_in_force(member: &Member, node: &Node, wanted: Drain, now: Timestamp) -> bool {
     node.drain.is_some_and(|drain| {
         // Before there is a hook, nothing calls for an endless drain to be given an end.
         let ends_in_time = drain.deadline <= wanted.deadline || wanted.deadline > now + LONGEST_HOOK;
-        ends_in_time && drain.deadline >= now - OVERLOOKED && drain.scope >= wanted.scope
+        let is_too_short =
+            extension(member).is_some_and(|until| drain.deadline < until.min(wanted.deadline) - BRIEF_PAUSE);
+        ends_in_time && !is_too_short && drain.deadline >= now - OVERLOOKED && drain.scope >= wanted.scope
     })
 }
 

@@ -12,9 +12,6 @@ const SPECS_POLL: SignedDuration = SignedDuration::from_secs(30);
 const PROBE_POLL: SignedDuration = SignedDuration::from_secs(10);
 /// An instance missing from its group for this long is not merely lagging.
 const UNLISTED_FOR_GOOD: SignedDuration = SignedDuration::from_mins(2);
-/// A hook is answered a tenth of its global timeout early, and at most this much: after a lost event, its wait
-/// began some minutes before it was seen.
-const LONGEST_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 
 /// A group's hooks, other people's too.
 pub fn specs<'a>(pass: &mut Pass<'a>, group: &Group) -> Step<&'a Vec<HookSpec>> {
@@ -47,9 +44,12 @@ pub fn take_in(member: &mut Member, notice: &Notice) {
         end: None,
     };
     match member.hooks.iter_mut().find(|known| known.name == hook.name) {
-        // The event is of an earlier visit.
-        Some(known)
-            if known.is_open() && known.token.is_none() && known.course != hook.course && known.since > *at + LAG => {}
+        // One of the two is an earlier visit's.
+        Some(known) if known.is_open() && known.token.is_none() && known.course != hook.course => {
+            if known.since <= *at + LAG {
+                *known = hook;
+            }
+        }
         Some(known) if known.is_open() && known.token.is_none() => {
             hook.since = hook.since.min(known.since);
             *known = hook;
@@ -150,7 +150,7 @@ fn is_unrecorded(pass: &mut Pass<'_>, member: &Member, state: LifecycleState, sp
 fn set_limits(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
     for hook in member.hooks.iter_mut().filter(|hook| hook.is_open() && hook.limit.is_none()) {
         if let Some(spec) = ours(pass, group, hook.kind).find(|spec| spec.name == hook.name) {
-            hook.limit = Some(hook.since + spec.global_timeout - (spec.global_timeout / 10).min(LONGEST_MARGIN));
+            hook.limit = Some(hook.since + spec.usable_time());
         }
     }
 }

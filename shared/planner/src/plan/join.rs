@@ -7,7 +7,7 @@ use super::{
     pass::{EVER, Hold, Pass, Step},
     quorum, shield, signal, ties, update, visit,
 };
-use crate::{Cause, Failure, Gate, HookKind, Member, Motive, NodeStatus, Phase, Read, Wait};
+use crate::{Cause, Failure, Gate, HookKind, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Wait};
 
 /// Gossip has no blocking read, and by now the agent is all that the launch waits for.
 const JOINING_POLL: SignedDuration = SignedDuration::from_millis(200);
@@ -173,5 +173,10 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         }
         _ => drop(tie(pass, member)),
     }
-    if has_hook { Err(Wait::BreakerOpen.into()) } else { Ok(()) }
+    match pass.state(member) {
+        _ if has_hook => Err(Wait::BreakerOpen.into()),
+        // Someone else has let it back in.
+        Some(LifecycleState::InService) => cordon::lift(pass, member).and(maintenance::end(pass, member)),
+        _ => Ok(()),
+    }
 }

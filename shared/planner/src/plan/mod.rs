@@ -14,6 +14,7 @@ mod join;
 mod leave;
 mod maintenance;
 mod pass;
+mod pause;
 mod quorum;
 mod rehearse;
 mod shield;
@@ -69,6 +70,10 @@ pub struct Plan {
 pub fn plan(facts: Facts<'_>) -> Plan {
     let mut pass = Pass::new(facts);
     let mut members = census::take(&mut pass);
+    if facts.records.paused.is_some() {
+        members.iter_mut().for_each(|member| advance(&mut pass, member, pause::step));
+        return pass.finish(members);
+    }
 
     for member in &mut members {
         advance(&mut pass, member, before_leaving);

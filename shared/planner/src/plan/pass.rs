@@ -55,6 +55,7 @@ pub enum Tally {
     MovingWork,
     GivenUp,
     Serving,
+    Launching,
 }
 
 pub struct Pass<'a> {

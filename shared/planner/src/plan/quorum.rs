@@ -106,17 +106,17 @@ fn await_launches(pass: &Pass<'_>, member: &Member) -> Step {
 
 /// A council's peers: those that are or may be the member's, and the others.
 fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, council: Council) -> Step<(Vec<&'a Peer>, Vec<&'a Peer>)> {
-    let (peers, host) = (pass.peers(council, pass.now - FRESH, POLL), ties::host(pass, member));
-    let (peers, address) = (peers?, host?.address);
+    let (peers, host) = (pass.peers(council, pass.now - FRESH, POLL), ties::host_if_ever(pass, member));
+    let (peers, address) = (peers?, host?.and_then(|host| host.address));
     Ok(peers.iter().partition(|peer| ties::is_tied(member, peer) || (address.is_some() && peer.address == address)))
 }
 
-/// A server may advertise another address than EC2 knows. So each peer must be known to be another's.
+/// A server may advertise another address than EC2 knows. So each live peer must be known to be another's.
 fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     member.councils().into_iter().try_fold(true, |has_none, council| {
         let (own, others) = sides(pass, member, council)?;
         let is_anothers = |peer: &&Peer| peer.instance().is_some() || pass.claimed().peers.contains(&peer.id);
-        Ok(has_none && own.is_empty() && others.iter().all(is_anothers))
+        Ok(has_none && own.is_empty() && others.iter().filter(|peer| peer.alive).all(is_anothers))
     })
 }
 

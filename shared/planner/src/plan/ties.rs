@@ -29,6 +29,18 @@ pub fn host(pass: &mut Pass<'_>, member: &mut Member) -> Step<Host> {
     Ok(member.host.insert(machine.host.clone()).clone())
 }
 
+/// As [`host`], or `None` if the instance ended before EC2 was ever asked, and EC2 has forgotten it.
+pub fn host_if_ever(pass: &mut Pass<'_>, member: &mut Member) -> Step<Option<Host>> {
+    match host(pass, member) {
+        Err(Hold::On(Wait::NotDescribed))
+            if member.phase.is_leaving() && pass.reached(member.leaving_since() + ABSENT_FOR_GOOD) =>
+        {
+            Ok(None)
+        }
+        host => host.map(Some),
+    }
+}
+
 /// The member's nodes that are known without asking EC2.
 pub fn known_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
     if !member.takes_work() {
@@ -82,15 +94,7 @@ pub fn namesakes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a N
     if !nodes.any_anonymous() {
         return Ok(Vec::new());
     }
-    let host = match host(pass, member) {
-        // It ended before EC2 was ever asked, and EC2 has forgotten it.
-        Err(Hold::On(Wait::NotDescribed))
-            if member.phase.is_leaving() && pass.reached(member.leaving_since() + ABSENT_FOR_GOOD) =>
-        {
-            return Ok(Vec::new());
-        }
-        host => host?,
-    };
+    let Some(host) = host_if_ever(pass, member)? else { return Ok(Vec::new()) };
     let is_free = |node: &&Node| !member.nodes.contains(&node.id) && !pass.claimed().nodes.contains(&node.id);
     Ok(nodes.named_like(&host).filter(is_free).collect())
 }
@@ -142,8 +146,10 @@ pub fn peers<'a>(
 ) -> Step<Vec<&'a Peer>> {
     let all = pass.peers(council, as_of, poll)?;
     let mut own: Vec<_> = all.iter().filter(|peer| is_tied(member, peer)).collect();
-    if own.iter().all(|peer| !peer.alive) && all.iter().any(|peer| peer.instance().is_none()) {
-        let host = host(pass, member)?;
+    if own.iter().all(|peer| !peer.alive)
+        && all.iter().any(|peer| peer.instance().is_none())
+        && let Some(host) = host_if_ever(pass, member)?
+    {
         let is_free = |peer: &&Peer| peer.instance().is_none() && !pass.claimed().peers.contains(&peer.id);
         let found = all.iter().filter(is_free).find(|peer| peer.alive && peer.healthy && peer.address == host.address);
         if let Some(peer) = found.filter(|_| host.address.is_some())

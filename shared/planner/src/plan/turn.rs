@@ -60,7 +60,10 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     };
     let is_whole = !is_listed(pass, member) && *pass.tally(Tally::Serving, &group.name, serves) >= group.size();
     let patience = pass.facts.settings.join_timeout * LAUNCHES_AWAITED;
-    if is_whole || is_pressed(pass, member) || pass.reached(member.leaving_since() + patience) {
+    // A pause or an outage may have held the replacement up for all that time.
+    let none_is_coming = pass.reached(member.leaving_since() + patience)
+        && *pass.tally(Tally::Launching, &group.name, |_, other| other.phase.is_launching()) == 0;
+    if is_whole || is_pressed(pass, member) || none_is_coming {
         return Ok(());
     }
     Err(Wait::Replacement.into())

@@ -31,16 +31,18 @@ use self::{
     world::{Machine, World},
 };
 use crate::{
-    Cluster,
+    Cli, Cluster, Function,
     cluster::Image,
     lock,
-    site::{Site, random_id},
+    site::{MARKER, Site, random_id},
 };
 
 /// The name of the sandbox's cluster.
 pub const CLUSTER: &str = "sandbox";
 /// The name of its table.
 pub const TABLE: &str = "muster";
+/// The name of its controller's stack.
+pub const STACK: &str = "muster-sandbox";
 /// Its region.
 pub const REGION: &str = "us-east-1";
 /// The VPC of all its instances.
@@ -91,7 +93,11 @@ impl Aws {
         let (events, table) = (Events::default(), Table::create()?);
         let world = World::start(&site, image, events.clone());
         let front = Front::start(&site, world.clone(), table.0.clone()).await?;
-        Ok(Self { site, world, front, events, table, first_servers: 0, server_role: None })
+        let aws = Self { site, world, front, events, table, first_servers: 0, server_role: None };
+        let outputs =
+            [("ClusterName", CLUSTER), ("StackName", STACK), ("Table", TABLE), ("LifecycleFunction", "lifecycle")];
+        aws.put_stack(STACK, &outputs);
+        Ok(aws)
     }
 
     /// The value for `AWS_ENDPOINT_URL`.
@@ -109,6 +115,18 @@ impl Aws {
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ];
         variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// The `muster` command, pointed here and told its cluster, table and function.
+    pub fn cli(&self) -> Cli {
+        let cli = Cli::new(self.environment()).with(MARKER, &self.site.directory().to_string_lossy());
+        cli.with("MUSTER_CLUSTER", CLUSTER).with("MUSTER_TABLE", TABLE).with("MUSTER_FUNCTION", "lifecycle")
+    }
+
+    /// Makes CloudFormation describe a stack with these outputs. [`STACK`] is there from the start.
+    pub fn put_stack(&self, name: &str, outputs: &[(&str, &str)]) {
+        let outputs = outputs.iter().map(|&(key, value)| (key.into(), value.into()));
+        lock(&self.world).stacks.insert(name.into(), outputs.collect());
     }
 
     /// Allows whoever signs with the access key id `caller` only these IAM actions. A function signs with its name.
@@ -214,6 +232,11 @@ impl Aws {
     /// The calls that the front did not know or allow. Once taken, they no longer fail the test.
     pub fn take_violations(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.front.violations))
+    }
+
+    /// Lets Lambda's `Invoke` find a function.
+    pub(crate) fn register(&self, name: &str, function: Function) {
+        lock(&self.front.functions).insert(name.into(), function);
     }
 
     pub(crate) fn site(&self) -> &Arc<Site> {

@@ -1,6 +1,6 @@
 //! What an operator or a scaling policy would do to groups. Hooks have begun, and events left, when a call returns.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
@@ -46,6 +46,16 @@ impl Aws {
         tags.remove(key);
         tags.extend(value.map(|value| (key.into(), value.into())));
         Ok(())
+    }
+
+    /// A group's tags.
+    pub fn tags(&self, group: &str) -> Result<BTreeMap<String, String>> {
+        lock(&self.world).group(group).map(|group| group.spec.tags.clone())
+    }
+
+    /// The names of a group's hooks.
+    pub fn hook_names(&self, group: &str) -> Result<Vec<String>> {
+        lock(&self.world).group(group).map(|group| group.spec.hooks.iter().map(|hook| hook.name.clone()).collect())
     }
 
     /// Has a group's load balancer let go of its instances at once, from now on.

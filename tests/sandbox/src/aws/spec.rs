@@ -16,6 +16,8 @@ pub struct GroupSpec {
     pub(crate) name: String,
     pub(super) tags: BTreeMap<String, String>,
     pub(super) propagates_tags: bool,
+    /// The tags that were told otherwise, one by one.
+    pub(super) propagation: BTreeMap<String, bool>,
     pub(super) hooks: Vec<HookSpec>,
     pub(super) user_data: Option<String>,
     pub(super) balancer_delay: Duration,
@@ -33,6 +35,7 @@ impl GroupSpec {
             name: name.into(),
             tags: BTreeMap::new(),
             propagates_tags: false,
+            propagation: BTreeMap::new(),
             hooks: Vec::new(),
             user_data: None,
             balancer_delay: Duration::ZERO,
@@ -113,6 +116,10 @@ impl GroupSpec {
     /// Gives it the tags of a resource in this stack.
     pub fn in_stack(self, stack: &str, logical_id: &str) -> Self {
         self.tag("aws:cloudformation:stack-id", stack).tag("aws:cloudformation:logical-id", logical_id)
+    }
+
+    pub(super) fn propagates(&self, key: &str) -> bool {
+        self.propagation.get(key).copied().unwrap_or(self.propagates_tags)
     }
 
     pub(super) fn put_hook(&mut self, hook: HookSpec) {

@@ -95,7 +95,6 @@ pub struct Function(Arc<Deployment>);
 struct Deployment {
     site: Arc<Site>,
     name: String,
-    binary: PathBuf,
     timeout: Duration,
     version: Mutex<Arc<Version>>,
     slots: Semaphore,
@@ -104,8 +103,9 @@ struct Deployment {
     log: Log,
 }
 
-/// A set of variables, and the idle processes that were started with it.
+/// A binary and its variables, and the idle processes that were started with them.
 struct Version {
+    binary: PathBuf,
     settings: BTreeMap<String, String>,
     warm: Mutex<Vec<Environment>>,
 }
@@ -117,17 +117,18 @@ impl Function {
         aws.limit(name, rights::granted(name, rights::WIDEST)?);
         let identity = [("AWS_ACCESS_KEY_ID".into(), name.into())];
         let settings = aws.environment().into_iter().chain(identity).chain(options.settings).collect();
-        Ok(Self(Arc::new(Deployment {
+        let function = Self(Arc::new(Deployment {
             site: aws.site().clone(),
             name: name.into(),
-            binary: built_binary(name)?,
             timeout: options.timeout,
-            version: Mutex::new(Arc::new(Version { settings, warm: Mutex::default() })),
+            version: Mutex::new(Arc::new(Version { binary: built_binary(name)?, settings, warm: Mutex::default() })),
             slots: Semaphore::new(options.concurrency),
             killed: Notify::new(),
             invocations: Mutex::default(),
             log: Log::default(),
-        })))
+        }));
+        aws.register(name, function.clone());
+        Ok(function)
     }
 
     /// Invokes it and waits for the result. The invocation goes on if the caller gives up.
@@ -165,7 +166,20 @@ impl Function {
         let mut settings = version.settings.clone();
         settings.remove(name);
         settings.extend(value.map(|value| (name.into(), value.into())));
-        *version = Arc::new(Version { settings, warm: Mutex::default() });
+        *version = Arc::new(Version { binary: version.binary.clone(), settings, warm: Mutex::default() });
+    }
+
+    /// Deploys other code. Running invocations keep the old.
+    pub fn update_code(&self, binary: impl Into<PathBuf>) {
+        let mut version = lock(&self.0.version);
+        let settings = version.settings.clone();
+        *version = Arc::new(Version { binary: binary.into(), settings, warm: Mutex::default() });
+    }
+
+    /// Ends every running invocation, and has each later one fail as it starts.
+    pub fn break_down(&self) {
+        self.update_code("/bin/false");
+        self.kill();
     }
 
     /// Whether no invocation runs or is queued.
@@ -221,7 +235,7 @@ impl Deployment {
     }
 
     fn command(&self, version: &Version) -> Command {
-        let mut command = Command::new(&self.binary);
+        let mut command = Command::new(&version.binary);
         command
             .current_dir(self.site.directory())
             .env_clear()

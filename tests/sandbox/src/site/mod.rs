@@ -28,7 +28,7 @@ use crate::lock;
 const WATCHDOG: &str = include_str!("../../scripts/watchdog.sh");
 
 /// The variable by which the watchdog knows the site's processes.
-const MARKER: &str = "MUSTER_SANDBOX";
+pub(crate) const MARKER: &str = "MUSTER_SANDBOX";
 
 /// Whoever listens on this port of a subnet's first address owns the subnet.
 const CLAIM_PORT: u16 = 4600;

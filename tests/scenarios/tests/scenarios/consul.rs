@@ -13,14 +13,7 @@ use muster_sandbox::{Cluster, ClusterOptions, Host};
 use serde_json::{Value, json};
 
 use crate::connection::{Setup, StandIn, assert_fault};
-
-/// The smallest policy under which every call works.
-pub const POLICY: &str = r#"
-agent_prefix "" { policy = "read" }
-node_prefix "" { policy = "write" }
-service_prefix "" { policy = "read" }
-operator = "write"
-"#;
+pub use crate::policies::CONSUL as POLICY;
 
 async fn catalog_entry(cluster: &Cluster, name: &str) -> Result<Option<Value>> {
     Ok(cluster.consul().list("/v1/catalog/nodes").await?.into_iter().find(|node| node["Node"] == name))

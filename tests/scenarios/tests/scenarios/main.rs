@@ -1,12 +1,16 @@
 //! Every integration test, in one binary so that it is linked once.
 
 mod advice;
+mod alarms;
 mod ami_lookup;
 mod chaos;
+mod cli;
 mod cluster_resources;
 mod connection;
 mod consul;
 mod demo;
+mod deploying;
+mod doctor;
 mod events;
 mod expect;
 mod gate;
@@ -18,6 +22,7 @@ mod maintenance;
 mod node;
 mod nomad;
 mod pace;
+mod policies;
 mod pools;
 mod ports;
 mod recovery;
@@ -30,3 +35,4 @@ mod spot;
 mod stack;
 mod table;
 mod templates;
+mod upgrades;

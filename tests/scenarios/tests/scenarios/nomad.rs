@@ -20,16 +20,11 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::connection::{Setup, StandIn, assert_fault};
+pub use crate::policies::NOMAD as POLICY;
 
 pub const NOMAD_ALONE: ClusterOptions = ClusterOptions { servers: 1, consul: false, acls: false, tls: Tls::Off };
 const INSTANCE: &str = "i-0123456789abcdef0";
 const UNKNOWN_NODE: &str = "00000000-0000-4000-8000-000000000000";
-
-/// The smallest policy under which every call about nodes works.
-pub const POLICY: &str = r#"
-node { policy = "write" }
-namespace "*" { capabilities = ["read-job"] }
-"#;
 
 /// A job whose one task runs until it is stopped.
 pub fn job(name: &str, kind: &str, namespace: &str) -> String {

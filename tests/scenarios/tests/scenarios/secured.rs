@@ -5,20 +5,10 @@ use std::fs;
 use anyhow::{Context, Result};
 use muster_sandbox::{ClusterOptions, GroupSpec, Sandbox, Tls};
 
+pub use crate::policies::{CONSUL as CONSUL_POLICY, NOMAD as NOMAD_POLICY};
 use crate::{expect::released_empty, job::JobSpec};
 
 const GROUP: &str = "workers";
-
-pub const NOMAD_POLICY: &str = r#"
-node { policy = "write" }
-namespace "*" { capabilities = ["read-job"] }
-"#;
-
-pub const CONSUL_POLICY: &str = r#"
-agent_prefix "" { policy = "read" }
-node_prefix "" { policy = "write" }
-operator = "write"
-"#;
 
 #[tokio::test]
 async fn servers_are_found_by_tag_and_no_secret_is_written_anywhere() -> Result<()> {

@@ -1,11 +1,11 @@
 //! What Muster may do by choice: give up an instance at risk, shield a rollout, pace drains, and stop traffic.
 
 use jiff::Timestamp;
-use muster_planner::LifecycleState;
+use muster_planner::{LifecycleState, Service};
 
 use super::{STRAY, hooks::A_CHANCE};
 use crate::{
-    mins, secs,
+    Trouble, mins, secs,
     world::{HookRun, Node, World},
 };
 
@@ -79,7 +79,7 @@ impl World {
         let Some(node) = self.node_of(place).filter(|_| self.now < sent + STRAY && !self.may_be_pressed(place)) else {
             return;
         };
-        let theirs = node.listed.foreign_drain.zip(node.listed.drain);
+        let theirs = node.listed.foreign_drain.zip(node.listed.drain).filter(|_| !self.judge.extended.contains(&place));
         if theirs.is_some_and(|(began, drain)| began + STRAY < sent && sent + self.disagreement() < drain.deadline) {
             return self.convict(5, place, "had an operator's drain replaced");
         }
@@ -98,7 +98,10 @@ impl World {
         }
         let draining = self.nomad.nodes.iter().filter(|other| other.listed.drain.is_some()).map(|other| other.instance);
         let draining = draining.filter(|&other| self.instances[other].group == instance.group && moves_work(other));
-        if group.max_drains.is_some_and(|limit| draining.count() >= limit) {
+        // A narrow token may show a node's batch work, and hide its services.
+        let was_blind =
+            self.weather.last(sent, |trouble| trouble == Trouble::Filtered(Service::Nomad)) + A_CHANCE > sent;
+        if !was_blind && group.max_drains.is_some_and(|limit| draining.count() >= limit) {
             return self.convict(7, place, "was drained out of turn");
         }
         let is_early = instance.replaced.is_some_and(|at| sent + self.disagreement() < at + mins(10));

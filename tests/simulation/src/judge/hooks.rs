@@ -138,7 +138,7 @@ impl World {
         // The record is read here only to see that it owns up. A filtered list may have named fewer.
         let owns_up = match self.table.records.members.get(&instance.id).and_then(|member| member.left.as_ref()) {
             Some(Left::Tasks(named)) => named.count > 0,
-            Some(Left::Unknown(_)) => true,
+            Some(Left::Unknown(_) | Left::Later(_)) => true,
             None => false,
         };
         if !owns_up && sent + secs(2) > self.now {

@@ -46,6 +46,10 @@ pub(crate) struct Judge {
     pub saw_torn_commit: bool,
     /// The instances whose Spot warning was lost or late.
     pub warnings_astray: BTreeSet<InstanceId>,
+    /// When an operator last paused or resumed Muster.
+    pub last_pause: Timestamp,
+    /// The instances that an operator has given more time.
+    pub extended: BTreeSet<usize>,
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
     /// The instances whose node Muster has had every chance to know.

@@ -169,6 +169,8 @@ impl World {
             group.owner == Owner::Muster
                 && peer.is_alive()
                 && node.disk == peer.disk
+                // For a minute after Muster has seen it return, a listing may be of its last absence.
+                && peer.returned.is_none_or(|at| at.max(self.calm_since()) + A_CHANCE * 2 < sent)
                 && peer.asleep.is_none_or(|(_, until)| until < sent - NOTICED)
                 && peer.chosen.is_some_and(|chosen| chosen <= known_by)
                 && node.registered < sent - NOTICED

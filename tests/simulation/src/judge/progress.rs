@@ -40,6 +40,10 @@ impl World {
     fn overstay(&self, place: usize) -> Option<&'static str> {
         let instance = &self.instances[place];
         let since = instance.hook(HookKind::Terminate).filter(|hook| hook.is_pending())?.began.max(self.calm_since());
+        let since = since.max(self.judge.last_pause);
+        if self.table.paused.is_some() || self.table.records.unreadable.contains_key(&instance.id) {
+            return None;
+        }
         // These wait for others. That they do finish is judged at the end.
         let group = self.group_of(place);
         if !group.councils.is_empty() || group.max_drains.is_some() || instance.replaced.is_some() || instance.meddled {
@@ -53,8 +57,14 @@ impl World {
                 .iter()
                 .any(|node| Some(&node.listed.name) == instance.host.name.as_ref() && node.instance != place)
         };
+        // If both hooks of a new root volume lapsed unseen, its old node is one more that has fallen silent.
+        let was_wiped_unseen = instance.disk > 0 && self.node_of(place).is_none();
         // A silent node cannot be shown to be empty, nor can an instance that may be a namesake's host.
-        if self.now >= empty_since + DAWDLING && instance.is_alive() && !instance.was_cut_off(since) && !has_namesake()
+        if self.now >= empty_since + DAWDLING
+            && instance.is_alive()
+            && !instance.was_cut_off(since)
+            && !has_namesake()
+            && !was_wiped_unseen
         {
             return Some("is empty, but is still held");
         }

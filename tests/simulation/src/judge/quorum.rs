@@ -43,7 +43,7 @@ impl World {
     /// Whether its group's desired capacity is 0, or was lately.
     fn is_wound_up(&self, place: usize) -> bool {
         let capacity = &self.capacities[self.instances[place].group];
-        [self.now, self.now - secs(40)].into_iter().any(|time| capacity.desired.at(time) == 0)
+        (0..=40).any(|ago| capacity.desired.at(self.now - secs(ago)) == 0)
     }
 
     /// Whether the quorum may be what holds a server.

@@ -15,8 +15,8 @@ use std::{
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Council, Fault, FaultKind, Service};
-use muster_reconciler::ports::{Clock, Ports, Result};
+use muster_planner::{Council, Fault, FaultKind, Metric, Service};
+use muster_reconciler::ports::{Clock, Metrics, Ports, Result};
 
 use self::cluster::Servers;
 use crate::{
@@ -83,6 +83,7 @@ impl Link {
     pub fn ports(&self) -> Ports<'_> {
         Ports {
             clock: self,
+            metrics: self,
             store: self,
             scaling: self,
             compute: self,
@@ -237,5 +238,11 @@ impl Clock for Link {
             self.spins.set((now, if then == now { spins + 1 } else { 0 }));
         }
         self.stage.timers.sleep(duration).await;
+    }
+}
+
+impl Metrics for Link {
+    fn record(&self, figures: &[(Metric, f64)]) {
+        self.world().figures.extend(figures);
     }
 }

@@ -1,6 +1,7 @@
 //! The table's port.
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use muster_planner::{Change, Fault, FaultKind, InstanceId, Member, Notice, Pools, Records, Service::Table};
 use muster_reconciler::ports::{Lease, Result, Store, Written};
 
@@ -31,6 +32,10 @@ impl Store for Link {
 
     async fn counter(&self) -> Result<u64> {
         self.read(Table, |world| Ok(world.table.counter)).await
+    }
+
+    async fn paused(&self) -> Result<Option<Timestamp>> {
+        self.read(Table, |world| Ok(world.table.paused)).await
     }
 
     async fn lease(&self) -> Result<Lease> {

@@ -15,7 +15,7 @@ mod visits;
 use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{InstanceId, Service, Settings};
+use muster_planner::{InstanceId, Metric, Service, Settings};
 use muster_reconciler::Event;
 
 pub(crate) use self::raft::Raft;
@@ -59,6 +59,8 @@ pub struct World {
     pub table: Table,
     /// When each service was called.
     pub calls: Vec<(Service, Timestamp)>,
+    /// The figures that Muster has reported.
+    pub figures: Vec<(Metric, f64)>,
     /// The groups, each known by its place.
     pub groups: Vec<GroupSpec>,
     pub(crate) capacities: Vec<Capacity>,
@@ -81,6 +83,7 @@ impl World {
             instances: Vec::new(),
             table: Table::default(),
             calls: Vec::new(),
+            figures: Vec::new(),
             groups: Vec::new(),
             capacities: Vec::new(),
             nomad: Nomad::default(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use muster_planner::{Change, Notice, Pools, Records};
 use muster_reconciler::ports::{Lease, Written};
 
@@ -16,6 +17,7 @@ pub struct Table {
     pub(crate) notices: BTreeMap<String, Notice>,
     pub(crate) lease: Lease,
     pub(crate) counter: u64,
+    pub(crate) paused: Option<Timestamp>,
 }
 
 impl Table {

@@ -1,19 +1,39 @@
-//! CloudFormation's signals, and the status of a group in its stack.
+//! CloudFormation's signals, the outputs of a stack, and the status of a group in one.
 
 use super::{
     query::Query,
     wire::{Refusal, leaf, node, require},
 };
-use crate::aws::world::{Group, World};
+use crate::aws::{
+    arn,
+    world::{Group, World},
+};
 
 const VERSION: &str = "2010-05-15";
 
 pub fn answer(world: &mut World, action: &str, query: Query) -> Result<String, Refusal> {
     match action {
         "DescribeStackResource" => describe_resource(world, query),
+        "DescribeStacks" => describe_stack(world, query),
         "SignalResource" => signal(world, query),
         _ => Err(Refusal::unknown_action()),
     }
+}
+
+fn describe_stack(world: &World, mut query: Query) -> Result<String, Refusal> {
+    let name = query.take("StackName").ok_or_else(|| Refusal::unknown("a listing of all stacks"))?;
+    query.finish(VERSION)?;
+    let missing = || Refusal::new("ValidationError", format!("Stack with id {name} does not exist"));
+    let outputs = world.stacks.get(&name).ok_or_else(missing)?.iter();
+    let output = |(key, value)| node("member", [leaf("OutputKey", key), leaf("OutputValue", value)]);
+    let stack = [
+        leaf("StackId", arn("cloudformation", &format!("stack/{name}/{}", uuid::Uuid::nil()))),
+        leaf("StackName", &name),
+        leaf("CreationTime", "2026-01-01T00:00:00.000Z"),
+        leaf("StackStatus", "CREATE_COMPLETE"),
+        node("Outputs", outputs.map(output)),
+    ];
+    Ok(node("DescribeStacksResponse", [node("DescribeStacksResult", [node("Stacks", [node("member", stack)])])]))
 }
 
 fn describe_resource(world: &World, mut query: Query) -> Result<String, Refusal> {

@@ -4,7 +4,9 @@ mod answers;
 mod autoscaling;
 mod cloudformation;
 mod ec2;
+mod eventbridge;
 mod images;
+mod lambda;
 mod load_balancing;
 mod metadata;
 mod page;
@@ -22,7 +24,7 @@ use anyhow::Result;
 use axum::{
     Router,
     extract::{DefaultBodyLimit, State},
-    http::{HeaderMap, header::AUTHORIZATION},
+    http::{HeaderMap, Uri, header::AUTHORIZATION},
     response::{IntoResponse, Response},
     routing::{any, put},
 };
@@ -34,7 +36,7 @@ use tokio::net::TcpListener;
 pub use self::wire::Service;
 use self::{query::Query, wire::Refusal};
 use super::world::World;
-use crate::{cluster::plain_client, lock, rights, site::Site};
+use crate::{Events, Function, REGION, cluster::plain_client, lock, rights, site::Site};
 
 /// A call that reached the front.
 #[derive(Debug, Clone)]
@@ -43,6 +45,8 @@ pub struct Call {
     pub at: Timestamp,
     /// The access key id that signed it, which for a function is its name.
     pub caller: String,
+    /// The region that it was signed for.
+    pub region: String,
     /// The service called.
     pub service: Service,
     /// The action, such as `CompleteLifecycleAction`.
@@ -97,14 +101,18 @@ pub struct Front {
     pub violations: Mutex<Vec<String>>,
     pub refused: Mutex<HashSet<String>>,
     pub rights: Mutex<HashMap<String, BTreeSet<String>>>,
+    pub functions: Mutex<HashMap<String, Function>>,
+    rules: Mutex<eventbridge::Drift>,
     health: Mutex<HashMap<Service, Health>>,
     world: Arc<Mutex<World>>,
+    /// Every other region.
+    elsewhere: Arc<Mutex<World>>,
     dynamodb: String,
     client: reqwest::Client,
 }
 
 impl Front {
-    pub async fn start(site: &Site, world: Arc<Mutex<World>>, database: Database) -> Result<Arc<Self>> {
+    pub async fn start(site: &Arc<Site>, world: Arc<Mutex<World>>, database: Database) -> Result<Arc<Self>> {
         let listener = TcpListener::bind((site.gateway(), 0)).await?;
         let dynamodb = TcpListener::bind((site.gateway(), 0)).await?;
         let front = Arc::new(Self {
@@ -113,8 +121,11 @@ impl Front {
             violations: Mutex::default(),
             refused: Mutex::default(),
             rights: Mutex::default(),
+            functions: Mutex::default(),
+            rules: Mutex::default(),
             health: Mutex::default(),
             world,
+            elsewhere: World::start(site, None, Events::default()),
             dynamodb: format!("http://{}", dynamodb.local_addr()?),
             client: plain_client()?,
         });
@@ -151,17 +162,25 @@ impl Front {
         if lock(&self.refused).contains(action) {
             return Err(Refusal::unavailable());
         }
+        let is_home = call.region == REGION;
+        let world = if is_home { &self.world } else { &self.elsewhere };
         let reply = match service {
-            Service::AutoScaling => autoscaling::answer(&mut lock(&self.world), action, Query::parse(&body))?,
-            Service::CloudFormation => cloudformation::answer(&mut lock(&self.world), action, Query::parse(&body))?,
-            Service::Ec2 => ec2::answer(&lock(&self.world), action, Query::parse(&body))?,
-            Service::LoadBalancing => load_balancing::answer(&mut lock(&self.world), action, Query::parse(&body))?,
+            Service::AutoScaling => autoscaling::answer(&mut lock(world), action, Query::parse(&body))?,
+            Service::CloudFormation => cloudformation::answer(&mut lock(world), action, Query::parse(&body))?,
+            Service::Ec2 => ec2::answer(&lock(world), action, Query::parse(&body))?,
+            Service::EventBridge => eventbridge::answer(&lock(&self.rules), action, &body)?.to_string(),
+            Service::LoadBalancing => load_balancing::answer(&mut lock(world), action, Query::parse(&body))?,
             Service::Ssm if action.contains("Parameter") || action.contains("Tags") => {
-                secrets::parameter_store(&mut lock(&self.world), action, &body)?.to_string()
+                secrets::parameter_store(&mut lock(world), action, &body)?.to_string()
             }
-            Service::Ssm => run_command::answer(&self.world, action, &body)?.to_string(),
-            Service::SecretsManager => secrets::secrets_manager(&lock(&self.world), action, &body)?.to_string(),
-            Service::DynamoDb => return self.forward(call, headers, body).await,
+            Service::Ssm => run_command::answer(world, action, &body)?.to_string(),
+            Service::SecretsManager => secrets::secrets_manager(&lock(world), action, &body)?.to_string(),
+            Service::Lambda => {
+                let functions = if is_home { lock(&self.functions).clone() } else { HashMap::new() };
+                return lambda::answer(functions, call).await;
+            }
+            Service::DynamoDb if is_home => return self.forward(call, headers, body).await,
+            Service::DynamoDb => return Err(Refusal::new("ResourceNotFoundException", "Requested resource not found")),
         };
         Ok(service.success(reply))
     }
@@ -182,11 +201,12 @@ impl Front {
     }
 }
 
-async fn handle(State(front): State<Arc<Front>>, headers: HeaderMap, body: String) -> Response {
+async fn handle(State(front): State<Arc<Front>>, uri: Uri, headers: HeaderMap, body: String) -> Response {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     // A signature's scope reads `Credential=<key>/<date>/<region>/<service>/aws4_request`.
     let mut credential = header(AUTHORIZATION.as_str()).split("Credential=").nth(1).unwrap_or_default().split('/');
-    let (caller, scope) = (credential.next().unwrap_or_default().into(), credential.nth(2).unwrap_or_default());
+    let (caller, region) = (credential.next().unwrap_or_default().into(), credential.nth(1).unwrap_or_default().into());
+    let scope = credential.next().unwrap_or_default();
     let Some(service) = Service::signed_as(scope) else {
         let refusal = Refusal::unknown(format!("a call signed for the service {scope:?}"));
         lock(&front.violations).push(refusal.message.clone());
@@ -196,12 +216,13 @@ async fn handle(State(front): State<Arc<Front>>, headers: HeaderMap, body: Strin
         Service::AutoScaling | Service::CloudFormation | Service::Ec2 | Service::LoadBalancing => {
             Query::parse(&body).summary()
         }
-        Service::Ssm | Service::SecretsManager | Service::DynamoDb => {
+        Service::Lambda => lambda::summary(&uri, header("x-amz-invocation-type"), &body),
+        Service::EventBridge | Service::Ssm | Service::SecretsManager | Service::DynamoDb => {
             let action = header("x-amz-target").rsplit('.').next().unwrap_or_default();
             (action.into(), serde_json::from_str(&body).unwrap_or_default())
         }
     };
-    let mut call = Call { at: Timestamp::now(), caller, service, action, parameters, error: None };
+    let mut call = Call { at: Timestamp::now(), caller, region, service, action, parameters, error: None };
     let response = front.answer(&mut call, headers, body).await.unwrap_or_else(|refusal| {
         if refusal.is_violation {
             lock(&front.violations).push(format!("{service:?} {}: {}", call.action, refusal.message));

@@ -18,8 +18,12 @@ pub enum Service {
     CloudFormation,
     /// EC2.
     Ec2,
+    /// The rules that wake the function.
+    EventBridge,
     /// Elastic Load Balancing.
     LoadBalancing,
+    /// Calls to the functions.
+    Lambda,
     /// Run Command and Parameter Store.
     Ssm,
     /// Secrets Manager.
@@ -35,7 +39,9 @@ impl Service {
             Self::AutoScaling => "autoscaling",
             Self::CloudFormation => "cloudformation",
             Self::Ec2 => "ec2",
+            Self::EventBridge => "events",
             Self::LoadBalancing => "elasticloadbalancing",
+            Self::Lambda => "lambda",
             Self::Ssm => "ssm",
             Self::SecretsManager => "secretsmanager",
             Self::DynamoDb => "dynamodb",
@@ -47,7 +53,9 @@ impl Service {
             Self::AutoScaling,
             Self::CloudFormation,
             Self::Ec2,
+            Self::EventBridge,
             Self::LoadBalancing,
+            Self::Lambda,
             Self::Ssm,
             Self::SecretsManager,
             Self::DynamoDb,
@@ -60,18 +68,25 @@ impl Service {
             Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing => {
                 Refusal::new("Throttling", "Rate exceeded")
             }
+            Self::Lambda => Refusal {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                ..Refusal::new("TooManyRequestsException", "Rate Exceeded.")
+            },
             Self::Ec2 => Refusal {
                 status: StatusCode::SERVICE_UNAVAILABLE,
                 ..Refusal::new("RequestLimitExceeded", "Request limit exceeded.")
             },
-            Self::Ssm | Self::SecretsManager | Self::DynamoDb => Refusal::new("ThrottlingException", "Rate exceeded"),
+            Self::EventBridge | Self::Ssm | Self::SecretsManager | Self::DynamoDb => {
+                Refusal::new("ThrottlingException", "Rate exceeded")
+            }
         }
     }
 
     pub(super) fn success(self, body: String) -> Response {
         let content_type = match self {
             Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing | Self::Ec2 => "text/xml",
-            Self::Ssm | Self::SecretsManager => "application/x-amz-json-1.1",
+            Self::EventBridge | Self::Ssm | Self::SecretsManager => "application/x-amz-json-1.1",
+            Self::Lambda => "application/json",
             Self::DynamoDb => "application/x-amz-json-1.0",
         };
         ([(CONTENT_TYPE, content_type)], body).into_response()
@@ -85,7 +100,7 @@ impl Service {
                 node("ErrorResponse", [node("Error", [blame, error])])
             }
             Self::Ec2 => node("Response", [node("Errors", [node("Error", [error])])]),
-            Self::Ssm | Self::SecretsManager | Self::DynamoDb => {
+            Self::Lambda | Self::EventBridge | Self::Ssm | Self::SecretsManager | Self::DynamoDb => {
                 json!({ "__type": refusal.code, "message": refusal.message }).to_string()
             }
         };

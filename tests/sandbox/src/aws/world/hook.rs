@@ -48,7 +48,7 @@ pub enum EndedBy {
     HeartbeatTimeout,
     /// Its global timeout.
     GlobalTimeout,
-    /// Another hook's ABANDON, or the instance's termination or death.
+    /// Another hook's ABANDON, its own deletion, or the instance's termination or death.
     Cancellation,
 }
 

@@ -55,6 +55,8 @@ pub struct World {
     pub secrets: BTreeMap<String, String>,
     /// The signals of each resource that waits for them, by its stack and logical id.
     pub signals: BTreeMap<(String, String), BTreeMap<String, String>>,
+    /// The outputs of each stack, by its name.
+    pub stacks: BTreeMap<String, BTreeMap<String, String>>,
     pub amis: Vec<Ami>,
     /// What has been put at each presigned URL.
     pub answers: BTreeMap<String, serde_json::Value>,
@@ -73,6 +75,7 @@ impl World {
             parameters: BTreeMap::new(),
             secrets: BTreeMap::new(),
             signals: BTreeMap::new(),
+            stacks: BTreeMap::new(),
             amis: Vec::new(),
             answers: BTreeMap::new(),
             image,
@@ -137,9 +140,7 @@ impl World {
         let Group { spec, template_version, .. } = self.group(group)?;
         let (spec, template_version) = (spec.clone(), *template_version);
         let machine = &mut self.machines[index];
-        if spec.propagates_tags {
-            machine.tags = spec.tags.clone();
-        }
+        machine.tags.extend(spec.tags.clone().into_iter().filter(|(key, _)| spec.propagates(key)));
         machine.tags.insert("aws:autoscaling:groupName".into(), spec.name.clone());
         machine.template_version = template_version;
         match passage {

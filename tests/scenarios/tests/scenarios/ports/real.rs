@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use muster_aws::{AutoScaling, CloudFormation, Ec2, LoadBalancers, RunCommand, Table};
 use muster_consul::Consul;
 use muster_nomad::Nomad;
-use muster_planner::{InstanceId, Pool};
-use muster_reconciler::ports::{Clock, Ports};
+use muster_planner::{InstanceId, Metric, Pool};
+use muster_reconciler::ports::{Clock, Metrics, Ports};
 use muster_sandbox::{Aws, CLUSTER, Cluster, GroupSpec, Launch, TABLE, When};
 
 use super::{ADOPTED, POOL, Rig, STRANGERS};
@@ -64,11 +64,16 @@ impl Clock for Real {
     }
 }
 
+impl Metrics for Real {
+    fn record(&self, _: &[(Metric, f64)]) {}
+}
+
 impl Rig for Real {
     fn ports(&self) -> Ports<'_> {
         let Self { table, scaling, compute, commands, stacks, balancers, nomad, consul, .. } = self;
         Ports {
             clock: self,
+            metrics: self,
             store: table,
             scaling,
             compute,

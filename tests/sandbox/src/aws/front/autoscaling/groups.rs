@@ -42,11 +42,11 @@ fn matches(group: &Group, Filter { name, values }: &Filter) -> bool {
 }
 
 fn group_xml(world: &World, Group { spec, desired, created, template_version, .. }: &Group) -> String {
-    let tag = |(key, value)| {
+    let tag = |(key, value): (&String, &String)| {
         let resource = leaf("ResourceId", &spec.name) + &leaf("ResourceType", "auto-scaling-group");
         node(
             "member",
-            [resource, leaf("Key", key), leaf("Value", value), leaf("PropagateAtLaunch", spec.propagates_tags)],
+            [resource, leaf("Key", key), leaf("Value", value), leaf("PropagateAtLaunch", spec.propagates(key))],
         )
     };
     let instance = |machine: &Machine| {

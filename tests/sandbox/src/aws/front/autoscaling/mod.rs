@@ -1,5 +1,6 @@
 //! EC2 Auto Scaling.
 
+mod adoption;
 mod groups;
 mod hooks;
 mod refreshes;
@@ -24,6 +25,10 @@ pub fn answer(world: &mut World, action: &str, query: Query) -> Result<String, R
         "CompleteLifecycleAction" => hooks::complete(world, query),
         "RecordLifecycleActionHeartbeat" => hooks::heartbeat(world, query),
         "TerminateInstanceInAutoScalingGroup" => terminate::terminate(world, query),
+        "CreateOrUpdateTags" => adoption::put_tags(world, query),
+        "DeleteTags" => adoption::delete_tags(world, query),
+        "PutLifecycleHook" => adoption::put_hook(world, query),
+        "DeleteLifecycleHook" => adoption::delete_hook(world, query),
         _ => Err(Refusal::unknown_action()),
     };
     let result = node(&format!("{action}Result"), [result?]);
@@ -34,6 +39,10 @@ pub fn answer(world: &mut World, action: &str, query: Query) -> Result<String, R
 
 fn group<'a>(world: &'a World, name: &str) -> Result<&'a Group, Refusal> {
     world.groups.get(name).ok_or_else(|| Refusal::new(INVALID, format!("Group {name} not found")))
+}
+
+fn group_mut<'a>(world: &'a mut World, name: &str) -> Result<&'a mut Group, Refusal> {
+    world.groups.get_mut(name).ok_or_else(|| Refusal::new(INVALID, format!("Group {name} not found")))
 }
 
 fn next_token(token: Option<String>) -> String {

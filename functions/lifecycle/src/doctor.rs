@@ -1,0 +1,89 @@
+//! The function's half of `muster doctor`: what only it can tell, from its network and with its rights.
+//!
+//! It changes nothing and takes no lease, so it can run beside a pass.
+
+use muster_planner::{Checkup, Finding, InstanceId, Role};
+use muster_reconciler::ports::Ports;
+use serde_json::Value;
+
+use crate::{adapters::Adapters, config::Config, misconfigured::Misconfigured};
+
+/// EC2 is asked by filter, so the instance need not exist.
+const ANY_INSTANCE: &str = "i-00000000000000000";
+
+pub fn is_asked(payload: &Value) -> bool {
+    serde_json::from_str::<Value>(Checkup::REQUEST).is_ok_and(|request| request == *payload)
+}
+
+pub async fn checkup(config: &Config, adapters: &Adapters) -> Checkup {
+    let ports = adapters.ports();
+    let nomad = async {
+        match &adapters.nomad {
+            Ok(nomad) => nomad.checkup().await,
+            Err(Misconfigured(fault)) => vec![Finding::failed("nomad", fault)],
+        }
+    };
+    let consul = async {
+        match &adapters.consul {
+            Ok(consul) => consul.checkup().await,
+            Err(Misconfigured(fault)) => vec![Finding::failed("consul", fault)],
+        }
+    };
+    let (table, scaling, ec2, nomad, consul) = futures::join!(
+        in_time("table", table(ports)),
+        in_time("auto scaling", scaling(ports)),
+        in_time("ec2", ec2(ports)),
+        in_time("nomad", nomad),
+        in_time("consul", consul),
+    );
+    Checkup {
+        cluster: config.cluster.clone(),
+        release: env!("CARGO_PKG_VERSION").into(),
+        stop_grace: config.settings.stop_grace,
+        findings: [settings(config), table, scaling, ec2, nomad, consul].concat(),
+    }
+}
+
+/// Keeps a check that hangs from hiding the others.
+async fn in_time(check: &str, work: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {
+    let late = |_| {
+        let what = format!("the check did not end in {:#}", Checkup::PATIENCE);
+        vec![Finding::fault(check, what, "check the routes of the function's subnets, and its security groups")]
+    };
+    tokio::time::timeout(Checkup::PATIENCE.unsigned_abs(), Box::pin(work)).await.unwrap_or_else(late)
+}
+
+fn settings(config: &Config) -> Vec<Finding> {
+    let warn = |warning| Finding::warning("settings", warning, "correct that variable of the function, or remove it");
+    config.warnings.iter().map(warn).collect()
+}
+
+async fn table(Ports { store, .. }: Ports<'_>) -> Vec<Finding> {
+    vec![Finding::of("table", &futures::try_join!(store.lease(), store.pools()), "the function reads it")]
+}
+
+async fn ec2(ports: Ports<'_>) -> Vec<Finding> {
+    let any = Vec::from_iter(ANY_INSTANCE.parse::<InstanceId>());
+    vec![Finding::of("ec2", &ports.compute.machines(&any).await, "the function reads instances")]
+}
+
+/// The groups, and then the right that only a group of Nomad's servers calls for.
+async fn scaling(ports: Ports<'_>) -> Vec<Finding> {
+    let read = async {
+        let groups = ports.scaling.groups().await?;
+        if let Some(first) = groups.first() {
+            ports.scaling.hooks(&first.name).await?;
+        }
+        Ok(groups)
+    };
+    let groups = read.await;
+    let mut findings = vec![Finding::of("auto scaling", &groups, "the function reads the groups")];
+    if groups.iter().flatten().any(|group| group.roles.contains(&Role::NomadServer)) {
+        findings.push(Finding::of(
+            "nomad servers",
+            &ports.orchestrator.peers().await,
+            "the function reads their health",
+        ));
+    }
+    findings
+}

@@ -1,0 +1,80 @@
+//! `muster doctor`. The parts are read side by side, and one that cannot be read is a finding like any other.
+
+mod function;
+mod groups;
+mod records;
+mod rules;
+
+use anyhow::Result;
+use muster_aws::survey;
+use muster_planner::{Fault, Finding, Level, Settings};
+use muster_reconciler::ports::Store;
+use serde_json::json;
+
+use crate::{
+    console::{BAD, Console, GOOD, NOTABLE, PLAIN},
+    exit::Exit,
+    session::Session,
+};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(session: &Session, _: Args) -> Result<()> {
+    let (cluster, aws) = (session.cluster().await?, session.aws().await?);
+    session.console.progress(&format!("Checking {cluster} in {}", aws.region()));
+    let pools = async { anyhow::Ok(session.table().await?.pools().await?) };
+    let (checkup, rules, records, setups, pools) = futures::join!(
+        function::ask(session, &cluster),
+        rules::check(session),
+        records::check(session),
+        survey(aws, &cluster),
+        pools
+    );
+    let stop_grace = checkup.as_ref().map_or(Settings::default().stop_grace, |checkup| checkup.stop_grace);
+
+    let mut findings = checkup.map_or_else(|finding| vec![finding], |checkup| checkup.findings);
+    findings.extend(rules.unwrap_or_else(|error| vec![unchecked("rules", &error)]));
+    findings.extend(records.unwrap_or_else(|error| vec![unchecked("records", &error)]));
+    findings.extend(pools.as_ref().err().map(|error| unchecked("pools", error)));
+    match setups {
+        Ok(setups) => findings.extend(groups::check(&setups, pools.as_ref().ok(), stop_grace)),
+        Err(fault) => findings.push(Finding::failed("groups", &fault)),
+    }
+    report(&session.console, &cluster, findings)
+}
+
+/// A check that could not be made from this shell.
+fn unchecked(check: &str, error: &anyhow::Error) -> Finding {
+    match error.downcast_ref::<Fault>() {
+        Some(fault) => Finding::failed(check, fault),
+        None => Finding::fault(check, format!("{error:#}"), "give --stack, or --table and --function"),
+    }
+}
+
+fn report(console: &Console, cluster: &str, mut findings: Vec<Finding>) -> Result<()> {
+    // The worst comes last, where a long list leaves the eye.
+    findings.sort_by_key(|finding| finding.level);
+    let mut rows = Vec::new();
+    for Finding { check, level, what, fix } in &findings {
+        let (style, word) = match level {
+            Level::Ok => (GOOD, "ok"),
+            Level::Warning => (NOTABLE, "warning"),
+            Level::Fault => (BAD, "fault"),
+        };
+        rows.push((style, [word.to_owned(), check.clone(), what.clone()]));
+        rows.extend(fix.iter().map(|fix| (PLAIN, [String::new(), String::new(), format!("fix: {fix}")])));
+    }
+    console.table(&rows);
+    let count = |level| findings.iter().filter(|finding| finding.level == level).count();
+    let (faults, warnings) = (count(Level::Fault), count(Level::Warning));
+    console.document(&json!({ "cluster": cluster, "faults": faults, "warnings": warnings, "findings": findings }));
+
+    let some = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let summary = format!("{cluster} has {} and {}", some(faults, "fault"), some(warnings, "warning"));
+    if faults > 0 {
+        return Err(Exit::Unwell(summary).into());
+    }
+    console.line(PLAIN, &summary);
+    Ok(())
+}

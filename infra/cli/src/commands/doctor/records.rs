@@ -1,0 +1,55 @@
+//! What the table says of Muster's own health.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use muster_planner::{Finding, Records};
+use muster_reconciler::ports::Store;
+
+use super::super::status::silence;
+use crate::{session::Session, words::moment};
+
+pub async fn check(session: &Session) -> Result<Vec<Finding>> {
+    let table = session.table().await?;
+    let (last_pass, paused, records) = futures::join!(table.last_pass(), table.paused(), table.records());
+    let mut findings = vec![last_pass.map_or_else(|fault| Finding::failed("last pass", &fault), of_last_pass)];
+    findings.extend(paused.transpose().map(|paused| match paused {
+        Ok(since) => {
+            let what = format!("nothing has been started since {}", moment(since, Timestamp::now()));
+            Finding::warning("pause", what, "run `muster resume`")
+        }
+        Err(fault) => Finding::failed("pause", &fault),
+    }));
+    findings.extend(records.map_or_else(|fault| vec![Finding::failed("records", &fault)], of_records));
+    Ok(findings)
+}
+
+fn of_last_pass(at: Option<Timestamp>) -> Finding {
+    let what = at.map_or("there has been none".into(), |at| moment(at, Timestamp::now()));
+    match silence(at) {
+        None => Finding::ok("last pass", what),
+        Some(_) => {
+            let fix = "mend the schedule, the function or its right to write the table, and run `muster reconcile`";
+            Finding::fault("last pass", what, fix)
+        }
+    }
+}
+
+fn of_records(records: Records) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for breaker in records.breakers.values().filter(|breaker| breaker.is_open()) {
+        let what = format!("{} has abandoned {} launches in a row", breaker.group, breaker.abandoned);
+        findings.push(Finding::fault(
+            "breaker",
+            what,
+            "see why with `muster status`, mend it, and run `muster resume`",
+        ));
+    }
+    for (instance, why) in &records.unreadable {
+        let fix = format!("use the release that wrote it, or delete the item member#{instance}");
+        findings.push(Finding::fault("records", format!("{instance} is left alone: {why}"), fix));
+    }
+    if records.unreadable.is_empty() {
+        findings.push(Finding::ok("records", format!("{} stored, and all can be read", records.members.len())));
+    }
+    findings
+}

@@ -1,0 +1,54 @@
+//! `muster extend`.
+
+use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{InstanceId, Notice, Phase, Scope, parse_duration};
+use muster_reconciler::ports::Store;
+
+use crate::{console::Consent, session::Session, words::moment};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The instance's id
+    instance: InstanceId,
+    /// How much more time
+    #[arg(long, default_value = "30m", value_parser = parse_duration)]
+    by: SignedDuration,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub async fn run(session: &Session, Args { instance, by, consent }: Args) -> Result<()> {
+    let (member, table, now) = (session.member(&instance).await?, session.table().await?, Timestamp::now());
+    let phase = member.phase;
+    ensure!(member.reclaim.is_none(), "{instance} has had a Spot warning, and nothing can make EC2 wait");
+    ensure!(phase != Phase::Bootstrapping, "the script on {instance} has its own time limit; raise ScriptTimeout");
+    ensure!(
+        phase != Phase::Draining || table.paused().await?.is_none(),
+        "Muster is paused, so Nomad would not be told; run `muster resume` first"
+    );
+    let deadline = member.deadline.filter(|_| phase.is_launching() || phase == Phase::Draining);
+    let deadline = deadline
+        .with_context(|| format!("{instance} is {phase}; only a launch or a drain has a deadline to extend"))?;
+    let is_moving_work = member.evacuation.is_none_or(|evacuation| evacuation.scope == Scope::Work) && deadline > now;
+    ensure!(
+        phase != Phase::Draining || is_moving_work,
+        "the work on {instance} has ended, or been told to stop, already"
+    );
+
+    let wanted = deadline.max(member.extended.unwrap_or(now)) + by;
+    let until = member.limit().map_or(wanted, |limit| limit.min(wanted));
+    if until < wanted {
+        session.console.warn(
+            "Auto Scaling ends a hook after 100 heartbeat timeouts, so it gets less, and its stop grace before that",
+        );
+    }
+    let plan = [format!("move the deadline of {instance} from {} to {}", moment(deadline, now), moment(until, now))];
+    let work = async || {
+        table.add_notice(&Notice::Extended { instance: instance.clone(), at: now, until }).await?;
+        table.bump().await?;
+        session.wake().await;
+        Ok(())
+    };
+    session.console.carry_out(&plan, consent, work).await
+}

@@ -1,0 +1,15 @@
+//! One module for each command, or pair of commands.
+
+pub mod adopt;
+pub mod ami;
+pub mod deploy;
+pub mod doctor;
+pub mod explain;
+pub mod extend;
+pub mod pause;
+pub mod preview;
+pub mod reconcile;
+pub mod release;
+pub mod replace;
+pub mod status;
+mod terraform;

@@ -1,0 +1,99 @@
+//! `muster release`. It needs Auto Scaling alone: neither the function, nor the table, nor the cluster.
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, stream};
+use muster_planner::{Action, Group, HookKind, HookSpec, InstanceId, Records, Verdict};
+use muster_reconciler::ports::{Pending, Scaling, Store};
+
+use crate::{console::Consent, session::Session};
+
+const ANSWERS_AT_ONCE: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The instance's id
+    #[arg(required_unless_present = "all")]
+    instance: Option<InstanceId>,
+    /// Every instance that a hook of Muster's holds, but for leaving servers
+    #[arg(long, conflicts_with = "instance")]
+    all: bool,
+    /// Release a leaving server, though that may cost the quorum
+    #[arg(long, conflicts_with = "all")]
+    force: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+/// The actions of ours that may be pending. No call says which are.
+pub fn pending_actions<'a>(group: &'a Group, hooks: &'a [HookSpec]) -> impl Iterator<Item = (Action, HookKind)> {
+    group.instances.iter().flat_map(move |(instance, state)| {
+        hooks.iter().filter(|hook| hook.name.is_ours() && state.may_wait_for(hook.kind)).map(|hook| {
+            (
+                Action { instance: instance.clone(), group: group.name.clone(), hook: hook.name.clone(), token: None },
+                hook.kind,
+            )
+        })
+    })
+}
+
+pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args) -> Result<()> {
+    let (cluster, scaling, console) = (session.cluster().await?, session.scaling().await?, &session.console);
+    let mut groups = scaling.groups().await?;
+    if let Some(id) = &instance {
+        groups.retain(|group| group.instances.contains_key(id));
+        ensure!(
+            !groups.is_empty(),
+            "{id} is in no group of {cluster} in {}; check the id, --cluster and --region",
+            session.aws().await?.region()
+        );
+    }
+    // In the wrong place there is nothing to release, which must not pass for success.
+    ensure!(
+        !groups.is_empty(),
+        "{cluster} has no groups in {}; check --cluster and --region",
+        session.aws().await?.region()
+    );
+    let mut actions = Vec::new();
+    for group in groups.iter().filter(|group| group.instances.values().any(|state| state.is_waiting())) {
+        // A role that cannot be read may be a server's.
+        let has_servers = group.roles.is_empty() || group.roles.iter().any(|role| role.council().is_some());
+        let hooks = scaling.hooks(&group.name).await?;
+        for (action, kind) in
+            pending_actions(group, &hooks).filter(|(one, _)| instance.as_ref().is_none_or(|id| *id == one.instance))
+        {
+            let id = &action.instance;
+            if has_servers && kind == HookKind::Terminate && !force {
+                let why =
+                    format!("{id} is a server, and the quorum may need it; `muster release {id} --force` lets it go");
+                ensure!(instance.is_none(), why);
+                console.warn(&why);
+            } else {
+                actions.push(action);
+            }
+        }
+    }
+
+    let records = async { anyhow::Ok(session.table().await?.records().await?) }.await.unwrap_or_default();
+    let plan: Vec<_> = actions.iter().map(|action| describe(action, &records)).collect();
+    let work = async || {
+        let answer = async |action: &Action| {
+            let found = scaling.answer(action, Verdict::Continue).await;
+            match &found {
+                Ok(Pending::Yes) => console.progress(&format!("Released {}", action.instance)),
+                Ok(Pending::No) => console.progress(&format!("{} does not hold {}", action.hook, action.instance)),
+                Err(fault) => console.warn(&fault.to_string()),
+            }
+            found.map(drop)
+        };
+        // One failure must not keep the others held.
+        let results: Vec<_> = stream::iter(&actions).map(answer).buffer_unordered(ANSWERS_AT_ONCE).collect().await;
+        results.into_iter().collect::<Result<(), _>>().context("not all were released; run it again")
+    };
+    console.carry_out(&plan, consent, work).await
+}
+
+fn describe(Action { instance, hook, .. }: &Action, records: &Records) -> String {
+    let reason = records.members.get(instance).and_then(|member| member.reason.as_ref());
+    let despite = reason.map(|reason| format!(", although {reason}")).unwrap_or_default();
+    format!("answer CONTINUE to {hook} of {instance}{despite}")
+}

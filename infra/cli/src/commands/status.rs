@@ -1,0 +1,159 @@
+//! `muster status`.
+
+use std::{
+    io::{IsTerminal, stdout},
+    time::Duration,
+};
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{Fault, Group, Member, Phase, Records};
+use muster_reconciler::ports::{Scaling, Store};
+use serde_json::{Value, json};
+
+use crate::{
+    console::{BAD, BOLD, Console, NOTABLE, PLAIN},
+    session::Session,
+    words::{reason, span},
+};
+
+const WATCH_EVERY: Duration = Duration::from_secs(2);
+/// The schedule fires each minute.
+const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(3);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep it up to date
+    #[arg(long, short)]
+    watch: bool,
+    /// Also show instances that are gone
+    #[arg(long, short)]
+    all: bool,
+}
+
+pub async fn run(session: &Session, Args { watch, all }: Args) -> Result<()> {
+    let (console, mut shown) = (&session.console, Status::read(session, all).await?);
+    let redraws = watch && !console.json && stdout().is_terminal();
+    console.verbatim(if redraws { CLEAR_SCREEN } else { "" });
+    shown.print(console);
+    if !watch {
+        return Ok(());
+    }
+    loop {
+        tokio::time::sleep(WATCH_EVERY).await;
+        match Status::read(session, all).await {
+            Ok(status) if redraws || status.members != shown.members || status.problems != shown.problems => {
+                console.verbatim(if redraws { CLEAR_SCREEN } else { "" });
+                status.print(console);
+                shown = status;
+            }
+            Ok(_) => {}
+            Err(error) => console.warn(&format!("{error:#}")),
+        }
+    }
+}
+
+pub struct Status {
+    cluster: String,
+    paused: Option<Timestamp>,
+    last_pass: Option<Timestamp>,
+    members: Vec<Member>,
+    problems: Vec<String>,
+}
+
+impl Status {
+    pub async fn read(session: &Session, all: bool) -> Result<Self> {
+        let (cluster, table, scaling) = (session.cluster().await?, session.table().await?, session.scaling().await?);
+        let (records, paused, last_pass, groups) =
+            futures::join!(table.records(), table.paused(), table.last_pass(), scaling.groups());
+        let (records, last_pass) = (Records { paused: paused?, ..records? }, last_pass?);
+        let problems = problems(&records, last_pass, &groups);
+        let mut members: Vec<_> = records.members.into_values().filter(|one| all || !one.phase.is_finished()).collect();
+        // What waits comes last, where a long list leaves the eye.
+        members.sort_by_key(|member| (member.reason.is_some(), member.group.clone(), member.phase));
+        Ok(Self { cluster, paused: records.paused, last_pass, members, problems })
+    }
+
+    pub fn print(&self, console: &Console) {
+        let now = Timestamp::now();
+        let row = |member: &Member| {
+            let style = match (member.phase, &member.reason) {
+                (Phase::Failed, _) => BAD,
+                (_, Some(_)) => NOTABLE,
+                (_, None) => PLAIN,
+            };
+            let waits =
+                member.reason.as_ref().map(ToString::to_string).or(member.failure.as_ref().map(ToString::to_string));
+            let lasted = span(now.duration_since(member.since));
+            (
+                style,
+                [
+                    member.instance.to_string(),
+                    member.group.to_string(),
+                    member.phase.to_string(),
+                    lasted,
+                    waits.unwrap_or_default(),
+                ],
+            )
+        };
+        let header = (BOLD, ["INSTANCE", "GROUP", "PHASE", "FOR", "WAITING BECAUSE"].map(String::from));
+        console.table(&Vec::from_iter([header].into_iter().chain(self.members.iter().map(row))));
+        let (count, waiting) = (self.members.len(), self.members.iter().filter(|one| one.reason.is_some()).count());
+        console.line(PLAIN, &format!("{}: {count} on record, {waiting} waiting", self.cluster));
+        self.problems.iter().for_each(|problem| console.line(BAD, problem));
+        console.document(&json!({
+            "cluster": self.cluster,
+            "paused": self.paused,
+            "last_pass": self.last_pass,
+            "instances": Value::from_iter(self.members.iter().map(summary)),
+            "problems": self.problems,
+        }));
+    }
+}
+
+pub fn summary(member: &Member) -> Value {
+    json!({
+        "instance": member.instance,
+        "group": member.group,
+        "roles": member.roles,
+        "phase": member.phase,
+        "since": member.since,
+        "deadline": member.deadline,
+        "reason": member.reason.as_ref().map(reason),
+        "failure": member.failure.as_ref().map(reason),
+    })
+}
+
+/// Why nothing may be happening, if the function seems not to run.
+pub fn silence(last_pass: Option<Timestamp>) -> Option<String> {
+    match last_pass {
+        None => Some("The function has not run yet. Run `muster doctor`.".into()),
+        Some(at) if at + SILENT_AFTER < Timestamp::now() => {
+            Some(format!("The function last ran at {at:.0}. Run `muster doctor`."))
+        }
+        Some(_) => None,
+    }
+}
+
+fn problems(records: &Records, last_pass: Option<Timestamp>, groups: &Result<Vec<Group>, Fault>) -> Vec<String> {
+    let mut problems = Vec::from_iter(silence(last_pass));
+    problems.extend(records.paused.map(|since| format!("Paused since {since:.0}. Run `muster resume`.")));
+    let open = records.breakers.values().filter(|breaker| breaker.is_open());
+    problems.extend(
+        open.map(|breaker| {
+            format!("{}: its breaker is open. Mend its launches, and run `muster resume`.", breaker.group)
+        }),
+    );
+    problems.extend(records.unreadable.iter().map(|(instance, why)| format!("{instance} is left alone: {why}")));
+    problems.extend(groups.as_ref().err().map(|fault| format!("The groups cannot be read. {fault}")));
+    for group in groups.iter().flatten() {
+        problems.extend(group.problems.iter().map(|problem| format!("{}: {problem}", group.name)));
+        let unknown = group
+            .instances
+            .keys()
+            .filter(|id| !records.members.contains_key(id) && !records.unreadable.contains_key(id));
+        problems.extend(unknown.map(|instance| format!("{instance} of {} has no record yet.", group.name)));
+    }
+    problems
+}

@@ -1,0 +1,123 @@
+//! All that is printed or asked. Results go to standard output, and the rest to standard error.
+//!
+//! Names and reasons are other people's text, so no control character of theirs reaches the terminal.
+
+use std::io::{IsTerminal, Write, stdin};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::exit::Exit;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// The flags of a command that changes something.
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct Consent {
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+pub struct Console {
+    pub json: bool,
+}
+
+// A closed pipe is no failure of the command, so errors in writing are dropped.
+impl Console {
+    /// Prints a line of the result, unless JSON is wanted.
+    pub fn line(&self, style: Style, text: &str) {
+        if !self.json {
+            let _ = writeln!(anstream::stdout(), "{}", paint(style, text));
+        }
+    }
+
+    /// Prints rows in columns, unless JSON is wanted.
+    pub fn table<const N: usize>(&self, rows: &[(Style, [String; N])]) {
+        let width = |column: usize| rows.iter().map(|(_, row)| printable(&row[column]).chars().count()).max();
+        let widths: Vec<_> = (0..N).filter_map(width).collect();
+        for (style, row) in rows {
+            let cells: Vec<_> =
+                row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}", printable(cell))).collect();
+            self.line(*style, cells.join("  ").trim_end());
+        }
+    }
+
+    /// Prints the result as one line, if JSON is wanted.
+    pub fn document(&self, document: &Value) {
+        if self.json {
+            self.verbatim(&format!("{document}\n"));
+        }
+    }
+
+    /// Prints text of Muster's own making.
+    pub fn verbatim(&self, text: &str) {
+        let _ = std::io::stdout().write_all(text.as_bytes());
+    }
+
+    /// Says how the work is going.
+    pub fn progress(&self, text: &str) {
+        let _ = writeln!(anstream::stderr(), "{}", printable(text));
+    }
+
+    pub fn warn(&self, text: &str) {
+        let _ = writeln!(anstream::stderr(), "{} {}", paint(NOTABLE, "warning:"), printable(text));
+    }
+
+    pub fn error(&self, text: &str) {
+        let _ = writeln!(anstream::stderr(), "{} {}", paint(BAD, "error:"), printable(text));
+    }
+
+    /// Shows a plan, and says whether to go on with it.
+    pub fn agree(&self, plan: &[String], consent: Consent) -> Result<bool> {
+        self.progress(if plan.is_empty() { "Nothing needs to change." } else { "Plan:" });
+        plan.iter().for_each(|step| self.progress(&format!("  {step}")));
+        if plan.is_empty() || consent.dry_run || consent.yes {
+            return Ok(!plan.is_empty() && !consent.dry_run);
+        }
+        if !stdin().is_terminal() {
+            return Err(Exit::Usage("there is no terminal to ask on; give --yes, or --dry-run".into()).into());
+        }
+        let _ = write!(anstream::stderr(), "Go on? [y/N] ");
+        let answer = stdin().lines().next().transpose()?.unwrap_or_default();
+        if ["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str()) {
+            Ok(true)
+        } else {
+            Err(Exit::Declined.into())
+        }
+    }
+
+    /// Shows a plan, and does `work` if that is agreed.
+    pub async fn carry_out(
+        &self,
+        plan: &[String],
+        consent: Consent,
+        work: impl AsyncFnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let is_agreed = self.agree(plan, consent)?;
+        if is_agreed {
+            work().await?;
+            self.line(GOOD, "Done.");
+        }
+        self.document(&json!({ "plan": plan, "applied": is_agreed }));
+        Ok(())
+    }
+}
+
+fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", printable(text))
+}
+
+/// Escapes control characters, and those that reorder text.
+fn printable(text: &str) -> String {
+    let is_hidden = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if is_hidden(c) { c.escape_default().collect() } else { c.to_string() }).collect()
+}

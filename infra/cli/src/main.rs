@@ -1,0 +1,120 @@
+//! The `muster` command.
+
+mod commands;
+mod console;
+mod exit;
+mod session;
+mod words;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+
+use self::{
+    commands::{adopt, ami, deploy, doctor, explain, extend, pause, preview, reconcile, release, replace, status},
+    console::Console,
+    session::{Session, Target},
+};
+
+/// Brings EC2 instances into a cluster, and takes them out again without losing work.
+#[derive(Parser)]
+#[command(name = "muster", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON. Plans, questions and progress still go to standard error.
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show every instance, and what it waits for
+    Status(status::Args),
+    /// Show how an instance got where it is, and what to do about it
+    Explain(explain::Args),
+    /// Check the deployment, and name the fix for each fault
+    Doctor(doctor::Args),
+    /// Show what Muster would make of a group. It changes nothing, and needs nothing deployed.
+    Preview(preview::Args),
+    /// Create or update the controller's stack
+    Deploy(deploy::Args),
+    /// Give a group Muster's tags and hooks
+    Adopt(adopt::Args),
+    /// Take them away again
+    Unadopt(adopt::UnadoptArgs),
+    /// Replace an instance, the new one first
+    Replace(replace::Args),
+    /// Give a launch or a drain more time
+    Extend(extend::Args),
+    /// Run a pass now, and not at the next minute
+    Reconcile(reconcile::Args),
+    /// Keep hooks alive, and start nothing
+    Pause(pause::Args),
+    /// End a pause, and close every breaker
+    Resume(pause::Args),
+    /// Answer an instance's hooks now, whatever still runs on it
+    Release(release::Args),
+    /// Look up an image, as Custom::AmiLookup does
+    Ami(ami::Args),
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+async fn run(command: Command, session: &Session) -> Result<()> {
+    match command {
+        Command::Status(args) => status::run(session, args).await,
+        Command::Explain(args) => explain::run(session, args).await,
+        Command::Doctor(args) => doctor::run(session, args).await,
+        Command::Preview(args) => preview::run(session, args).await,
+        Command::Deploy(args) => deploy::run(session, args).await,
+        Command::Adopt(args) => adopt::adopt(session, args).await,
+        Command::Unadopt(args) => adopt::unadopt(session, args).await,
+        Command::Replace(args) => replace::run(session, args).await,
+        Command::Extend(args) => extend::run(session, args).await,
+        Command::Reconcile(args) => reconcile::run(session, args).await,
+        Command::Pause(args) => pause::pause(session, args).await,
+        Command::Resume(args) => pause::resume(session, args).await,
+        Command::Release(args) => release::run(session, args).await,
+        Command::Ami(args) => ami::run(session, args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
+            session.console.verbatim(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+}
+
+/// Reads the arguments. A bad value gets one line, like any other error, and wrong usage gets the usage too.
+fn arguments() -> Result<Cli> {
+    Cli::try_parse().map_err(|error| {
+        if error.kind() != ErrorKind::ValueValidation {
+            error.exit();
+        }
+        let text = error.to_string();
+        let first = text.split("\n\n").next().unwrap_or_default();
+        exit::Exit::Usage(first.trim_start_matches("error: ").trim_end().to_owned()).into()
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let work = async {
+        let Cli { command, json, target } = arguments()?;
+        Box::pin(run(command, &Session::new(target, Console { json }))).await
+    };
+    match work.await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            Console { json: false }.error(&format!("{error:#}"));
+            exit::code(&error)
+        }
+    }
+}

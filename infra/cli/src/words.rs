@@ -1,0 +1,78 @@
+//! Times and reasons, as an operator reads them.
+
+use jiff::{SignedDuration, Timestamp};
+use muster_planner::{Member, Phase, Wait};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// A duration in its largest unit or two.
+pub fn span(duration: SignedDuration) -> String {
+    match duration.as_secs().max(0) {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn time(time: Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
+}
+
+/// A time, with how far off it is.
+pub fn moment(at: Timestamp, now: Timestamp) -> String {
+    match at > now {
+        true => format!("{} (in {})", time(at), span(at.duration_since(now))),
+        false => format!("{} ({} ago)", time(at), span(now.duration_since(at))),
+    }
+}
+
+/// A reason as it is stored, with its sentence as `text`.
+pub fn reason(reason: &(impl Serialize + ToString)) -> Value {
+    let mut value = json!(reason);
+    if let Some(fields) = value.as_object_mut() {
+        fields.insert("text".into(), reason.to_string().into());
+    }
+    value
+}
+
+/// What the operator can do about a member's wait.
+pub fn advice(member: &Member) -> String {
+    let id = &member.instance;
+    let text = match &member.reason {
+        Some(Wait::TasksRunning(_)) if member.reclaim.is_some() => "Nothing. EC2 takes it back whatever is done.",
+        Some(Wait::TasksRunning(_)) => {
+            return format!(
+                "Wait, or see why they stay with `nomad alloc status`.\nFor more time: `muster extend {id}`\nTo let it go now: `muster release {id}`"
+            );
+        }
+        Some(Wait::NodeSilent(_) | Wait::Namesake(_)) => {
+            return format!("Check the instance's agent. If nothing on it matters: `muster release {id}`.");
+        }
+        Some(Wait::AgentOffline | Wait::ScriptNotStarted) => {
+            "Check that its image has the SSM agent, its role allows SSM, and it has a route to SSM."
+        }
+        Some(Wait::NodeMissing | Wait::NodeNotReady | Wait::AgentNotAlive | Wait::Unhealthy(_) | Wait::NotVoter(_)) => {
+            "If this lasts, read its agents' logs: `journalctl -u nomad -u consul`."
+        }
+        Some(Wait::NodeCordoned) => "Open its node with `nomad node eligibility -enable`, or the launch will fail.",
+        Some(Wait::BreakerOpen) => "Mend what fails its group's launches, and then run `muster resume`.",
+        Some(Wait::Paused) => "Run `muster resume`.",
+        Some(Wait::Queued(_)) => "Wait, or raise its group's muster:max-drains.",
+        Some(Wait::Replacement) => "Wait. If no instance is being launched, read its group's activity history.",
+        Some(Wait::Quorum(_)) => "Bring a healthy server in. Releasing this one would cost the cluster its quorum.",
+        Some(Wait::ServerJoining(other) | Wait::ServerLeaving(other)) => {
+            return format!("Wait, or see `muster explain {other}`.");
+        }
+        Some(Wait::NotCordoned(_)) => "See why with `muster explain` on those instances.",
+        Some(Wait::Unreadable(_) | Wait::Refused(_) | Wait::BadSettings(_) | Wait::Unlisted) => {
+            "Run `muster doctor`, which names the fix."
+        }
+        None if member.phase == Phase::Failed => {
+            return format!("It has no hook to abandon. Mend it, or have its group terminate {id}.");
+        }
+        None => "Nothing.",
+        Some(_) => "Nothing: this passes by itself.",
+    };
+    text.to_owned()
+}

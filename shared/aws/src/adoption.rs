@@ -1,0 +1,95 @@
+//! The tags and hooks that make a group Muster's. Only an operator changes these.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_autoscaling::types::Tag;
+use muster_planner::{Group, GroupName, HookKind, HookName, Service, Verdict};
+use muster_reconciler::ports::Result;
+
+use crate::{
+    Aws,
+    call::Call,
+    lists::{all_pages, next_token},
+    scaling::{describe_call, is_absent, read_group},
+};
+
+/// A group of any cluster, or of none.
+#[derive(Debug, Clone)]
+pub struct AnyGroup {
+    /// What Muster would make of it, less its warm pool.
+    pub group: Group,
+    /// Its tags.
+    pub tags: BTreeMap<String, String>,
+}
+
+/// The region's groups, whoever's they are.
+pub struct Adoption {
+    aws: Aws,
+}
+
+impl Adoption {
+    /// The groups that `aws` can see.
+    pub fn new(aws: &Aws) -> Self {
+        Self { aws: aws.clone() }
+    }
+
+    /// All of them, or just the one named.
+    pub async fn groups(&self, name: Option<&GroupName>) -> Result<Vec<AnyGroup>> {
+        let (call, names) = (describe_call(), name.map(|name| vec![name.to_string()]));
+        let request = self.aws.auto_scaling().describe_auto_scaling_groups().set_auto_scaling_group_names(names);
+        let groups = all_pages(&call, async |token| {
+            let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
+            Ok((page.auto_scaling_groups.unwrap_or_default(), next_token(page.next_token)))
+        });
+        let read = |group: &aws_sdk_autoscaling::types::AutoScalingGroup| {
+            let tags = group.tags().iter().filter_map(|tag| Some((tag.key()?.to_owned(), tag.value()?.to_owned())));
+            Ok(AnyGroup { group: read_group(group, &[])?, tags: tags.collect() })
+        };
+        groups.await?.iter().map(read).collect()
+    }
+
+    /// Sets a tag, which new instances are born with if it `propagates`.
+    pub async fn put_tag(&self, group: &GroupName, key: &str, value: &str, propagates: bool) -> Result<()> {
+        let tag = tag(group, key).value(value).propagate_at_launch(propagates).build();
+        let sent = self.aws.auto_scaling().create_or_update_tags().tags(tag).send().await;
+        sent.map(drop).map_err(|error| call("CreateOrUpdateTags", group).failed(error))
+    }
+
+    /// Removes a tag.
+    pub async fn delete_tag(&self, group: &GroupName, key: &str) -> Result<()> {
+        let sent = self.aws.auto_scaling().delete_tags().tags(tag(group, key).build()).send().await;
+        sent.map(drop).map_err(|error| call("DeleteTags", group).failed(error))
+    }
+
+    /// Adds a hook that ends in `default` after so many seconds without a heartbeat.
+    pub async fn put_hook(
+        &self,
+        group: &GroupName,
+        name: &HookName,
+        kind: HookKind,
+        seconds: i32,
+        default: Verdict,
+    ) -> Result<()> {
+        let request = self.aws.auto_scaling().put_lifecycle_hook().auto_scaling_group_name(group.as_str());
+        let request = request.lifecycle_hook_name(name.as_str()).lifecycle_transition(kind.transition());
+        let sent = request.heartbeat_timeout(seconds).default_result(default.to_string()).send().await;
+        sent.map(drop).map_err(|error| call("PutLifecycleHook", group).failed(error))
+    }
+
+    /// Removes a hook. That abandons the launches that it holds, and lets its terminations go on.
+    pub async fn delete_hook(&self, group: &GroupName, name: &HookName) -> Result<()> {
+        let request = self.aws.auto_scaling().delete_lifecycle_hook().auto_scaling_group_name(group.as_str());
+        match request.lifecycle_hook_name(name.as_str()).send().await {
+            Err(error) if !is_absent(&error) => Err(call("DeleteLifecycleHook", group).failed(error)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn call(action: &'static str, group: &GroupName) -> Call {
+    Call::new(Service::AutoScaling, action).on(group)
+}
+
+fn tag(group: &GroupName, key: &str) -> aws_sdk_autoscaling::types::builders::TagBuilder {
+    Tag::builder().resource_type("auto-scaling-group").resource_id(group.as_str()).key(key)
+}

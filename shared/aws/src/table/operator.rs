@@ -1,0 +1,40 @@
+//! What an operator changes in the table. None of it needs the function, or its lease.
+
+use jiff::Timestamp;
+use muster_planner::{Breaker, GroupName};
+use muster_reconciler::ports::{Result, Store};
+
+use super::{
+    Table,
+    item::{Pause, Stored, StoredLease},
+    write::{Condition, Verb, Write},
+};
+
+impl Table {
+    /// When the function last wrote its lease, which it does at least once a minute.
+    pub async fn last_pass(&self) -> Result<Option<Timestamp>> {
+        Ok(self.get::<StoredLease>("").await?.and_then(|lease| lease.at))
+    }
+
+    /// Has Muster start nothing from now on.
+    pub async fn pause(&self, since: Timestamp) -> Result<()> {
+        self.insist(Pause::PREFIX, self.put(self.encode(&Pause { since })?, Condition::NotNewer).await?)?;
+        self.bump().await
+    }
+
+    /// Ends a pause.
+    pub async fn resume(&self) -> Result<()> {
+        self.delete(Pause::PREFIX).await?;
+        self.bump().await
+    }
+
+    /// Forgets a group's abandoned launches and its failed update. A holder learns of that only from its next pass.
+    pub async fn close_breaker(&self, group: &GroupName) -> Result<()> {
+        self.delete(&format!("{}{group}", Breaker::PREFIX)).await
+    }
+
+    async fn delete(&self, sort_key: &str) -> Result<()> {
+        let write = Write { verb: Verb::Delete, item: self.key(sort_key), condition: Condition::NotNewer };
+        self.insist(sort_key, self.transact(&[write]).await?)
+    }
+}

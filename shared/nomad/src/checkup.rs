@@ -1,0 +1,42 @@
+//! What our token may do, proved without changing anything.
+
+use muster_http::Request;
+use muster_planner::Finding;
+use muster_reconciler::ports::{Orchestrator, Result};
+use serde::Deserialize;
+
+use crate::Nomad;
+
+const CHECK: &str = "nomad token";
+/// Nomad checks the token before it looks for the node, and a random id is never this one.
+const NO_NODE: &str = "00000000-0000-0000-0000-000000000000";
+
+#[derive(Deserialize)]
+struct Token {
+    #[serde(rename = "Type")]
+    kind: String,
+}
+
+impl Nomad {
+    /// Checks the way to Nomad, the certificates and the token.
+    pub async fn checkup(&self) -> Vec<Finding> {
+        self.connection.checkup(self.rights()).await
+    }
+
+    async fn rights(&self) -> Vec<Finding> {
+        let no_node = NO_NODE.into();
+        let (write, view, is_limited) =
+            futures::join!(self.cordon(&no_node), self.access.prove(&self.connection), self.is_limited());
+        let note = "it is no management token, so servers that leave are left to elections and to autopilot";
+        let mut findings = vec![
+            Finding::of(CHECK, &write, "it may cordon, drain and purge nodes"),
+            Finding::of(CHECK, &view, "it sees the allocations of every namespace"),
+        ];
+        findings.extend((is_limited == Ok(true)).then(|| Finding::ok(CHECK, note)));
+        findings
+    }
+
+    async fn is_limited(&self) -> Result<bool> {
+        Ok(self.connection.send(Request::get(&["acl", "token", "self"])).await?.json::<Token>()?.kind == "client")
+    }
+}

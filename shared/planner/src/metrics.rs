@@ -1,0 +1,92 @@
+//! What is measured. Each figure follows from the records, so none is reported before it is stored.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{Cause, Hook, Member, Notice, Phase, Records, Wait};
+
+/// A hook that has waited this long for something that only an operator can mend is stuck.
+const TROUBLE_LASTS: SignedDuration = SignedDuration::from_mins(10);
+
+/// A figure that can be graphed, and alarmed on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Metric {
+    /// Seconds from a launch hook until the instance has joined.
+    TimeToJoin,
+    /// Seconds from the start of a departure until its node is empty.
+    TimeToDrain,
+    /// A drain met its deadline with no Spot warning, or left something running.
+    ForcedDrains,
+    /// A launch was abandoned.
+    AbandonedLaunches,
+    /// A read failed.
+    FailedReads,
+    /// The schedule fired, and its pass could read the table.
+    ScheduledPasses,
+    /// Seconds that the oldest open hook has waited.
+    OldestHook,
+    /// Hooks that wait on trouble, or have used half of their time.
+    StuckHooks,
+    /// Groups whose breaker is open.
+    OpenBreakers,
+    /// Servers that are waiting for leave to go.
+    HeldServers,
+}
+
+impl Metric {
+    /// Whether it is a time, and not a count.
+    pub fn is_seconds(self) -> bool {
+        matches!(self, Self::TimeToJoin | Self::TimeToDrain | Self::OldestHook)
+    }
+}
+
+/// How the cluster stands.
+pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Metric, f64)> {
+    let hooks = || records.members.values().flat_map(|member| member.open_hooks().map(move |hook| (member, hook)));
+    let oldest = hooks().map(|(_, hook)| now.duration_since(hook.since)).fold(SignedDuration::ZERO, Ord::max);
+    // The hook of an instance whose record or group cannot be read gets no further than its notice.
+    let is_stranded = |notice: &&Notice| matches!(notice, Notice::Hook { at, .. } if *at + TROUBLE_LASTS <= now);
+    let stuck = hooks().filter(|(member, hook)| is_stuck(member, hook, now)).count()
+        + notices.iter().filter(is_stranded).count();
+    vec![
+        (Metric::OldestHook, oldest.as_secs_f64()),
+        (Metric::StuckHooks, stuck as f64),
+        (Metric::OpenBreakers, records.breakers.values().filter(|breaker| breaker.is_open()).count() as f64),
+        (Metric::HeldServers, records.members.values().filter(|member| is_held_server(member)).count() as f64),
+    ]
+}
+
+fn is_stuck(member: &Member, hook: &Hook, now: Timestamp) -> bool {
+    let is_trouble =
+        matches!(member.reason, Some(Wait::Unreadable(_) | Wait::Refused(_) | Wait::BadSettings(_) | Wait::Paused));
+    let waited = now.duration_since(hook.since);
+    (is_trouble && waited >= TROUBLE_LASTS) || hook.limit.is_some_and(|limit| waited >= limit.duration_since(now))
+}
+
+fn is_held_server(member: &Member) -> bool {
+    member.is_server()
+        && member.phase == Phase::Drained
+        && member.reason.as_ref().is_some_and(|why| *why != Wait::HookNotFired)
+}
+
+/// What a change to a record measures.
+pub fn measurements(before: Option<&Member>, member: &Member) -> Vec<(Metric, f64)> {
+    let launch = member.history.iter().rfind(|step| matches!(step.cause, Cause::Launched | Cause::Returned));
+    // Nobody saw when a drain ended during a pause.
+    let was_watched = |before: &&Member| before.phase == Phase::Draining && before.reason != Some(Wait::Paused);
+    let deadline = before.filter(was_watched).and_then(|before| before.deadline);
+    let mut figures = Vec::new();
+    for step in member.transitions_after(before) {
+        let since = |start: Timestamp| step.at.duration_since(start).as_secs_f64().max(0.0);
+        match step.cause {
+            Cause::Joined => figures.extend(launch.map(|launch| (Metric::TimeToJoin, since(launch.at)))),
+            Cause::Abandoning => figures.push((Metric::AbandonedLaunches, 1.0)),
+            Cause::Empty | Cause::Overdue => {
+                figures.push((Metric::TimeToDrain, since(member.leaving_since())));
+                let met_deadline = member.reclaim.is_none() && deadline.is_some_and(|deadline| deadline <= step.at);
+                figures.extend((met_deadline || step.cause == Cause::Overdue).then_some((Metric::ForcedDrains, 1.0)));
+            }
+            _ => {}
+        }
+    }
+    figures
+}

@@ -1,0 +1,31 @@
+//! While an operator has paused Muster, records and hooks are kept and nothing is started.
+
+use super::{
+    hooks, leave,
+    pass::{Pass, Step},
+    visit,
+};
+use crate::{Cause, HookKind, Left, Member, Phase, Wait};
+
+pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let is_at_rest = matches!(member.phase, Phase::InService | Phase::Parked) || member.phase.is_finished();
+    if is_at_rest && member.open_hooks().next().is_none() && member.advice.is_none() && member.reclaim.is_none() {
+        return Ok(());
+    }
+    // A halted group has no roles, so only its peers show a server.
+    let may_be_server = member.is_server() || !member.peers.is_empty();
+    // The hook is about to end in any case, and this way the record says why.
+    if pass.out_of_time(member) && !may_be_server {
+        if member.is_held_by(HookKind::Terminate) {
+            visit::follow(pass, member);
+            if matches!(member.phase, Phase::Cordoned | Phase::Draining) {
+                leave::give_up(pass, member, Wait::Paused);
+            }
+            member.left.get_or_insert(Left::Unknown(Wait::Paused));
+        } else if member.phase == Phase::Joining && member.bootstrap.is_none() {
+            member.enter(Phase::InService, Cause::Unverified, pass.now);
+        }
+        drop(hooks::answer(pass, member));
+    }
+    Err(Wait::Paused.into())
+}

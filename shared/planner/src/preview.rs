@@ -1,0 +1,38 @@
+//! Whose nodes and agents an instance would be found to have, from one look.
+
+use crate::{Agent, Agents, InstanceId, Machine, Node, NodeStatus, Nodes};
+
+/// What would be tied to an instance.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Prospect<'a> {
+    /// Its nodes.
+    pub nodes: Vec<&'a Node>,
+    /// Its agents.
+    pub agents: Vec<&'a Agent>,
+    /// Whether any is known only by host name or address, and so would be watched for a while first.
+    pub is_by_name: bool,
+}
+
+/// Matches an instance as the planner would, were all to stay as it is.
+pub fn prospect<'a>(
+    instance: &InstanceId,
+    machine: Option<&Machine>,
+    nodes: &'a Nodes,
+    agents: Option<&'a Agents>,
+) -> Prospect<'a> {
+    let mut found = Prospect {
+        nodes: nodes.on(instance).iter().filter_map(|id| nodes.get(id)).collect(),
+        agents: agents.iter().flat_map(|all| all.on(instance).iter().filter_map(|id| all.get(id))).collect(),
+        is_by_name: false,
+    };
+    let Some(Machine { host, .. }) = machine else { return found };
+    if found.nodes.is_empty() {
+        found.nodes.extend(nodes.named_like(host).find(|node| node.status != NodeStatus::Silent));
+        found.is_by_name |= !found.nodes.is_empty();
+    }
+    if found.agents.is_empty() {
+        found.agents.extend(agents.and_then(|all| all.found_at(host).find(|agent| agent.alive)));
+        found.is_by_name |= !found.agents.is_empty();
+    }
+    found
+}

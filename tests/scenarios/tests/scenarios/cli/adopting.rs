@@ -1,0 +1,140 @@
+//! `adopt` and `unadopt`.
+
+use anyhow::Result;
+use muster_planner::{HookKind, Phase, Verdict};
+use muster_sandbox::{Aws, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, Service, eventually};
+use serde_json::json;
+
+use super::{refused, says, writes};
+use crate::{expect::released_empty, job::JobSpec};
+
+const GROUP: &str = "workers";
+
+#[tokio::test]
+async fn nothing_changes_without_consent_and_a_repeat_changes_nothing() -> Result<()> {
+    let aws = Aws::start().await?;
+    let cli = aws.cli();
+    aws.create_group(GroupSpec::bare(GROUP).hook(HookSpec::terminate().named("theirs")))?;
+    says(&cli.ok(&["adopt", GROUP, "--dry-run", "--yes"]).await?.stderr, "add the hook muster-terminate");
+    let unasked = cli.run(&["adopt", GROUP]).await?;
+    assert_eq!(unasked.code, 2);
+    says(&unasked.stderr, "give --yes");
+    for answer in ["n\n", "\n", "\x04"] {
+        assert_eq!(cli.run_typing(answer, &["adopt", GROUP]).await?.code, 4);
+    }
+    assert_eq!(writes(&aws), [""; 0]);
+
+    assert_eq!(cli.run_typing("Y\n", &["adopt", GROUP, "--observe"]).await?.code, 0);
+    assert_eq!(json!(aws.tags(GROUP)?), json!({ "muster:cluster": "sandbox", "muster:mode": "observe" }));
+    assert_eq!(aws.hook_names(GROUP)?, ["theirs"]);
+
+    assert_eq!(cli.json(&["adopt", GROUP, "--drain-deadline", "90s", "--yes"]).await?["applied"], true);
+    assert_eq!(aws.hook_names(GROUP)?, ["theirs", "muster-launch", "muster-terminate"]);
+    assert!(aws.calls_to("PutLifecycleHook").iter().all(|call| call.parameters["DefaultResult"] == "CONTINUE"));
+    assert_eq!([&aws.tags(GROUP)?["muster:mode"], &aws.tags(GROUP)?["muster:drain-deadline"]], ["manage", "90s"]);
+    let before = writes(&aws);
+    assert_eq!(cli.json(&["adopt", GROUP]).await?, json!({ "plan": [], "applied": false }));
+    assert_eq!(writes(&aws), before);
+
+    cli.ok(&["adopt", GROUP, "--observe", "--yes"]).await?;
+    assert_eq!(aws.hook_names(GROUP)?, ["theirs"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn another_clusters_group_is_refused_and_terraform_is_only_printed() -> Result<()> {
+    let aws = Aws::start().await?;
+    let text = aws.cli().ok(&["adopt", GROUP, "--terraform", "--role", "nomad-server"]).await?.stdout;
+    for words in [r#""muster:cluster""#, r#""nomad-server""#, "propagate_at_launch = true", "INSTANCE_TERMINATING"] {
+        says(&text, words);
+    }
+    assert!(!aws.cli().ok(&["adopt", GROUP, "--terraform", "--observe"]).await?.stdout.contains("lifecycle_hook"));
+    assert!(aws.calls().is_empty());
+
+    aws.create_group(GroupSpec::pool(GROUP).tag("muster:cluster", "blue"))?;
+    for command in ["adopt", "unadopt"] {
+        refused(aws.cli().run(&[command, GROUP, "--yes"]).await?, 1, r#"belongs to the cluster "blue""#);
+    }
+    assert_eq!(writes(&aws), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_adopted_group_is_drained_and_its_metrics_say_so() -> Result<()> {
+    let sandbox = Sandbox::builder().without_consul().without_schedule().start().await?;
+    sandbox.aws.create_group(GroupSpec::bare(GROUP).user_data(START_AGENTS))?;
+    let instance = sandbox.aws.launch_with(GROUP, Launch::long_ago())?;
+    let job = JobSpec::service("web").lingering().run_on(&sandbox, &[&instance]).await?;
+    sandbox.cli().ok(&["adopt", GROUP, "--yes"]).await?;
+    sandbox.cli().ok(&["reconcile"]).await?;
+    sandbox.await_phase(&instance, Phase::InService).await?;
+
+    sandbox.aws.terminate([&instance])?;
+    job.await_stop_signal(&sandbox, &instance).await?;
+    let held_by = async || anyhow::Ok(sandbox.cli().json(&["explain", instance.name()]).await?["held_by"].to_string());
+    sandbox.eventually("explain names the task", async || Ok(held_by().await?.contains("web"))).await?;
+    refused(sandbox.cli().run(&["unadopt", GROUP, "--yes"]).await?, 1, "while it drains");
+    job.let_stop()?;
+    released_empty(&sandbox, &instance).await?;
+
+    let figures = |name: &str| {
+        let declares = |line: &serde_json::Value| line["_aws"].to_string().contains(&format!("{name:?}"));
+        let lines = sandbox.lifecycle.logs().into_iter().filter(|line| declares(line) && line["cluster"] == "sandbox");
+        Vec::from_iter(lines.filter_map(|line| line[name].as_f64()))
+    };
+    sandbox.eventually("its drain is measured", async || Ok(!figures("TimeToDrain").is_empty())).await?;
+    assert!(matches!(figures("TimeToDrain")[..], [seconds] if seconds > 0.0));
+    assert_eq!((figures("ScheduledPasses"), figures("ForcedDrains")), (vec![1.0], vec![]));
+    assert!(!figures("OldestHook").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn unadopt_abandons_no_launch_and_needs_neither_function_nor_table() -> Result<()> {
+    let aws = Aws::start().await?;
+    aws.create_group(GroupSpec::pool(GROUP).tag("team", "web").hook(HookSpec::terminate().named("theirs")))?;
+    let launching = aws.launch(GROUP)?;
+    aws.take_away(Service::DynamoDb);
+    aws.take_away(Service::Lambda);
+
+    aws.cli().ok(&["unadopt", GROUP, "--yes"]).await?;
+    assert_eq!(launching.hook_end(HookKind::Launch).and_then(|end| end.answer()), Some(Verdict::Continue));
+    assert_eq!(json!([aws.tags(GROUP)?, aws.hook_names(GROUP)?]), json!([{ "team": "web" }, ["theirs"]]));
+    eventually("it is in service", async || Ok(launching.is_in_service())).await
+}
+
+#[tokio::test]
+async fn unadopt_looks_again_once_it_is_agreed() -> Result<()> {
+    let aws = Aws::start().await?;
+    aws.create_group(GroupSpec::pool(GROUP))?;
+    let instance = aws.launch_with(GROUP, Launch::long_ago())?;
+    // Its tries at the table keep it between its plan and its work, as a slow answer at the prompt would.
+    aws.take_away(Service::DynamoDb);
+    let scale_in = async {
+        eventually("it has its plan", async || Ok(!aws.calls_to("Query").is_empty())).await?;
+        aws.terminate([&instance])
+    };
+    let cli = aws.cli().with("AWS_MAX_ATTEMPTS", "100");
+    let (ran, ()) = futures::try_join!(cli.run(&["unadopt", GROUP, "--yes"]), scale_in)?;
+
+    assert_eq!(ran.code, 1, "{ran:#?}");
+    says(&ran.stderr, "while it drains");
+    assert_eq!((aws.hook_names(GROUP)?.len(), instance.lifecycle_state()), (2, Some("Terminating:Wait")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn unadopt_does_not_wait_for_someone_elses_hook() -> Result<()> {
+    let aws = Aws::start().await?;
+    aws.create_group(GroupSpec::pool(GROUP).hook(HookSpec::terminate().named("theirs")))?;
+    let instance = aws.launch_with(GROUP, Launch::long_ago())?;
+    aws.terminate([&instance])?;
+    let ran = aws.cli().run(&["unadopt", GROUP, "--yes"]).await?;
+    assert_eq!((ran.code, aws.hook_names(GROUP)?.len()), (1, 3), "{ran:#?}");
+
+    aws.cli().ok(&["release", instance.name(), "--yes"]).await?;
+    aws.cli().ok(&["unadopt", GROUP, "--yes"]).await?;
+    assert_eq!(aws.hook_names(GROUP)?, ["theirs"]);
+    assert_eq!(instance.lifecycle_state(), Some("Terminating:Wait"));
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! What needs the earlier release's `lifecycle` binary, at the path in `MUSTER_PREVIOUS_LIFECYCLE`.
+
+use std::{env, fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use muster_planner::{HookKind, Phase, Pool, Wait};
+use muster_sandbox::{
+    CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, When, built_binary,
+};
+use serde_json::{Value, json};
+
+use super::sort_key;
+use crate::{
+    expect::{cleaned_up, idle, released_empty, waiting},
+    job::JobSpec,
+};
+
+const GROUP: &str = "workers";
+
+fn binary() -> Result<PathBuf> {
+    let path = env::var_os("MUSTER_PREVIOUS_LIFECYCLE").context("set MUSTER_PREVIOUS_LIFECYCLE")?;
+    fs::canonicalize(&path).with_context(|| format!("looking for {}", path.display()))
+}
+
+fn has_tasks(wait: &Wait) -> bool {
+    matches!(wait, Wait::TasksRunning(_))
+}
+
+#[tokio::test]
+#[ignore = "needs MUSTER_PREVIOUS_LIFECYCLE"]
+async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
+    let sandbox = Sandbox::builder().schedule(Duration::from_secs(3)).start().await?;
+    sandbox.lifecycle.update_code(binary()?);
+    sandbox
+        .create_pool(GroupSpec::pool(GROUP).hook(HookSpec::terminate().heartbeat_timeout(Duration::from_secs(15))))?;
+    let [first, second] = sandbox.launch_in_service(GROUP).await?;
+    let web = JobSpec::service("web").pinned().lingering().run_on(&sandbox, &[&first]).await?;
+    let api = JobSpec::service("api").pinned().lingering().run_on(&sandbox, &[&second]).await?;
+    let deploy = async |binary| {
+        sandbox.lifecycle.update_code(binary);
+        sandbox.lifecycle.kill();
+        let beats = || first.hook(HookKind::Terminate).map_or(0, |hook| hook.heartbeats.len());
+        let before = beats();
+        sandbox.eventually("it keeps the hook alive", async || Ok(beats() > before + 1)).await
+    };
+    sandbox.aws.terminate([&first])?;
+    waiting(&sandbox, &first, has_tasks).await?;
+
+    deploy(built_binary("lifecycle")?).await?;
+    sandbox.aws.terminate([&second])?;
+    waiting(&sandbox, &second, has_tasks).await?;
+    let [third] = sandbox.launch_in_service(GROUP).await?;
+
+    deploy(binary()?).await?;
+    assert!(web.runs_on(&first) && api.runs_on(&second));
+    web.let_stop()?;
+    api.let_stop()?;
+    sandbox.aws.terminate([&third])?;
+    for instance in [&first, &second, &third] {
+        released_empty(&sandbox, instance).await?;
+        let member = cleaned_up(&sandbox, instance).await?;
+        assert_eq!(member.history.iter().filter(|step| step.phase == Phase::Draining).count(), 1, "{member:?}");
+    }
+    Ok(())
+}
+
+/// Makes the fixtures of a release, in the directory that `MUSTER_CAPTURE` names. Pools are stored by the `cluster`
+/// binary of this tree.
+#[tokio::test]
+#[ignore = "needs MUSTER_PREVIOUS_LIFECYCLE and MUSTER_CAPTURE"]
+async fn capture_fixtures() -> Result<()> {
+    let directory = PathBuf::from(env::var_os("MUSTER_CAPTURE").context("set MUSTER_CAPTURE")?);
+    let sandbox = Sandbox::builder().setting("MUSTER_REGISTRATION_GRACE", "1s").without_schedule().start().await?;
+    sandbox.lifecycle.update_code(binary()?);
+    let aws = &sandbox.aws;
+    let save = |name: &str, key: &str| {
+        let item = aws.table().items()?.into_iter().find(|item| sort_key(item).starts_with(key));
+        let item: Value = item.with_context(|| format!("there is no {key}"))?;
+        anyhow::Ok(fs::write(directory.join(format!("{name}.json")), format!("{item:#}\n"))?)
+    };
+
+    let cluster = Function::deploy(aws, "cluster", FunctionOptions::for_cluster())?;
+    for (kind, name, properties) in [
+        ("script", "broken", json!({ "Name": "broken", "Script": "echo no route to host; exit 1" })),
+        (
+            "built-in",
+            "stock",
+            json!({ "Name": "stock", "NomadVersion": "1.11.3", "NomadServers": "10.0.0.5", "ConsulGossipKey": "ssm:/gossip" }),
+        ),
+    ] {
+        CustomResource::new(aws, &cluster, "Custom::MusterPool", name).set(properties).await?;
+        save(&format!("pool-{kind}"), &format!("pool#{name}"))?;
+    }
+    aws.table().put_pool(&Pool::new("slow".into(), "sleep 600"))?;
+    aws.table().put_pool(&Pool::new("lingering".into(), START_AGENTS))?;
+    sandbox.create_pool(GroupSpec::pool(GROUP))?;
+    for group in ["broken", "slow", "lingering"] {
+        aws.create_group(GroupSpec::pool(group).shutdown_delay(Duration::from_hours(1)))?;
+    }
+    aws.create_group(GroupSpec::adopted("adopted"))?;
+
+    let [serving, draining, gone] = sandbox.launch_in_service(GROUP).await?;
+    let [released] = sandbox.launch_in_service("lingering").await?;
+    JobSpec::service("web").pinned().lingering().run_on(&sandbox, &[&draining]).await?;
+    aws.terminate([&draining, &gone, &released])?;
+    let mute = aws.launch_with("slow", Launch { ssm_agent: When::Told, ..Launch::default() })?;
+    let joining = aws.launch_with("adopted", Launch { user_data: When::Told, ..Launch::default() })?;
+    let (slow, _) = (aws.launch("slow")?, aws.launch("broken")?);
+    let held = async || Ok(sandbox.members()?.into_iter().find(|one| one.reason == Some(Wait::BreakerOpen)));
+    let failed = sandbox.eventually("the breaker is open", held).await?;
+    waiting(&sandbox, &draining, has_tasks).await?;
+    cleaned_up(&sandbox, &gone).await?;
+    let ids = [&mute, &slow, &joining, &serving, &draining, &released, &gone].map(|instance| instance.id());
+    for id in ids.into_iter().chain([&failed.instance]) {
+        save(&format!("member-{}", sandbox.member(id)?.phase).replace(' ', "-"), &format!("member#{id}"))?;
+    }
+    save("breaker", "breaker#broken")?;
+    save("lease", "lease")?;
+    save("wake", "wake")?;
+
+    // Notices last only while nobody can take the lease.
+    aws.table().put("lease", &json!({ "epoch": 9999, "holder": "frozen", "until": "2100-01-01T00:00:00Z" }))?;
+    idle(&sandbox).await?;
+    aws.events().warn_of_interruption(serving.id(), Duration::ZERO);
+    aws.terminate([&serving])?;
+    slow.crash().await?;
+    idle(&sandbox).await?;
+    save("notice-interrupted", &format!("notice#{}#interrupted", serving.id()))?;
+    save("notice-hook", &format!("notice#{}#muster-terminate", serving.id()))?;
+    save("notice-ended", &format!("notice#{}#ended", slow.id()))
+}
