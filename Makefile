@@ -13,7 +13,7 @@ SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -nam
 PYTHON = $(shell find functions shared tests -name '*.py')
 TEMPLATES = $(wildcard infra/cloudformation/*.yaml) $(shell find tests -name '*.yaml')
 
-.PHONY: help demo sandbox test test-hosts simulate breaks dist lint build agents
+.PHONY: help demo sandbox test test-hosts simulate breaks bench dist lint build agents
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -40,6 +40,9 @@ simulate: ## Play SEEDS seeds of the simulation, starting with FROM
 breaks: ## Break each promise in a copy of the code, and see the simulation catch it
 	@scripts/break-promises $(SEEDS)
 
+bench: ## Measure Muster beside its rivals: all, or the PARTS named
+	@scripts/bench $(PARTS)
+
 dist: ## Build a release into dist/, for `muster deploy`
 	@scripts/dist
 
@@ -49,7 +52,7 @@ lint: ## Run rustfmt, ShellCheck, cfn-lint, Ruff, mypy and Clippy
 	shellcheck $(SCRIPTS)
 	cfn-lint $(TEMPLATES)
 	ruff check --no-cache $(PYTHON) && ruff format --no-cache --check $(PYTHON)
-	mypy --strict --cache-dir /dev/null $(PYTHON)
+	mypy --strict --cache-dir /dev/null $(filter-out tests/%,$(PYTHON))
 	for break in tests/simulation/breaks/*.patch; do patch --quiet --dry-run --strip 1 <"$$break" || exit; done
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 

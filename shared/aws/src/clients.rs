@@ -2,7 +2,13 @@
 
 use std::{cell::OnceCell, rc::Rc, time::Duration};
 
-use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{
+    BehaviorVersion, ConfigLoader, Region, SdkConfig,
+    environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
+    meta::region::ProvideRegion,
+    retry::RetryConfig,
+    timeout::TimeoutConfig,
+};
 use aws_sdk_ssm::config::{
     Credentials, ProvideCredentials, RuntimeComponentsBuilder, RuntimePlugin, SharedHttpClient,
     retry::{RetryPartition, TokenBucket},
@@ -93,7 +99,17 @@ macro_rules! client {
 impl Aws {
     /// Takes the region, credentials and endpoints from wherever the SDK looks for them.
     pub async fn from_env() -> Self {
-        Self::load(aws_config::defaults(BehaviorVersion::latest())).await
+        let mut loader = aws_config::defaults(BehaviorVersion::latest());
+        // Lambda sets both, and the SDK looks here first. Building the rest of its chains would only slow a cold start.
+        let (credentials, region) =
+            (EnvironmentVariableCredentialsProvider::new(), EnvironmentVariableRegionProvider::new());
+        if credentials.provide_credentials().await.is_ok() {
+            loader = loader.credentials_provider(credentials);
+        }
+        if let Some(region) = ProvideRegion::region(&region).await {
+            loader = loader.region(region);
+        }
+        Self::load(loader).await
     }
 
     /// As [`Self::from_env`], with what an operator has chosen, and checked at once.

@@ -24,8 +24,7 @@ use crate::{
 
 const DOCUMENT: &str = "AWS-RunShellScript";
 const INSTANCES_PER_COMMAND: usize = 50;
-/// A filter could hold 100 ids, but 50 fit one page, and chunks go side by side while pages cannot.
-const INSTANCES_PER_FILTER: usize = 50;
+const INSTANCES_PER_FILTER: usize = 100;
 const ITEMS_PER_PAGE: i32 = 50;
 /// What is left of a comment's 100 characters.
 const MAX_NAME_CHARS: usize = 54;

@@ -37,12 +37,12 @@ impl AutoScaling {
         Self { aws: aws.clone(), cluster: cluster.to_owned() }
     }
 
-    /// The cluster's groups, or just the one named.
+    /// The cluster's groups, or just the one named, without its instances.
     async fn describe(&self, name: Option<&GroupName>) -> Result<Vec<AutoScalingGroup>> {
         let call = describe_call();
         let request = self.aws.auto_scaling().describe_auto_scaling_groups().max_records(GROUPS_PER_PAGE);
         let request = match name {
-            Some(name) => request.auto_scaling_group_names(name.as_str()),
+            Some(name) => request.auto_scaling_group_names(name.as_str()).include_instances(false),
             None => request.filters(Filter::builder().name(format!("tag:{CLUSTER_TAG}")).values(&self.cluster).build()),
         };
         let mut groups = all_pages(&call, async |token| {

@@ -4,6 +4,9 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use crate::{Agent, AgentId, Group, GroupName, Host, InstanceId, LifecycleState, Node, NodeId};
 
+/// The largest cluster that is supported, in instances. Muster goes on past it.
+pub const MOST_INSTANCES: usize = 10_000;
+
 /// This cluster's groups.
 #[derive(Debug, Clone, Default)]
 pub struct Groups {
@@ -15,6 +18,13 @@ impl Groups {
     /// All of them.
     pub fn iter(&self) -> impl Iterator<Item = &Group> {
         self.by_name.values()
+    }
+
+    /// What is wrong, if they have more than [`MOST_INSTANCES`].
+    pub fn excess(&self) -> Option<String> {
+        let count = self.by_instance.len();
+        (count > MOST_INSTANCES)
+            .then(|| format!("the cluster has {count} instances, and Muster supports {MOST_INSTANCES}"))
     }
 
     /// One of them.

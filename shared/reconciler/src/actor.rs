@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The rest wait for a later plan, which asks for them only if they are still right.
-const EFFECTS_AT_ONCE: usize = 32;
+const EFFECTS_AT_ONCE: usize = 128;
 
 pub struct Actor<'a> {
     cx: &'a Context<'a>,

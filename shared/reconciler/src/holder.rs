@@ -20,6 +20,8 @@ const COUNTER_POLL: SignedDuration = SignedDuration::from_millis(200);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 /// With no hook to answer, slow reads keep the holder no longer than this.
 const LONGEST_LINGER: SignedDuration = SignedDuration::from_secs(20);
+/// A plan that takes longer than this is followed by three times as long for calls, which it would otherwise starve.
+const SLOW_PLAN: SignedDuration = SignedDuration::from_millis(3);
 
 /// Reconciles until there is nothing to stay for, or another has the lease.
 pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
@@ -83,7 +85,9 @@ impl<'a> Holder<'a> {
         let mut news = pin!(await_news(cx, inbox.counter).fuse());
         loop {
             records.paused = inbox.paused;
+            let began = cx.now();
             let mut plan = self.plan(&records, &inbox);
+            let planning = cx.now().duration_since(began);
             if !plan.changes.is_empty() {
                 match cx.ports.store.commit(self.tenure.epoch(), &plan.changes).await.inspect_err(log::fault) {
                     Ok(Written::Yes) => self.apply(std::mem::take(&mut plan.changes), &mut records, &mut inbox),
@@ -120,8 +124,18 @@ impl<'a> Holder<'a> {
                 () = alarm.fuse() => {}
             }
             // One plan serves all that has come in meanwhile.
+            if planning > SLOW_PLAN {
+                cx.until(began + (planning * 4).min(LONGEST_PAUSE), self.take_answers()).await;
+            }
             while self.actor.next().now_or_never().is_some() {}
             while self.observer.next().now_or_never().is_some() {}
+        }
+    }
+
+    /// Never ends.
+    async fn take_answers(&mut self) {
+        loop {
+            first(self.actor.next(), self.observer.next()).await;
         }
     }
 

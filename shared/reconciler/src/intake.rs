@@ -2,7 +2,7 @@
 
 use futures::{future::try_join_all, join};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{FaultKind, InstanceId, Member, Mode, Notice, first_drains};
+use muster_planner::{Action, FaultKind, InstanceId, Member, Mode, Notice, first_drains};
 use tracing::{debug, info};
 
 use crate::{Event, context::Context, log, ports::Result};
@@ -58,25 +58,34 @@ async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
             addressee(cx, notice).await?.is_some()
         }
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
-        Notice::Hook { action, at, .. } => {
-            let is_ours = async {
-                match cx.ports.scaling.group(&action.group).await {
-                    Ok(Some(group)) if group.mode != Mode::Observe => cx.heart.track(action, *at),
-                    Ok(_) => return false,
-                    // The token must not be lost for want of this check, which the planner repeats.
-                    Err(_) => {}
-                }
-                true
-            };
-            let (is_ours, member) = join!(is_ours, member(cx, &action.instance));
-            let is_over = |member: Member| member.already_knows(notice) && member.open_hooks().next().is_none();
-            is_ours && !member?.is_some_and(is_over)
-        }
+        Notice::Hook { action, at, .. } => is_new_hook(cx, notice, action, *at).await?,
     };
     if is_news {
         cx.ports.store.add_notice(notice).await?;
     }
     Ok(is_news)
+}
+
+async fn is_new_hook(cx: &Context<'_>, notice: &Notice, action: &Action, at: Timestamp) -> Result<bool> {
+    let member = member(cx, &action.instance).await;
+    // A record spares Auto Scaling a call for each of a burst of events.
+    let vouches = |member: &Member| member.managed && member.group == action.group && member.unlisted.is_none();
+    let is_ours = match &member {
+        Ok(Some(member)) if vouches(member) => Ok(true),
+        _ => cx
+            .ports
+            .scaling
+            .group(&action.group)
+            .await
+            .map(|group| group.is_some_and(|group| group.mode != Mode::Observe)),
+    };
+    match is_ours {
+        Ok(true) => cx.heart.track(action, at),
+        Ok(false) => return Ok(false),
+        // The token must not be lost for want of this check, which the planner repeats.
+        Err(_) => {}
+    }
+    Ok(!member?.is_some_and(|member| member.already_knows(notice) && member.open_hooks().next().is_none()))
 }
 
 /// The one change that needs no lease: a Spot warning's own drain cannot wait for a holder that may be dead.

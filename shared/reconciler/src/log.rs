@@ -48,6 +48,9 @@ pub fn fault(fault: &Fault) {
 }
 
 pub fn problems(groups: &Groups) {
+    if let Some(problem) = groups.excess() {
+        error!(problem, "too many instances: hooks are kept alive, but all else may be slow; split the cluster");
+    }
     for group in groups.iter() {
         for problem in &group.problems {
             error!(group = group.name.as_str(), problem, "bad tag");

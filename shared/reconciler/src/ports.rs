@@ -144,7 +144,7 @@ pub trait Scaling {
     /// The groups tagged as this cluster's, with the instances of their warm pools.
     async fn groups(&self) -> Result<Vec<Group>>;
 
-    /// One group, if it exists and is tagged as this cluster's. Its warm pool may be left out.
+    /// One group, if it exists and is tagged as this cluster's. Its instances may be left out.
     async fn group(&self, name: &GroupName) -> Result<Option<Group>>;
 
     /// A group's hooks, other people's too. A group that does not exist has none.

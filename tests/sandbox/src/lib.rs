@@ -24,7 +24,7 @@ mod wait;
 
 pub use aws::{
     ACCOUNT, Ami, Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec,
-    Instance, Launch, REGION, Route, STACK, SUBNETS, Service, TABLE, Table, VPC, WarmPool, WarmState, When,
+    Instance, Launch, REGION, Route, STACK, SUBNETS, Service, TABLE, Table, VPC, WarmPool, WarmState, When, scheduled,
 };
 pub use cli::{Cli, Ran, Running};
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};

@@ -13,7 +13,8 @@ use crate::{
     Target, Wait,
 };
 
-const POLL: SignedDuration = SignedDuration::from_secs(2);
+/// With the call itself, sharing a read delays no launch by 2 s.
+const POLL: SignedDuration = SignedDuration::from_millis(1500);
 /// A command that is not listed this long after it was sent is sent again.
 const RESEND_AFTER: SignedDuration = SignedDuration::from_secs(10);
 /// The script's own timeout reports more than ours can, so it is given time to.

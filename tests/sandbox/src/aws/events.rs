@@ -148,7 +148,8 @@ impl Events {
         lock(&self.0).emit(instance, EventKind::Retirement, message);
     }
 
-    pub(crate) fn subscribe(&self, subscriber: impl Fn(Value) + Send + 'static) {
+    /// Has each event delivered here, and nowhere else.
+    pub fn subscribe(&self, subscriber: impl Fn(Value) + Send + 'static) {
         lock(&self.0).subscriber = Some(Box::new(subscriber));
     }
 
@@ -215,7 +216,7 @@ impl Bus {
 }
 
 /// What the schedule sends.
-pub(crate) fn scheduled() -> Value {
+pub fn scheduled() -> Value {
     eventbridge("aws.events", "Scheduled Event", arn("events", "rule/muster-schedule"), json!({}))
 }
 

@@ -17,9 +17,8 @@ use std::{
 
 use anyhow::Result;
 
-pub(crate) use self::events::scheduled;
 pub use self::{
-    events::{Event, EventKind, Events, Route},
+    events::{Event, EventKind, Events, Route, scheduled},
     front::{Call, Service},
     instance::Instance,
     spec::{GroupSpec, HookSpec, Launch, WarmPool, WarmState, When},

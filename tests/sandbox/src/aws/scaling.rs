@@ -89,6 +89,17 @@ impl Aws {
         Ok(Instance::new(&self.world, index))
     }
 
+    /// Raises the desired capacity by so many in one moment, with instances that are all new.
+    pub fn launch_many(&self, group: &str, count: usize, launch: &Launch) -> Result<Vec<Instance>> {
+        let mut world = lock(&self.world);
+        let indexes = (0..count).map(|_| world.launch_new(group, launch, Passage::Launch));
+        let indexes = indexes.collect::<Result<Vec<_>>>()?;
+        world.group(group)?.desired += count;
+        world.advance()?;
+        drop(world);
+        Ok(self.handles(indexes))
+    }
+
     /// Starts an instance that belongs to no group.
     pub fn run_instance(&self, tags: &[(&str, &str)]) -> Result<Instance> {
         let mut world = lock(&self.world);

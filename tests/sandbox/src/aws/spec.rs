@@ -232,6 +232,8 @@ pub struct Launch {
     pub age: Duration,
     /// Whether it goes straight into service, like one that was there before any hook.
     pub skips_hooks: bool,
+    /// Whether it is only a record, with no address or process of its own. There can be thousands of those.
+    pub runs_nothing: bool,
 }
 
 impl Launch {

@@ -85,6 +85,10 @@ impl Environment {
         }
     }
 
+    pub fn process_id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
     pub fn is_alive(&mut self) -> bool {
         matches!(self.process.try_wait(), Ok(None))
     }

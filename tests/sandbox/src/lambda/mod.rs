@@ -4,20 +4,21 @@ mod environment;
 
 use std::{
     collections::BTreeMap,
-    fmt,
+    fmt, fs,
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::{
     process::Command,
     sync::{Notify, Semaphore, oneshot},
-    time::sleep,
+    time::{Instant, sleep},
 };
 
 use self::environment::Environment;
@@ -86,6 +87,8 @@ pub struct Invocation {
     pub payload: Value,
     /// Its result, once it is over.
     pub result: Option<Result<Value, FunctionError>>,
+    /// How long it ran, once it is over. That includes a cold start, and no time in the queue.
+    pub duration: Duration,
 }
 
 /// A deployed function. Each concurrent invocation has a process of its own, which a later one may reuse.
@@ -100,6 +103,7 @@ struct Deployment {
     slots: Semaphore,
     killed: Notify,
     invocations: Mutex<Vec<Invocation>>,
+    processes: Mutex<Vec<u32>>,
     log: Log,
 }
 
@@ -115,20 +119,48 @@ impl Function {
     /// controller's template gives it, and ends when `aws` is dropped.
     pub fn deploy(aws: &Aws, name: &str, options: FunctionOptions) -> Result<Self> {
         aws.limit(name, rights::granted(name, rights::WIDEST)?);
+        Ok(Self::of_program(aws, name, built_binary(name)?, options))
+    }
+
+    /// Deploys any program that speaks the Runtime API. It may make any call.
+    pub fn of_program(aws: &Aws, name: &str, binary: PathBuf, options: FunctionOptions) -> Self {
         let identity = [("AWS_ACCESS_KEY_ID".into(), name.into())];
         let settings = aws.environment().into_iter().chain(identity).chain(options.settings).collect();
         let function = Self(Arc::new(Deployment {
             site: aws.site().clone(),
             name: name.into(),
             timeout: options.timeout,
-            version: Mutex::new(Arc::new(Version { binary: built_binary(name)?, settings, warm: Mutex::default() })),
+            version: Mutex::new(Arc::new(Version { binary, settings, warm: Mutex::default() })),
             slots: Semaphore::new(options.concurrency),
             killed: Notify::new(),
             invocations: Mutex::default(),
+            processes: Mutex::default(),
             log: Log::default(),
         }));
         aws.register(name, function.clone());
-        Ok(function)
+        function
+    }
+
+    /// Leaves so many processes warm, each having answered `payload`. These do not count as invocations.
+    pub async fn provision(&self, count: usize, payload: &Value) -> Result<()> {
+        let version = lock(&self.0.version).clone();
+        let start = async |_| {
+            let mut environment = self.0.start(&version).await?;
+            environment.invoke(&self.0.arn(), payload, Timestamp::now() + self.0.timeout).await??;
+            anyhow::Ok(environment)
+        };
+        let started: Vec<_> = stream::iter(0..count).map(start).buffer_unordered(2).try_collect().await?;
+        lock(&version.warm).extend(started);
+        Ok(())
+    }
+
+    /// The most memory, in bytes, that any of its live processes has had resident.
+    pub fn peak_memory(&self) -> Option<u64> {
+        let peak = |id: &u32| {
+            let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+            status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        lock(&self.0.processes).iter().filter_map(peak).max().map(|kibibytes| kibibytes * 1024)
     }
 
     /// Invokes it and waits for the result. The invocation goes on if the caller gives up.
@@ -201,12 +233,18 @@ impl Function {
 impl Deployment {
     fn enqueue(&self, payload: &Value) -> usize {
         let mut invocations = lock(&self.invocations);
-        invocations.push(Invocation { at: Timestamp::now(), payload: payload.clone(), result: None });
+        invocations.push(Invocation {
+            at: Timestamp::now(),
+            payload: payload.clone(),
+            result: None,
+            duration: Duration::ZERO,
+        });
         invocations.len() - 1
     }
 
     async fn run(&self, number: usize, payload: &Value) -> Result<Value, FunctionError> {
         let _slot = self.slots.acquire().await;
+        let began = Instant::now();
         // Losing the race drops the environment, which kills its process.
         let result = tokio::select! {
             result = self.execute(payload) => result,
@@ -215,7 +253,8 @@ impl Deployment {
                 Err(FunctionError::new("Sandbox.Timedout", format!("Task timed out after {:?}", self.timeout)))
             }
         };
-        lock(&self.invocations)[number].result = Some(result.clone());
+        let invocation = &mut lock(&self.invocations)[number];
+        (invocation.result, invocation.duration) = (Some(result.clone()), began.elapsed());
         result
     }
 
@@ -225,13 +264,24 @@ impl Deployment {
         let mut warm = lock(&version.warm).pop();
         let mut environment = match warm.take_if(|environment| environment.is_alive()) {
             Some(environment) => environment,
-            None => Environment::start(&self.site, self.command(&version), &self.log)
+            None => self
+                .start(&version)
                 .await
                 .map_err(|error| FunctionError::new("Runtime.InvalidEntrypoint", format!("{error:#}")))?,
         };
-        let reply = environment.invoke(&arn("lambda", &format!("function:{}", self.name)), payload, deadline).await?;
+        let reply = environment.invoke(&self.arn(), payload, deadline).await?;
         lock(&version.warm).push(environment);
         reply
+    }
+
+    async fn start(&self, version: &Version) -> Result<Environment> {
+        let environment = Environment::start(&self.site, self.command(version), &self.log).await?;
+        lock(&self.processes).extend(environment.process_id());
+        Ok(environment)
+    }
+
+    fn arn(&self) -> String {
+        arn("lambda", &format!("function:{}", self.name))
     }
 
     fn command(&self, version: &Version) -> Command {

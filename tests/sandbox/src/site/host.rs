@@ -38,6 +38,7 @@ pub struct Host {
     directory: PathBuf,
     servers: String,
     has_systemd: bool,
+    is_inert: bool,
     powered: Arc<Mutex<bool>>,
     /// Whether Consul and Nomad ran when it was last stopped.
     enabled: Arc<Mutex<[bool; 2]>>,
@@ -63,9 +64,16 @@ impl Host {
             directory,
             servers: String::new(),
             has_systemd: false,
+            is_inert: false,
             powered: Arc::new(Mutex::new(true)),
             enabled: Arc::default(),
         }
+    }
+
+    /// One on which nothing ever runs.
+    pub(crate) fn inert(site: Arc<Site>, name: &str) -> Self {
+        let (address, directory) = (site.gateway(), site.directory().join(name));
+        Self { is_inert: true, powered: Arc::default(), ..Self::new(site, name, address, directory) }
     }
 
     /// Boots a system of its own, inside which its commands run from now on.
@@ -213,6 +221,6 @@ impl Host {
     }
 
     pub(super) fn processes(&self) -> Vec<Process> {
-        Process::marked(MARKER, &self.directory.to_string_lossy())
+        if self.is_inert { Vec::new() } else { Process::marked(MARKER, &self.directory.to_string_lossy()) }
     }
 }

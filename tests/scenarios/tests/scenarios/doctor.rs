@@ -5,11 +5,11 @@ use std::{fs, time::Duration};
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use muster_planner::{
-    Finding,
+    Finding, HookKind,
     Level::{self, Fault, Warning},
-    Verdict,
+    MOST_INSTANCES, Verdict,
 };
-use muster_sandbox::{Cli, ClusterOptions, GroupSpec, HookSpec, Sandbox, Service, Tls};
+use muster_sandbox::{Cli, ClusterOptions, GroupSpec, HookSpec, Launch, Sandbox, Service, Tls};
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 
@@ -240,4 +240,24 @@ async fn a_certificate_near_its_end_is_named_even_when_no_call_gets_through() ->
     let expected = [client, (Fault, "nomad certificates", "NOMAD_CACERT expired on"), (Fault, "nomad", "not trusted")];
     assert_ills(&doctor(&sandbox.cli()).await?, &expected);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_past_the_limit_is_named_and_its_hooks_are_kept_alive() -> Result<()> {
+    let sandbox = at_rest(without_consul()).await?;
+    let (aws, launch) = (&sandbox.aws, Launch { runs_nothing: true, ..Launch::long_ago() });
+    aws.create_group(GroupSpec::pool("many").hook(HookSpec::launch().default_result(Verdict::Continue)))?;
+    let instances = aws.launch_many("many", MOST_INSTANCES, &launch)?;
+    assert_ills(&doctor(&sandbox.cli()).await?, &[]);
+    aws.launch_many("many", 1, &launch)?;
+    assert_ills(&doctor(&sandbox.cli()).await?, &[(Fault, "size", "10001 instances")]);
+
+    // The worst that so many can do is to keep a pass from ever beginning.
+    aws.take_away(Service::DynamoDb);
+    aws.events().drop_all();
+    aws.terminate(&instances[..1])?;
+    sandbox.lifecycle.send(muster_sandbox::scheduled());
+    let is_logged = || sandbox.lifecycle.logs().iter().any(|line| line.to_string().contains("too many instances"));
+    let is_kept = || instances[0].hook(HookKind::Terminate).is_some_and(|hook| !hook.heartbeats.is_empty());
+    sandbox.eventually("it is logged, and the hook kept alive", async || Ok(is_logged() && is_kept())).await
 }

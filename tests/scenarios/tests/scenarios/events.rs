@@ -10,6 +10,7 @@ use crate::expect::{answered, idle, released_empty};
 const GROUP: &str = "workers";
 const WITHOUT_AGENTS: Launch = Launch {
     id: None,
+    runs_nothing: false,
     ssm_agent: When::Told,
     user_data: When::Told,
     shown_by_ec2: When::AtOnce,

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use muster_aws::GroupSetup;
 use muster_planner::{
-    CLUSTER_TAG, DRAIN_DEADLINE_TAG, Finding, Group, HookKind, HookSpec, Level, Mode, POOL_TAG, Pools, Verdict,
+    CLUSTER_TAG, DRAIN_DEADLINE_TAG, Finding, Group, Groups, HookKind, HookSpec, Level, Mode, POOL_TAG, Pools, Verdict,
 };
 
 use crate::words::span;
@@ -15,6 +15,9 @@ const LEAST_HEARTBEAT: SignedDuration = SignedDuration::from_secs(180);
 pub fn check(setups: &[GroupSetup], pools: Option<&Pools>, stop_grace: SignedDuration) -> Vec<Finding> {
     let (own, untagged): (Vec<_>, Vec<_>) = setups.iter().partition(|setup| setup.is_tagged);
     let mut findings: Vec<_> = own.iter().flat_map(|setup| of_group(setup, pools, stop_grace)).collect();
+    let groups = Groups::from(Vec::from_iter(own.iter().map(|setup| setup.group.clone())));
+    let split = "give some groups another muster:cluster, with a controller of its own";
+    findings.extend(groups.excess().map(|what| Finding::fault("size", what, split)));
     if own.is_empty() {
         findings.push(Finding::warning("groups", "no group has this cluster's tag", "run `muster adopt GROUP`"));
     }

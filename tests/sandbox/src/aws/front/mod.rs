@@ -43,6 +43,8 @@ use crate::{Events, Function, REGION, cluster::plain_client, lock, rights, site:
 pub struct Call {
     /// When it arrived.
     pub at: Timestamp,
+    /// When its answer was ready.
+    pub ended: Timestamp,
     /// The access key id that signed it, which for a function is its name.
     pub caller: String,
     /// The region that it was signed for.
@@ -222,7 +224,8 @@ async fn handle(State(front): State<Arc<Front>>, uri: Uri, headers: HeaderMap, b
             (action.into(), serde_json::from_str(&body).unwrap_or_default())
         }
     };
-    let mut call = Call { at: Timestamp::now(), caller, region, service, action, parameters, error: None };
+    let at = Timestamp::now();
+    let mut call = Call { at, ended: at, caller, region, service, action, parameters, error: None };
     let response = front.answer(&mut call, headers, body).await.unwrap_or_else(|refusal| {
         if refusal.is_violation {
             lock(&front.violations).push(format!("{service:?} {}: {}", call.action, refusal.message));
@@ -230,6 +233,6 @@ async fn handle(State(front): State<Arc<Front>>, uri: Uri, headers: HeaderMap, b
         call.error = Some(refusal.code.into());
         service.failure(&refusal)
     });
-    lock(&front.calls).push(call);
+    lock(&front.calls).push(Call { ended: Timestamp::now(), ..call });
     response
 }

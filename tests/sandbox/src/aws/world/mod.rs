@@ -29,7 +29,7 @@ pub use self::{
     stage::{Passage, Stage, Step},
 };
 use crate::{
-    Events, Launch,
+    Events, Host, Launch,
     cluster::Image,
     lock,
     site::{Site, random_id},
@@ -101,8 +101,9 @@ impl World {
     /// Starts an instance outside any group, and returns its index.
     pub fn run_instance(&mut self, launch: &Launch, is_server: bool) -> Result<usize> {
         let id = launch.id.clone().map_or_else(random_id, Ok)?;
-        ensure!(self.machine(id.as_str()).is_none(), "{id} exists already");
+        ensure!(launch.id.is_none() || self.machine(id.as_str()).is_none(), "{id} exists already");
         let host = match &self.image {
+            _ if launch.runs_nothing => Host::inert(self.site.clone(), id.as_str()),
             _ if self.site.is_bridged() => self.site.boot_host(id.as_str())?,
             Some(image) if is_server => image.install_later_server(self.site.add_host(id.as_str())?)?,
             Some(image) => image.install(self.site.add_host(id.as_str())?)?,
@@ -189,8 +190,9 @@ async fn keep_time(world: Arc<Mutex<World>>) {
     loop {
         tokio::time::sleep(TICK).await;
         let advanced = lock(&world).advance();
-        let count = lock(&world).machines.len();
-        let settled = join_all((0..count).map(|index| power::settle(&world, index))).await;
+        let powers = Vec::from_iter(lock(&world).machines.iter().map(|machine| machine.power));
+        let changing = (0..powers.len()).filter(|&index| !matches!(powers[index], Power::Running | Power::Terminated));
+        let settled = join_all(changing.map(|index| power::settle(&world, index))).await;
         if let Err(error) = settled.into_iter().chain([advanced]).collect::<Result<()>>() {
             return eprintln!("the sandbox's Auto Scaling has stopped: {error:#}");
         }

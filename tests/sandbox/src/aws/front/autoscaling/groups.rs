@@ -18,6 +18,7 @@ use crate::{
 pub fn describe_groups(world: &World, mut query: Query) -> Result<String, Refusal> {
     let names = query.list("AutoScalingGroupNames.member");
     let filters = query.filters("Filters.member", "Values.member");
+    let machines = if query.take("IncludeInstances").as_deref() == Some("false") { &[] } else { &world.machines[..] };
     let (size, token) = (query.number("MaxRecords")?.unwrap_or(50), query.take("NextToken"));
     query.finish(VERSION)?;
     require((1..=100).contains(&size), INVALID, "MaxRecords must be between 1 and 100")?;
@@ -31,7 +32,7 @@ pub fn describe_groups(world: &World, mut query: Query) -> Result<String, Refusa
         (names.is_empty() || names.contains(&group.spec.name)) && filters.iter().all(|filter| matches(group, filter))
     });
     let (groups, next) = page(groups, |group| group.spec.name.clone(), size, token.as_deref())?;
-    Ok(node("AutoScalingGroups", groups.iter().map(|group| group_xml(world, group))) + &next_token(next))
+    Ok(node("AutoScalingGroups", groups.iter().map(|group| group_xml(machines, group))) + &next_token(next))
 }
 
 fn matches(group: &Group, Filter { name, values }: &Filter) -> bool {
@@ -41,7 +42,7 @@ fn matches(group: &Group, Filter { name, values }: &Filter) -> bool {
     })
 }
 
-fn group_xml(world: &World, Group { spec, desired, created, template_version, .. }: &Group) -> String {
+fn group_xml(machines: &[Machine], Group { spec, desired, created, template_version, .. }: &Group) -> String {
     let tag = |(key, value): (&String, &String)| {
         let resource = leaf("ResourceId", &spec.name) + &leaf("ResourceType", "auto-scaling-group");
         node(
@@ -64,7 +65,7 @@ fn group_xml(world: &World, Group { spec, desired, created, template_version, ..
         node("AvailabilityZones", [leaf("member", format!("{REGION}a"))]),
         leaf("HealthCheckType", "EC2"),
         leaf("CreatedTime", format!("{created:.3}")),
-        node("Instances", world.machines.iter().filter_map(instance)),
+        node("Instances", machines.iter().filter_map(instance)),
         template_xml(&spec.name, *template_version),
         node("TargetGroupARNs", spec.target_groups.iter().map(|arn| leaf("member", arn))),
         spec.warm_pool.map(warm_pool_xml).unwrap_or_default(),

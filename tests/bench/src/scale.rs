@@ -1,0 +1,53 @@
+//! A fifth of a large cluster leaves at once.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use muster_sandbox::Service;
+
+use crate::{
+    fleet::{Fleet, Shape},
+    report::{MEBIBYTE, Row},
+    rivals::{Programs, Rival},
+    stand_in::Samples,
+};
+
+struct Run {
+    seconds: f64,
+    memory: f64,
+    calls: f64,
+    lapses: f64,
+}
+
+pub async fn measure(programs: &Programs, samples: &Samples) -> Result<Vec<Row>> {
+    // Hooks as short as they come, so that each needs its heartbeats.
+    let shape = Shape { heartbeat_timeout: Duration::from_secs(30), ..Shape::of(1_000) };
+    let throttled = run(programs, samples, shape, 0.5).await?;
+    let small = run(programs, samples, Shape::of(1_000), 0.0).await?;
+    let large = run(programs, samples, Shape::of(10_000), 0.0).await?;
+    ensure!(small.lapses + large.lapses == 0.0, "hooks have lapsed");
+
+    let grown = |what, unit, of: fn(&Run) -> f64| {
+        let row = Row::new(format!("2,000 of 10,000 nodes leave: {what}"), unit, of(&large));
+        row.beside("200 of 1,000", of(&small)).at_most(12.0 * of(&small), "12 times that")
+    };
+    Ok(vec![
+        Row::new("200 of 1,000 nodes leave, throttled: peak memory", "MiB", throttled.memory)
+            .at_most(128.0, "Lambda's least"),
+        Row::new("200 of 1,000 nodes leave, throttled: hooks that time out", "hooks", throttled.lapses)
+            .at_most(0.0, "none"),
+        grown("time", "s", |run| run.seconds),
+        grown("peak memory", "MiB", |run| run.memory),
+        grown("calls to AWS and Nomad", "calls", |run| run.calls),
+    ])
+}
+
+async fn run(programs: &Programs, samples: &Samples, shape: Shape, throttled_share: f64) -> Result<Run> {
+    let mut fleet = Fleet::start(programs, samples, Rival::Muster, shape).await?;
+    [Service::AutoScaling, Service::Ec2].into_iter().for_each(|service| fleet.aws.throttle(service, throttled_share));
+    let calls = |fleet: &Fleet| fleet.aws.calls().len() + fleet.nomad.calls();
+    let earlier = calls(&fleet);
+    let seconds = fleet.scale_in(shape.nodes / 5).await?;
+    let memory = fleet.deployment.terminate.peak_memory().context("no process lives")? as f64 / MEBIBYTE;
+    Ok(Run { seconds, memory, calls: (calls(&fleet) - earlier) as f64, lapses: fleet.lapses() as f64 })
+}

@@ -1,0 +1,222 @@
+//! A stand-in for Nomad's API, for more nodes than one machine can run. It pages and blocks as Nomad does, and answers
+//! with copies of what a real agent has just said, so that they have their real size.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{Path, Query, Request, State},
+    http::StatusCode,
+    middleware::{self, Next},
+    response::{AppendHeaders, IntoResponse, Response},
+    routing::{any, get, put},
+};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use uuid::Uuid;
+
+use crate::workload;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// A real node, as the list and as its own path show it, and a real allocation.
+#[derive(Clone)]
+pub struct Samples {
+    stub: Value,
+    node: Value,
+    allocation: Value,
+}
+
+impl Samples {
+    pub async fn take() -> Result<Self> {
+        let (cluster, aws) = workload::start(false).await?;
+        let name = workload::add_nodes(&cluster, &aws, 1).await?.remove(0).name().to_owned();
+        workload::run_service(&cluster, "web", ".", 1, Duration::ZERO).await?;
+        let path = format!("/v1/node/{}", workload::node_id(&cluster, &name).await?);
+        Ok(Self {
+            stub: cluster.node(&name).await?.context("there is no node")?,
+            node: cluster.nomad().get(&path).await?,
+            allocation: cluster.nomad().list(&format!("{path}/allocations")).await?.remove(0),
+        })
+    }
+}
+
+/// Its nodes each have one allocation, which stops so long after a drain has begun.
+pub struct StandIn {
+    pub url: String,
+    server: Arc<Server>,
+    _serving: JoinSet<std::io::Result<()>>,
+}
+
+struct Server {
+    samples: Samples,
+    stops_in: Duration,
+    nodes: watch::Sender<Nodes>,
+    calls: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Nodes {
+    index: u64,
+    by_id: BTreeMap<String, Node>,
+}
+
+struct Node {
+    registered: Timestamp,
+    /// Where it differs from the sample.
+    fields: Value,
+    stub: String,
+    /// The index at which its allocation stopped.
+    stopped: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Options {
+    #[serde(default)]
+    index: u64,
+    per_page: Option<usize>,
+    #[serde(default)]
+    next_token: String,
+    filter: Option<String>,
+}
+
+impl StandIn {
+    pub async fn start(samples: &Samples, stops_in: Duration) -> Result<Self> {
+        let nodes = watch::Sender::new(Nodes { index: 1, ..Nodes::default() });
+        let server = Arc::new(Server { samples: samples.clone(), stops_in, nodes, calls: AtomicUsize::new(0) });
+        let count = async |State(server): State<Arc<Server>>, request: Request, next: Next| {
+            server.calls.fetch_add(1, Relaxed);
+            next.run(request).await
+        };
+        let token = json!({ "AccessorID": "acls-disabled", "Type": "client", "ModifyIndex": 0 }).to_string();
+        let router = Router::new()
+            .route("/v1/nodes", get(list))
+            .route("/v1/node/{id}", get(read))
+            .route("/v1/node/{id}/allocations", get(allocations))
+            .route("/v1/node/{id}/{action}", any(write))
+            .route("/v1/acl/token/self", get(token))
+            .layer(middleware::from_fn_with_state(server.clone(), count))
+            .route(
+                "/register/{name}",
+                put(async |State(server): State<Arc<Server>>, Path(name): Path<String>| server.register(&name)),
+            )
+            .with_state(server.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let (url, mut serving) = (format!("http://{}", listener.local_addr()?), JoinSet::new());
+        serving.spawn(axum::serve(listener, router).into_future());
+        Ok(Self { url, server, _serving: serving })
+    }
+
+    pub fn register(&self, name: &str) {
+        self.server.register(name);
+    }
+
+    pub fn registered(&self, name: &str) -> Option<Timestamp> {
+        self.server.nodes.borrow().by_id.values().find(|node| node.fields["Name"] == name).map(|node| node.registered)
+    }
+
+    pub fn calls(&self) -> usize {
+        self.server.calls.load(Relaxed)
+    }
+}
+
+impl Server {
+    fn register(&self, name: &str) {
+        let id = Uuid::new_v4().to_string();
+        let node = Node { registered: Timestamp::now(), fields: json!({}), stub: String::new(), stopped: None };
+        self.nodes.send_modify(|nodes| drop(nodes.by_id.insert(id.clone(), node)));
+        self.change(&id, json!({ "ID": id, "Name": name }), false);
+    }
+
+    fn change(&self, id: &str, fields: Value, stops: bool) {
+        self.nodes.send_modify(|Nodes { index, by_id }| {
+            let Some(node) = by_id.get_mut(id) else { return };
+            *index += 1;
+            node.fields = merged(&node.fields, &merged(&fields, &json!({ "ModifyIndex": index })));
+            node.stub = merged(&self.samples.stub, &node.fields).to_string();
+            node.stopped = node.stopped.or(stops.then_some(*index));
+        });
+    }
+
+    /// Waits until the index that `of` gives has passed the caller's.
+    async fn block(&self, options: &Options, of: impl Fn(&Nodes) -> u64) {
+        let mut nodes = self.nodes.subscribe();
+        let passed = async { drop(nodes.wait_for(|nodes| of(nodes) > options.index).await) };
+        let _ = tokio::time::timeout(LONGEST_WAIT, passed).await;
+    }
+}
+
+async fn list(State(server): State<Arc<Server>>, Query(options): Query<Options>) -> Response {
+    server.block(&options, |nodes| nodes.index).await;
+    let nodes = server.nodes.borrow();
+    let name = options.filter.as_deref().and_then(|filter| filter.split('"').nth(1));
+    let rest = nodes.by_id.range(options.next_token..);
+    let mut rest = rest.filter(|(_, node)| name.is_none_or(|name| node.fields["Name"] == name));
+    let page = Vec::from_iter(rest.by_ref().take(options.per_page.unwrap_or(usize::MAX)).map(|(_, node)| &*node.stub));
+    let next = AppendHeaders(rest.next().map(|(id, _)| ("x-nomad-nexttoken", id.clone())));
+    ([("x-nomad-index", nodes.index.to_string())], next, format!("[{}]", page.join(","))).into_response()
+}
+
+async fn read(State(server): State<Arc<Server>>, Path(id): Path<String>) -> Result<String, (StatusCode, &'static str)> {
+    let fields = server.nodes.borrow().by_id.get(&id).map(|node| node.fields.clone());
+    Ok(merged(&server.samples.node, &fields.ok_or((StatusCode::NOT_FOUND, "node not found"))?).to_string())
+}
+
+async fn allocations(
+    State(server): State<Arc<Server>>,
+    Path(id): Path<String>,
+    Query(options): Query<Options>,
+) -> Response {
+    let index = |nodes: &Nodes| nodes.by_id.get(&id).and_then(|node| node.stopped).unwrap_or(1);
+    server.block(&options, index).await;
+    let index = index(&server.nodes.borrow());
+    let body = match &server.samples.allocation {
+        running if index == 1 => format!("[{running}]"),
+        ended => json!([merged(ended, &json!({ "DesiredStatus": "stop", "ClientStatus": "complete", "TaskStates": { "main": { "State": "dead" } } }))]).to_string(),
+    };
+    ([("x-nomad-index", index.to_string())], body).into_response()
+}
+
+async fn write(
+    State(server): State<Arc<Server>>,
+    Path((id, action)): Path<(String, String)>,
+    body: Bytes,
+) -> Result<&'static str, StatusCode> {
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    match action.as_str() {
+        "eligibility" => server.change(&id, json!({ "SchedulingEligibility": body["Eligibility"] }), false),
+        "purge" => server.nodes.send_modify(|nodes| nodes.index += u64::from(nodes.by_id.remove(&id).is_some())),
+        "drain" if body["DrainSpec"].is_object() => {
+            let now = Timestamp::now();
+            let forced = now + Duration::from_nanos(body["DrainSpec"]["Deadline"].as_u64().unwrap_or_default());
+            let strategy = merged(
+                &json!({ "IgnoreSystemJobs": false, "StartedAt": now, "ForceDeadline": forced }),
+                &body["DrainSpec"],
+            );
+            let last = json!({ "StartedAt": now, "Meta": body["Meta"] });
+            let fields = json!({ "SchedulingEligibility": "ineligible", "Drain": true, "DrainStrategy": strategy, "LastDrain": last });
+            server.change(&id, fields, false);
+            tokio::spawn(async move {
+                tokio::time::sleep(server.stops_in).await;
+                server.change(&id, json!({ "Drain": false, "DrainStrategy": null }), true);
+            });
+        }
+        _ => return Err(StatusCode::NOT_IMPLEMENTED),
+    }
+    Ok("{}")
+}
+
+fn merged(base: &Value, over: &Value) -> Value {
+    [base, over].into_iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()
+}
