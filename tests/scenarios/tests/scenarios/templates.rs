@@ -6,3 +6,4 @@ mod order;
 mod quick_start;
 mod rights;
 mod rules;
+mod storage;
