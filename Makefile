@@ -46,11 +46,12 @@ bench: ## Measure Muster beside its rivals: all, or the PARTS named
 dist: ## Build a release into dist/, for `muster deploy`
 	@scripts/dist
 
-lint: ## Run rustfmt, ShellCheck, cfn-lint, Ruff, mypy and Clippy
-	@scripts/install shellcheck cfn-lint ruff mypy
+lint: ## Run rustfmt, ShellCheck, cfn-lint, checkov, Ruff, mypy and Clippy
+	@scripts/install shellcheck cfn-lint checkov ruff mypy
 	cargo fmt --all --check
 	shellcheck $(SCRIPTS)
 	cfn-lint $(TEMPLATES)
+	checkov --directory infra/cloudformation --framework cloudformation --skip-download --quiet --compact
 	ruff check --no-cache $(PYTHON) && ruff format --no-cache --check $(PYTHON)
 	mypy --strict --cache-dir /dev/null $(filter-out tests/%,$(PYTHON))
 	for break in tests/simulation/breaks/*.patch; do patch --quiet --dry-run --strip 1 <"$$break" || exit; done

@@ -190,6 +190,11 @@ Resources:
     Type: AWS::DynamoDB::Table
     DeletionPolicy: Delete
     UpdateReplacePolicy: Delete
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_119
+            comment: It is encrypted under AWS's managed key, and holds records and settings, which name secrets by ARN.
     Properties:
       BillingMode: PAY_PER_REQUEST
       AttributeDefinitions:
@@ -207,6 +212,11 @@ Resources:
     # They say why a stack failed, so they outlive its rollback.
     DeletionPolicy: Retain
     UpdateReplacePolicy: Retain
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_158
+            comment: CloudWatch Logs encrypts it with its own key. A key of this stack would not outlive it, as the logs do.
     Properties:
       RetentionInDays: !Ref LogRetentionDays
 
@@ -214,6 +224,15 @@ Resources:
 
   LifecycleFunction:
     Type: AWS::Lambda::Function
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_115
+            comment: A reservation fails in an account with a low quota, and a limit would hold up hooks.
+          - id: CKV_AWS_116
+            comment: DeadLettersFromFunction sends its failed events to DeadLetters.
+          - id: CKV_AWS_173
+            comment: The variables name secrets only by ARN, and Lambda encrypts them with its own key.
     Properties:
       Description: !Sub Brings instances into ${ClusterName}, and takes them out
       Runtime: provided.al2023
@@ -362,6 +381,17 @@ Resources:
 
   AmiLookupFunction:
     Type: AWS::Lambda::Function
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_115
+            comment: A reservation fails in an account with a low quota, and a limit would delay answers to CloudFormation.
+          - id: CKV_AWS_116
+            comment: It answers its own errors to CloudFormation, and a lost request fails the stack at ServiceTimeout.
+          - id: CKV_AWS_117
+            comment: It calls only AWS, and must still answer when the VPC's routes are gone.
+          - id: CKV_AWS_173
+            comment: The variables hold no secret, and Lambda encrypts them with its own key.
     Properties:
       Description: Serves Custom::AmiLookup
       Runtime: provided.al2023
@@ -406,6 +436,17 @@ Resources:
 
   ClusterFunction:
     Type: AWS::Lambda::Function
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_115
+            comment: A reservation fails in an account with a low quota, and a limit would delay answers to CloudFormation.
+          - id: CKV_AWS_116
+            comment: It answers its own errors to CloudFormation, and a lost request fails the stack at ServiceTimeout.
+          - id: CKV_AWS_117
+            comment: It calls only AWS, and must still answer when the VPC's routes are gone.
+          - id: CKV_AWS_173
+            comment: The variables hold no secret, and Lambda encrypts them with its own key.
     Properties:
       Description: Serves Custom::MusterPool, Custom::MusterCluster and Custom::VpcLookup
       Runtime: provided.al2023
@@ -598,6 +639,11 @@ Resources:
     Type: AWS::SQS::Queue
     DeletionPolicy: Delete
     UpdateReplacePolicy: Delete
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_27
+            comment: SqsManagedSseEnabled encrypts it. The check knows only KMS keys.
     Properties:
       MessageRetentionPeriod: 1209600
       SqsManagedSseEnabled: true
@@ -638,6 +684,11 @@ Resources:
   Alarms:
     Type: AWS::SNS::Topic
     Condition: MakesTopic
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_26
+            comment: CloudWatch cannot publish under SNS's own key, and an alarm holds only names and counts.
 
   AlarmMail:
     Type: AWS::SNS::Subscription

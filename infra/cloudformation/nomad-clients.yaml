@@ -711,6 +711,13 @@ Resources:
     Type: AWS::S3::Bucket
     DeletionPolicy: Retain
     UpdateReplacePolicy: Retain
+    Metadata:
+      checkov:
+        skip:
+          - id: CKV_AWS_18
+            comment: It is itself where access logs go. Logging its use would need another such bucket.
+          - id: CKV_AWS_21
+            comment: Load balancers write each log once, under a new key, so no version is overwritten.
     Properties:
       PublicAccessBlockConfiguration:
         {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}

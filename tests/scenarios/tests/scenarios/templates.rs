@@ -2,6 +2,7 @@
 
 mod clients;
 mod deploy;
+mod network;
 mod order;
 mod quick_start;
 mod rights;
