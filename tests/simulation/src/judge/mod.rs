@@ -6,7 +6,10 @@ mod nodes;
 mod progress;
 mod quorum;
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -50,6 +53,8 @@ pub(crate) struct Judge {
     pub last_pause: Timestamp,
     /// The instances that an operator has given more time.
     pub extended: BTreeSet<usize>,
+    /// When Muster last opened each instance's node.
+    reopened: BTreeMap<usize, Timestamp>,
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
     /// The instances whose node Muster has had every chance to know.

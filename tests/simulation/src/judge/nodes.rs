@@ -11,6 +11,8 @@ use crate::{
 
 /// A node that has been there, or been leaving, for this long cannot have been missed by a holder that can read.
 const NOTICED: SignedDuration = secs(45);
+/// The longest that a change takes to come back in a watch.
+const READ_BACK: SignedDuration = secs(3);
 
 impl World {
     /// Gives the pool whose script the instance is sent.
@@ -98,6 +100,7 @@ impl World {
         let Some((place, taken_over)) = self.known_node(id).map(|node| (node.instance, node.taken_over)) else {
             return;
         };
+        self.judge.reopened.insert(place, self.now);
         if self.judge.is_watching && taken_over.is_some_and(|at| at < sent) {
             self.convict(5, place, "had an operator's cordon lifted");
         }
@@ -175,6 +178,8 @@ impl World {
                 && peer.chosen.is_some_and(|chosen| chosen <= known_by)
                 && node.registered < sent - NOTICED
                 && node.cordoned.is_none_or(|cordoned| cordoned > sent)
+                // An opening that was on its way before the instance was chosen may land behind the last look.
+                && self.judge.reopened.get(&node.instance).is_none_or(|at| *at + READ_BACK < sent)
                 && can_be_tied
         };
         if let Some(peer) = self.nomad.nodes.iter().find(is_open_and_leaving).map(|node| node.listed.id.clone()) {

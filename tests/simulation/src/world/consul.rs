@@ -60,9 +60,9 @@ impl World {
         self.agents.iter().rfind(|agent| agent.instance == place)
     }
 
-    /// Whether the instance's agent is in maintenance.
+    /// Whether the instance's agent is in maintenance. That of a former disk is dead, and not its own.
     pub fn is_in_maintenance(&self, place: usize) -> bool {
-        self.agent_of(place).is_some_and(|agent| agent.maintenance.get())
+        self.agent_of(place).is_some_and(|agent| agent.maintenance.get() && agent.disk == self.instances[place].disk)
     }
 
     pub(crate) fn traffic(&mut self, name: &str) -> Traffic {
