@@ -28,7 +28,9 @@ Metadata:
           [InstallDocker, VaultVersion, ConsulTemplateVersion, CniVersion, CoreDnsVersion, Mirror, MirrorSigningKey,
            BeforeScript, AfterScript]
       - Label: {default: The nodes' secrets}
-        Parameters: [ConsulGossipKey, ConsulToken, CaCertificate, NomadCertificate, NomadKey, SecretsKmsKey]
+        Parameters: [Credentials, ConsulGossipKey, ConsulToken, CaCertificate, NomadCertificate, NomadKey, SecretsKmsKey]
+      - Label: {default: Shared store}
+        Parameters: [StorageEndpoint, StoragePath]
       - Label: {default: Joining and leaving}
         Parameters:
           [RequiredDrivers, RequiredSystemJobs, RequiredCsiPlugins, AgentTimeout, ScriptTimeout, JoinTimeout,
@@ -263,6 +265,20 @@ Parameters:
     Description: Your own steps, run after it.
     Default: ""
 
+  StorageEndpoint:
+    Type: String
+    Description: An NFS store to mount at /mnt/shared and offer as the host volume shared. If empty or none, there is none.
+    Default: ""
+  StoragePath:
+    Type: String
+    Description: The path that it exports.
+    Default: ""
+
+  Credentials:
+    Type: String
+    Description: That output of servers.yaml, for mutual TLS and ACLs. It takes the place of the next five.
+    Default: ""
+    AllowedPattern: "(/[A-Za-z0-9_.-]+)*"
   ConsulGossipKey:
     Type: String
     Description: The ARN of a parameter or secret that holds Consul's gossip key.
@@ -374,6 +390,11 @@ Rules:
     Assertions:
       - Assert: !Not [!Equals [!Ref QSS3BucketName, aws-quickstart]]
         AssertDescription: Set QSS3BucketName to the bucket to which you uploaded Muster's templates and zips.
+  SecureCluster:
+    RuleCondition: !Not [!Equals [!Ref Credentials, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref ControllerStackName, ""]]
+        AssertDescription: Credentials needs the ControllerStackName of the servers' stack.
   RoomToScale:
     RuleCondition: !Not [!Equals [!Ref TargetCpuPercent, "0"]]
     Assertions:
@@ -409,6 +430,8 @@ Conditions:
     - !Condition HasCaCertificate
     - !Condition HasNomadCertificate
     - !Condition HasNomadKey
+  HasCredentials: !Not [!Equals [!Ref Credentials, ""]]
+  HasStorageEndpoint: !Not [!Equals [!Ref StorageEndpoint, ""]]
   HasKmsKey: !Not [!Equals [!Ref SecretsKmsKey, ""]]
 
 # The group needs the pool, and the pool needs the controller. So the rules exist before the first hook fires, and a
@@ -505,6 +528,10 @@ Resources:
       MirrorSigningKey: !Ref MirrorSigningKey
       BeforeScript: !Ref BeforeScript
       AfterScript: !Ref AfterScript
+      # Left out when empty, so that a stack that does not use them sees no update.
+      Credentials: !If [HasCredentials, !Ref Credentials, !Ref AWS::NoValue]
+      StorageEndpoint: !If [HasStorageEndpoint, !Ref StorageEndpoint, !Ref AWS::NoValue]
+      StoragePath: !If [HasStorageEndpoint, !Ref StoragePath, !Ref AWS::NoValue]
 
   NomadClientASG:
     Type: AWS::AutoScaling::AutoScalingGroup
@@ -701,6 +728,18 @@ Resources:
                 - !If [HasCaCertificate, !Ref CaCertificate, !Ref AWS::NoValue]
                 - !If [HasNomadCertificate, !Ref NomadCertificate, !Ref AWS::NoValue]
                 - !If [HasNomadKey, !Ref NomadKey, !Ref AWS::NoValue]
+            - !Ref AWS::NoValue
+          - !If
+            - HasCredentials
+            - Sid: ReadClientCredentials
+              Effect: Allow
+              Action: ssm:GetParameter
+              Resource:
+                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Credentials}/ca-certificate
+                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Credentials}/client-certificate
+                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Credentials}/client-key
+                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Credentials}/consul-gossip-key
+                - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Credentials}/consul-client-token
             - !Ref AWS::NoValue
           - !If
             - HasKmsKey

@@ -1,6 +1,7 @@
 //! The templates in `infra/cloudformation`.
 
 mod clients;
+mod cluster;
 mod deploy;
 mod network;
 mod order;

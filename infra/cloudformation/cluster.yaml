@@ -1,0 +1,354 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: A whole Nomad and Consul cluster - network, servers, shared storage, clients and an optional bastion.
+
+Metadata:
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: {default: Cluster}
+        Parameters: [ClusterName]
+      - Label: {default: Release}
+        Parameters: [ReleaseBucket, ReleasePrefix, Architecture]
+      - Label: {default: Network}
+        Parameters: [VpcCidr, ZoneCount, NatGateways]
+      - Label: {default: Instances}
+        Parameters:
+          [ServerCount, ServerInstanceType, ClientCount, ClientInstanceType, ClientMetadataHopLimit, OperatingSystem,
+           ImageRevision]
+      - Label: {default: Nomad and Consul}
+        Parameters:
+          [NomadVersion, ConsulVersion, NomadRegion, NomadDatacenter, ConsulDatacenter, Mirror, MirrorSigningKey]
+      - Label: {default: Store and bastion}
+        Parameters: [StorageType, EnableBastion]
+      - Label: {default: Secrets}
+        Parameters: [CertificateLifetime, SecretsKmsKey, DeleteSecrets]
+      - Label: {default: Alarms}
+        Parameters: [AlarmTopic, AlarmEmail]
+
+Parameters:
+  ClusterName:
+    Type: String
+    Description: The cluster's name, unique in this account and region. It cannot change later.
+    AllowedPattern: "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+
+  ReleaseBucket:
+    Type: String
+    Description: The bucket, in this region, with Muster's templates and zips. If empty, muster-<account>-<region>.
+    Default: ""
+    AllowedPattern: "([a-z0-9][a-z0-9-]*[a-z0-9])?"
+  ReleasePrefix:
+    Type: String
+    Description: What comes before templates/ and functions/ in their keys.
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9_./-]*"
+  Architecture:
+    Type: String
+    Description: What the zips were built for.
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+
+  VpcCidr:
+    Type: String
+    Description: The VPC's range, a /16.
+    Default: 10.0.0.0/16
+    AllowedPattern: "([0-9]{1,3}[.]){2}0[.]0/16"
+  ZoneCount:
+    Type: String
+    Description: How many zones. With two, losing one can cost the servers their quorum.
+    Default: "3"
+    AllowedValues: ["2", "3"]
+  NatGateways:
+    Type: String
+    Description: How private subnets reach the internet. With none they do not, so nodes need a Mirror.
+    Default: per-zone
+    AllowedValues: [per-zone, single, none]
+
+  ServerCount:
+    Type: String
+    Description: How many servers. Three outlive the loss of one, and five of two.
+    Default: "3"
+    AllowedValues: ["3", "5"]
+  ServerInstanceType:
+    Type: String
+    Description: Any type, x86 or ARM. The image follows it.
+    Default: m5.large
+  ClientCount:
+    Type: String
+    Description: How many clients.
+    Default: "3"
+    AllowedPattern: "[0-9]+"
+  ClientInstanceType:
+    Type: String
+    Description: Any type, x86 or ARM. The image follows it.
+    Default: m5.large
+  ClientMetadataHopLimit:
+    Type: Number
+    Description: With 2, bridged containers can use a client's role, and so read its credentials. With 1 they cannot.
+    Default: 1
+    AllowedValues: [1, 2]
+  OperatingSystem:
+    Type: String
+    Description: The operating system of servers and clients.
+    Default: Ubuntu-24.04
+    AllowedValues: [Ubuntu-24.04, Ubuntu-22.04, Amazon-Linux-2023, Debian-12, RHEL-9, Rocky-9, SUSE-15]
+  ImageRevision:
+    Type: String
+    Description: Any text. Change it to move to the newest image.
+    Default: ""
+
+  NomadVersion:
+    Type: String
+    Description: The version of Nomad.
+    Default: 1.11.3
+    MinLength: 1
+  ConsulVersion:
+    Type: String
+    Description: The version of Consul.
+    Default: 1.21.5
+    MinLength: 1
+  NomadRegion:
+    Type: String
+    Description: Nomad's region. The certificates name it, so it cannot change later.
+    Default: global
+    AllowedPattern: "[A-Za-z0-9][A-Za-z0-9_.-]*"
+  NomadDatacenter:
+    Type: String
+    Description: The datacenter in Nomad.
+    Default: dc1
+  ConsulDatacenter:
+    Type: String
+    Description: The datacenter in Consul. It cannot change later either.
+    Default: dc1
+    AllowedPattern: "[a-z0-9][a-z0-9_-]*"
+  Mirror:
+    Type: String
+    Description: A URL to download from instead of the publishers.
+    Default: ""
+  MirrorSigningKey:
+    Type: String
+    Description: The fingerprint of the key that signs the mirror's checksums, if it is not the publisher's.
+    Default: ""
+
+  StorageType:
+    Type: String
+    Description: The shared store. Changing it makes an empty one, and keeps the old one's data outside the stack.
+    Default: efs
+    AllowedValues: [none, efs, ontap, nfs]
+  EnableBastion:
+    Type: String
+    Description: Whether there is a bastion, in a private subnet and reached through Session Manager.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+
+  CertificateLifetime:
+    Type: String
+    Description: How long a certificate lasts, in days. A daily check renews it once half has passed.
+    Default: 90d
+    AllowedPattern: "([7-9]|[1-9][0-9]{1,2})d"
+    ConstraintDescription: must be from 7d to 999d
+  SecretsKmsKey:
+    Type: String
+    Description: The ARN of the KMS key that encrypts the secrets, if it is your own.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[^*?]+)?"
+  DeleteSecrets:
+    Type: String
+    Description: Whether the keys and tokens are deleted with the stack.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+
+  AlarmTopic:
+    Type: String
+    Description: The ARN of an SNS topic for the alarms. If empty, one is made.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:sns:[^*?]+)?"
+  AlarmEmail:
+    Type: String
+    Description: An address to subscribe to that topic.
+    Default: ""
+    AllowedPattern: "([^@ ]+@[^@ ]+)?"
+
+Rules:
+  WayToDownloads:
+    RuleCondition: !Equals [!Ref NatGateways, none]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref Mirror, ""]]
+        AssertDescription: Without NAT gateways, the nodes need a Mirror.
+
+Conditions:
+  HasBucket: !Not [!Equals [!Ref ReleaseBucket, ""]]
+  HasZone3: !Equals [!Ref ZoneCount, "3"]
+  HasStore: !Not [!Equals [!Ref StorageType, none]]
+  HasBastion: !Equals [!Ref EnableBastion, "true"]
+
+# Each stack takes outputs of those before it, so a deletion drains the clients while the servers and the store remain.
+Resources:
+  Network:
+    Type: AWS::CloudFormation::Stack
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      TemplateURL: !Sub
+        - https://s3.${AWS::Region}.${AWS::URLSuffix}/${Bucket}/${ReleasePrefix}templates/network.yaml
+        - Bucket: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
+      Parameters:
+        ClusterName: !Ref ClusterName
+        VpcCidr: !Ref VpcCidr
+        ZoneCount: !Ref ZoneCount
+        NatGateways: !Ref NatGateways
+
+  Servers:
+    Type: AWS::CloudFormation::Stack
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      TemplateURL: !Sub
+        - https://s3.${AWS::Region}.${AWS::URLSuffix}/${Bucket}/${ReleasePrefix}templates/servers.yaml
+        - Bucket: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
+      Parameters:
+        VpcId: !GetAtt Network.Outputs.VpcId
+        SubnetIds: !GetAtt Network.Outputs.PrivateSubnetIds
+        SecurityGroupId: !GetAtt Network.Outputs.SecurityGroupId
+        ClusterName: !Ref ClusterName
+        ReleaseBucket: !Ref ReleaseBucket
+        ReleasePrefix: !Ref ReleasePrefix
+        Architecture: !Ref Architecture
+        ServerCount: !Ref ServerCount
+        ServerInstanceType: !Ref ServerInstanceType
+        OperatingSystem: !Ref OperatingSystem
+        ImageRevision: !Ref ImageRevision
+        NomadVersion: !Ref NomadVersion
+        ConsulVersion: !Ref ConsulVersion
+        NomadRegion: !Ref NomadRegion
+        NomadDatacenter: !Ref NomadDatacenter
+        ConsulDatacenter: !Ref ConsulDatacenter
+        Mirror: !Ref Mirror
+        MirrorSigningKey: !Ref MirrorSigningKey
+        CertificateLifetime: !Ref CertificateLifetime
+        SecretsKmsKey: !Ref SecretsKmsKey
+        DeleteSecrets: !Ref DeleteSecrets
+        AlarmTopic: !Ref AlarmTopic
+        AlarmEmail: !Ref AlarmEmail
+
+  Storage:
+    Type: AWS::CloudFormation::Stack
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      TemplateURL: !Sub
+        - https://s3.${AWS::Region}.${AWS::URLSuffix}/${Bucket}/${ReleasePrefix}templates/storage.yaml
+        - Bucket: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
+      Parameters:
+        StorageType: !Ref StorageType
+        ControllerStackName: !GetAtt Servers.Outputs.ControllerStackName
+        VpcId: !GetAtt Network.Outputs.VpcId
+        VpcCidr: !GetAtt Network.Outputs.VpcCidr
+        SecurityGroupId: !GetAtt Network.Outputs.SecurityGroupId
+        PrivateSubnet1ID: !GetAtt Network.Outputs.PrivateSubnet1ID
+        PrivateSubnet2ID: !GetAtt Network.Outputs.PrivateSubnet2ID
+        PrivateSubnet3ID: !If [HasZone3, !GetAtt Network.Outputs.PrivateSubnet3ID, ""]
+
+  Clients:
+    Type: AWS::CloudFormation::Stack
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      TemplateURL: !Sub
+        - https://s3.${AWS::Region}.${AWS::URLSuffix}/${Bucket}/${ReleasePrefix}templates/nomad-clients.yaml
+        - Bucket: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
+      Parameters:
+        ControllerStackName: !GetAtt Servers.Outputs.ControllerStackName
+        PrivateSubnet1ID: !GetAtt Network.Outputs.PrivateSubnet1ID
+        PrivateSubnet2ID: !GetAtt Network.Outputs.PrivateSubnet2ID
+        PrivateSubnet3ID: !GetAtt Network.Outputs.PrivateSubnet3ID
+        NomadClientSecurityGroup: !GetAtt Network.Outputs.SecurityGroupId
+        QSS3BucketName: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
+        QSS3KeyPrefix: !Ref ReleasePrefix
+        NomadClientNodeCount: !Ref ClientCount
+        NomadClientInstanceType: !Ref ClientInstanceType
+        NomadClientAMIOS: !Ref OperatingSystem
+        MetadataHopLimit: !Ref ClientMetadataHopLimit
+        Credentials: !GetAtt Servers.Outputs.Credentials
+        NomadEc2RetryTagKey: !GetAtt Servers.Outputs.ServerTagKey
+        NomadEc2RetryTagValue: !GetAtt Servers.Outputs.ServerTagValue
+        ConsulEc2RetryTagKey: !GetAtt Servers.Outputs.ServerTagKey
+        ConsulEc2RetryTagValue: !GetAtt Servers.Outputs.ServerTagValue
+        StorageEndpoint: !GetAtt Storage.Outputs.Endpoint
+        StoragePath: !GetAtt Storage.Outputs.Path
+        ImageRevision: !Ref ImageRevision
+        NomadVersion: !Ref NomadVersion
+        ConsulVersion: !Ref ConsulVersion
+        NomadRegion: !Ref NomadRegion
+        NomadDatacenter: !Ref NomadDatacenter
+        ConsulDatacenter: !Ref ConsulDatacenter
+        Mirror: !Ref Mirror
+        MirrorSigningKey: !Ref MirrorSigningKey
+        SecretsKmsKey: !Ref SecretsKmsKey
+
+  Bastion:
+    Type: AWS::CloudFormation::Stack
+    Condition: HasBastion
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Delete
+    Properties:
+      TemplateURL: !Sub
+        - https://s3.${AWS::Region}.${AWS::URLSuffix}/${Bucket}/${ReleasePrefix}templates/bastion.yaml
+        - Bucket: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
+      Parameters:
+        ControllerStackName: !GetAtt Servers.Outputs.ControllerStackName
+        VpcId: !GetAtt Network.Outputs.VpcId
+        SubnetId: !GetAtt Network.Outputs.PrivateSubnet1ID
+        AgentSecurityGroup: !GetAtt Network.Outputs.SecurityGroupId
+        ImageRevision: !Ref ImageRevision
+        StorageEndpoint: !If [HasStore, !GetAtt Storage.Outputs.Endpoint, ""]
+        StoragePath: !If [HasStore, !GetAtt Storage.Outputs.Path, ""]
+
+Outputs:
+  ClusterName:
+    Description: The value for a group's muster:cluster tag.
+    Value: !GetAtt Servers.Outputs.ClusterName
+  ControllerStackName:
+    Description: That parameter of nomad-clients.yaml, storage.yaml and bastion.yaml.
+    Value: !GetAtt Servers.Outputs.ControllerStackName
+  Credentials:
+    Description: Where the keys, certificates and tokens lie in Parameter Store.
+    Value: !GetAtt Servers.Outputs.Credentials
+  ServerTagKey:
+    Description: The key of the tag by which agents find the servers, both Nomad's and Consul's.
+    Value: !GetAtt Servers.Outputs.ServerTagKey
+  ServerTagValue:
+    Description: That tag's value.
+    Value: !GetAtt Servers.Outputs.ServerTagValue
+  LoadBalancer:
+    Description: The internal name of Nomad's API, on port 4646, and Consul's, on 8501.
+    Value: !GetAtt Servers.Outputs.LoadBalancer
+  LifecycleFunction:
+    Description: The function that reconciles the cluster.
+    Value: !GetAtt Servers.Outputs.LifecycleFunction
+  Table:
+    Description: The table of records.
+    Value: !GetAtt Servers.Outputs.Table
+  ServerGroup:
+    Description: The servers' Auto Scaling group.
+    Value: !GetAtt Servers.Outputs.ServerGroup
+  ClientGroup:
+    Description: The clients' Auto Scaling group.
+    Value: !GetAtt Clients.Outputs.NomadClientASG
+  VpcId:
+    Description: The VPC.
+    Value: !GetAtt Network.Outputs.VpcId
+  PrivateSubnetIds:
+    Description: Its private subnets, with commas.
+    Value: !GetAtt Network.Outputs.PrivateSubnetIds
+  SecurityGroupId:
+    Description: The agents' group, whose members reach the cluster.
+    Value: !GetAtt Network.Outputs.SecurityGroupId
+  StorageEndpoint:
+    Description: The store's name or address, or none.
+    Value: !GetAtt Storage.Outputs.Endpoint
+  StoragePath:
+    Description: The path to mount there, or none.
+    Value: !GetAtt Storage.Outputs.Path
+  BastionInstanceId:
+    Condition: HasBastion
+    Description: The bastion, for aws ssm start-session --target.
+    Value: !GetAtt Bastion.Outputs.InstanceId
