@@ -1,6 +1,7 @@
 //! `Custom::MusterCluster`, a cluster's secrets; `Custom::MusterPool`, a pool's settings; and `Custom::VpcLookup`.
 
 mod authority;
+mod credentials;
 mod node;
 mod pool;
 mod secrets;
@@ -11,8 +12,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use muster_aws::{Aws, Table};
-use muster_custom_resource::{Provider, Request, Resource};
-use muster_function::{Home, env};
+use muster_custom_resource::{Provider, Request, Resource, Responder};
+use muster_function::{Call, Diagnostic, Home, env};
+use serde_json::Value;
 
 const CLUSTER: &str = "Custom::MusterCluster";
 const POOL: &str = "Custom::MusterPool";
@@ -49,7 +51,19 @@ async fn start() -> Result<Cluster> {
     Ok(Cluster { table: Table::new(&aws, &table, &cluster), name: cluster, aws })
 }
 
+async fn renew(call: Call) -> Result<Value, Diagnostic> {
+    let work = async {
+        let Cluster { name, aws, .. } = start().await?;
+        secrets::renew(&aws, &name, &call.payload["properties"]).await
+    };
+    work.await.map_err(|why| Diagnostic { error_type: "NotRenewed".into(), error_message: format!("{why:#}") })
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    muster_function::main(env!("CARGO_CRATE_NAME"), async || muster_custom_resource::serve(start).await).await
+    let responder = Responder::new(start);
+    let answer = async |call: Call| {
+        if call.payload["muster"] == "renew" { renew(call).await } else { responder.answer(call).await }
+    };
+    muster_function::main(env!("CARGO_CRATE_NAME"), async || muster_function::serve(answer).await).await
 }

@@ -1,12 +1,18 @@
 //! The properties of the built-in bootstrap.
 
-mod forms;
+pub mod forms;
 
 use muster_custom_resource::Properties;
-use muster_planner::{ConsulSettings, Discovery, Mirror, NodeSettings, NomadSettings, Programs};
+use muster_planner::{
+    ConsulSettings, Credentials, Discovery, Mirror, NodeSettings, NomadSettings, Programs, Storage, StoredSecret,
+};
+
+use crate::secrets;
 
 pub fn read(properties: &mut Properties<'_>) -> NodeSettings {
-    let settings = NodeSettings {
+    let mut settings = NodeSettings {
+        credentials: credentials(properties),
+        storage: storage(properties),
         nomad: nomad(properties),
         consul: consul(properties),
         programs: programs(properties),
@@ -21,7 +27,46 @@ pub fn read(properties: &mut Properties<'_>) -> NodeSettings {
     if settings.consul.is_none() {
         needs(properties, "CaCertificate", &["NomadCertificate"]);
     }
+    refer_to_credentials(properties, &mut settings);
     settings
+}
+
+fn credentials(properties: &mut Properties<'_>) -> Option<Credentials> {
+    let count = |text: &str| text.parse().ok().filter(|count| [3, 5].contains(count)).ok_or("must be 3 or 5");
+    let (servers, kms_key) =
+        (properties.parsed("ServerCount", count), properties.parsed("CredentialsKmsKey", forms::line));
+    // There are no servers yet whose versions they could take.
+    needs(properties, "ServerCount", &["Credentials", "NomadVersion", "ConsulVersion"]);
+    Some(Credentials { prefix: properties.parsed("Credentials", secrets::prefix)?, kms_key, servers })
+}
+
+/// `storage.yaml` says `none` of both when there is no store.
+fn storage(properties: &mut Properties<'_>) -> Option<Storage> {
+    let endpoint = properties.parsed("StorageEndpoint", forms::dotted_name).filter(|endpoint| endpoint != "none");
+    let path =
+        properties.parsed("StoragePath", |text| if endpoint.is_some() { forms::path(text) } else { Ok(text.into()) });
+    let mount_point = properties.parsed("StorageMountPoint", forms::mount_point).unwrap_or("/mnt/shared".into());
+    let volume = properties.parsed("StorageVolume", forms::name).unwrap_or("shared".into());
+    Some(Storage { endpoint: endpoint?, path: path.unwrap_or("/".into()), mount_point, volume })
+}
+
+fn refer_to_credentials(properties: &mut Properties<'_>, settings: &mut NodeSettings) {
+    let Some(Credentials { prefix, servers, .. }) = &settings.credentials else { return };
+    for own in ["CaCertificate", "NomadCertificate", "NomadKey", "ConsulGossipKey", "ConsulToken"] {
+        if properties.is_given(own) {
+            properties.reject::<()>(own, "cannot go with Credentials, which gives it");
+        }
+    }
+    let Some(consul) = &mut settings.consul else {
+        properties.reject::<()>("Credentials", "needs ConsulServers, or ConsulServerTagKey and its value");
+        return;
+    };
+    let holder = if servers.is_some() { "server" } else { "client" };
+    let stored = |name: &str| Some(StoredSecret::Ssm(format!("{prefix}/{name}")));
+    settings.ca_certificate = stored("ca-certificate");
+    (settings.nomad.certificate, settings.nomad.key) =
+        (stored(&format!("{holder}-certificate")), stored(&format!("{holder}-key")));
+    (consul.gossip_key, consul.token) = (stored("consul-gossip-key"), stored(&format!("consul-{holder}-token")));
 }
 
 fn nomad(properties: &mut Properties<'_>) -> NomadSettings {

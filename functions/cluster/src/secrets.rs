@@ -1,13 +1,17 @@
-//! `Custom::MusterCluster`. A running cluster depends on these values, so none is ever overwritten.
+//! `Custom::MusterCluster`. A running cluster depends on these values, so only a certificate that is due is overwritten.
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_aws::{Aws, SecureParameters};
-use muster_custom_resource::{Request, Resource};
+use muster_custom_resource::{Properties, Request, Resource};
 use secrecy::SecretString;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::authority;
+use crate::{
+    authority,
+    credentials::{self, Terms},
+};
 
 struct Secret {
     attribute: &'static str,
@@ -65,6 +69,7 @@ pub async fn apply(aws: &Aws, cluster: &str, request: &Request) -> Result<Resour
     let mut properties = request.properties();
     let (given, key) = (properties.parsed("Prefix", prefix), properties.text("KmsKeyId"));
     properties.flag("DeleteSecrets");
+    let (issues, terms) = (properties.flag("IssueCredentials") == Some(true), Terms::read(&mut properties));
     properties.finish()?;
     let prefix = match (given, request.physical_id.clone()) {
         (Some(given), Some(current)) if given != current => {
@@ -78,6 +83,7 @@ pub async fn apply(aws: &Aws, cluster: &str, request: &Request) -> Result<Resour
 
     let store = SecureParameters { aws, maker: &maker(request), key: key.as_deref() };
     let (mut resource, mut made) = (Resource::new(&prefix).with("Prefix", &prefix), Vec::new());
+    let mut is_renamed = false;
     for secret in &SECRETS {
         let name = format!("{prefix}/{}", secret.name);
         if store.read(&name).await?.is_none() {
@@ -91,11 +97,31 @@ pub async fn apply(aws: &Aws, cluster: &str, request: &Request) -> Result<Resour
         {
             // The resource has been renamed, and either it or its former self is about to be deleted.
             store.disown(&name).await?;
+            is_renamed = true;
         }
         resource = resource.with(secret.attribute, format!("ssm:{name}"));
     }
+    for name in credentials::names().filter(|_| is_renamed).map(|name| format!("{prefix}/{name}")) {
+        if store.maker_of(&name).await?.is_some() {
+            store.disown(&name).await?;
+        }
+    }
+    if issues {
+        credentials::provide(&store, &prefix, &terms).await?;
+    }
     let were_missing = request.physical_id.is_some() && !made.is_empty();
     Ok(resource.warn(were_missing.then(|| format!("these were missing, and have new values: {}", made.join(", ")))))
+}
+
+/// Renews the certificates that are due. A schedule asks for this, with some of the resource's properties.
+pub async fn renew(aws: &Aws, cluster: &str, properties: &Value) -> Result<Value> {
+    let mut properties = Properties::new(properties);
+    let (given, key) = (properties.parsed("Prefix", prefix), properties.text("KmsKeyId"));
+    let terms = Terms::read(&mut properties);
+    properties.finish()?;
+    let prefix = given.map_or_else(|| prefix(&format!("/muster/{cluster}")), Ok)?;
+    let store = SecureParameters { aws, maker: "", key: key.as_deref() };
+    Ok(json!({ "renewed": credentials::renew(&store, &prefix, &terms).await? }))
 }
 
 pub async fn delete(aws: &Aws, id: &str, request: &Request) -> Result<()> {
@@ -104,8 +130,8 @@ pub async fn delete(aws: &Aws, id: &str, request: &Request) -> Result<()> {
     }
     let store = SecureParameters { aws, maker: &maker(request), key: None };
     // Backwards, so that a certificate is never left without its key.
-    for secret in SECRETS.iter().rev() {
-        store.delete_own(&format!("{id}/{}", secret.name)).await?;
+    for name in credentials::names().chain(SECRETS.iter().rev().map(|secret| secret.name.into())) {
+        store.delete_own(&format!("{id}/{name}")).await?;
     }
     Ok(())
 }
@@ -144,7 +170,7 @@ async fn make(kind: &Kind, store: &SecureParameters<'_>, prefix: &str, cluster: 
     }
 }
 
-fn prefix(text: &str) -> Result<String> {
+pub fn prefix(text: &str) -> Result<String> {
     let path = text.trim_matches('/');
     let is_level =
         |level: &str| !level.is_empty() && level.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));

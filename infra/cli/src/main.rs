@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use self::{
-    commands::{adopt, ami, deploy, doctor, explain, extend, pause, preview, reconcile, release, replace, status},
+    commands::{adopt, ami, deploy, doctor, env, explain, extend, pause, preview, reconcile, release, replace, status},
     console::Console,
     session::{Session, Target},
 };
@@ -60,6 +60,8 @@ enum Command {
     Release(release::Args),
     /// Look up an image, as Custom::AmiLookup does
     Ami(ami::Args),
+    /// Print what a shell needs to use nomad and consul, on servers that Muster has bootstrapped
+    Env(env::Args),
     /// Print a shell's completions
     Completions {
         /// The shell
@@ -83,6 +85,7 @@ async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Resume(args) => pause::resume(session, args).await,
         Command::Release(args) => release::run(session, args).await,
         Command::Ami(args) => ami::run(session, args).await,
+        Command::Env(args) => env::run(session, args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);

@@ -1,4 +1,4 @@
-//! SecureStrings that are written once, and removed only by their maker.
+//! SecureStrings that are removed only by their maker.
 
 use aws_sdk_ssm::{
     error::ProvideErrorMetadata,
@@ -43,6 +43,13 @@ impl SecureParameters<'_> {
             Err(error) if error.code() == Some("ParameterAlreadyExists") => Ok(false),
             Err(error) => Err(call.failed(error)),
         }
+    }
+
+    /// Gives a parameter a new value. It keeps its maker.
+    pub async fn replace(&self, name: &str, value: &SecretString) -> Result<()> {
+        let request = self.aws.ssm().put_parameter().name(name).overwrite(true).r#type(ParameterType::SecureString);
+        let sent = request.set_key_id(self.key.map(Into::into)).value(value.expose_secret()).send().await;
+        sent.map(drop).map_err(|error| Call::new(Service::Ssm, "PutParameter").on(name).failed(error))
     }
 
     /// Who made a parameter, if it exists and says so.

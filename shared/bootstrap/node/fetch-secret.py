@@ -1,5 +1,7 @@
 """Prints the secret that ssm:<name> or secretsmanager:<id> refers to, read with the instance's role.
 
+Given a KMS key too, which may be blank, it stores VALUE in that parameter instead.
+
 Many images lack the AWS CLI, but cloud-init gives them all Python, if only 3.6.
 """
 
@@ -51,12 +53,15 @@ def call(service: str, region: str, target: str, parameters: object) -> Any:
 service, name = sys.argv[1].split(":", 1)
 try:
     region = name.split(":")[3] if name.startswith("arn:") else metadata("placement/region")
-    if service == "ssm":
+    if sys.argv[2:]:
+        put = {"Name": name, "Value": os.environ["VALUE"], "Type": "SecureString", "Overwrite": True}
+        call(service, region, "AmazonSSM.PutParameter", {**put, "KeyId": sys.argv[2] or "alias/aws/ssm"})
+    elif service == "ssm":
         reply = call(service, region, "AmazonSSM.GetParameter", {"Name": name, "WithDecryption": True})
         print(reply["Parameter"]["Value"])
     else:
         print(call(service, region, "secretsmanager.GetSecretValue", {"SecretId": name})["SecretString"])
 except HTTPError as error:
-    sys.exit(f"cannot read {sys.argv[1]}: {error} {error.read(500).decode(errors='replace')}")
+    sys.exit(f"cannot use {sys.argv[1]}: {error} {error.read(500).decode(errors='replace')}")
 except (OSError, KeyError) as error:
-    sys.exit(f"cannot read {sys.argv[1]}: {error!r}")
+    sys.exit(f"cannot use {sys.argv[1]}: {error!r}")

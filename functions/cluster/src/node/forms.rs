@@ -23,6 +23,15 @@ pub fn dotted_name(text: &str) -> Checked {
     word(text, "-_.")
 }
 
+/// It goes into `fstab` and a unit, which have no quoting in common.
+pub fn path(text: &str) -> Checked {
+    word(text, "-_./").and_then(|path| if path.starts_with('/') { Ok(path) } else { Err("must start with /".into()) })
+}
+
+pub fn mount_point(text: &str) -> Checked {
+    path(text.trim_end_matches('/'))
+}
+
 pub fn node_pool(text: &str) -> Checked {
     if text == "all" { Err("\"all\" stands for every pool, and no node can join it".into()) } else { name(text) }
 }

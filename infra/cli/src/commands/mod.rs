@@ -4,6 +4,7 @@ pub mod adopt;
 pub mod ami;
 pub mod deploy;
 pub mod doctor;
+pub mod env;
 pub mod explain;
 pub mod extend;
 pub mod pause;

@@ -17,7 +17,7 @@ fetch_secrets() {
 
 # On loopback, which a certificate need not name.
 ask_agent() {
-    curl --fail --silent --insecure --noproxy '*' --max-time 5 "$1"
+    curl --fail --silent --insecure --noproxy '*' --max-time 5 "$@"
 }
 
 consul_has_leader() {
@@ -74,5 +74,6 @@ advertise { http = \"$INSTANCE_ADDRESS\", rpc = \"$INSTANCE_ADDRESS\", serf = \"
     configure nomad certificate.pem "$certificate"
     configure nomad key.pem "$key"
     [ "$NOMAD_CAN_VALIDATE" = false ] || nomad config validate /opt/nomad/config
-    run_service nomad ask_agent "http${certificate:+s}://127.0.0.1:4646/v1/agent/health?type=client"
+    run_service nomad ask_agent "http${certificate:+s}://127.0.0.1:4646/v1/agent/health" \
+        ${certificate:+--cert /opt/nomad/config/certificate.pem --key /opt/nomad/config/key.pem}
 }

@@ -24,7 +24,7 @@ configure() {
 # run_service NAME CHECK...: restarts it only if it was started from other files, and waits until the check passes.
 # What it started from is noted afterwards, so a run that is killed in between still owes the restart.
 run_service() {
-    local files deadline=$((SECONDS + 120))
+    local files deadline=$((SECONDS + ${START_SECONDS:-120}))
     files=$(find -L "/usr/local/bin/$1" "/etc/systemd/system/$1.service" "/opt/$1/config" -type f -exec sha256sum {} + | sort)
     export JOURNAL=$1
     systemctl daemon-reload

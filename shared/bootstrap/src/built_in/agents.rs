@@ -2,20 +2,30 @@
 
 use std::net::Ipv4Addr;
 
-use muster_planner::{ConsulSettings, Discovery, NomadSettings};
+use muster_planner::{ConsulSettings, Credentials, Discovery, NomadSettings};
 
 use super::{BadVersion, Version, quote};
 
-pub fn nomad(settings: &NomadSettings, version: &Version, has_consul: bool) -> Result<String, BadVersion> {
+pub fn nomad(
+    settings: &NomadSettings,
+    version: &Version,
+    has_consul: bool,
+    credentials: Option<&Credentials>,
+) -> Result<String, BadVersion> {
     // An agent without node pools is in the default one, as far as later servers are concerned.
     let pool = settings.pool.as_deref().filter(|pool| *pool != "default");
     if pool.is_some() && !version.is_at_least(1, 6) {
         return Err(BadVersion::NoNodePools(version.clone()));
     }
     let meta = settings.meta.iter().map(|(key, value)| format!("{} = {}", quote::hcl(key), quote::hcl(value)));
+    let count = credentials.and_then(|credentials| credentials.servers);
+    if count.is_some() && !version.is_at_least(1, 4) {
+        return Err(BadVersion::NoChosenToken(version.clone()));
+    }
     let mut config = fill(
-        node_file!("nomad/client.hcl"),
+        if count.is_some() { node_file!("nomad/server.hcl") } else { node_file!("nomad/client.hcl") },
         &[
+            ("count", count.iter().map(u8::to_string).collect()),
             ("region", vec![quote::hcl(&settings.region)]),
             ("datacenter", vec![quote::hcl(&settings.datacenter)]),
             ("class", settings.class.as_deref().map(quote::hcl).into_iter().collect()),
@@ -27,12 +37,13 @@ pub fn nomad(settings: &NomadSettings, version: &Version, has_consul: bool) -> R
         ],
     );
     if settings.certificate.is_some() {
-        config += node_file!("nomad/tls.hcl");
+        config +=
+            &fill(node_file!("nomad/tls.hcl"), &[("mutual", credentials.iter().map(|_| true.to_string()).collect())]);
     }
     Ok(config)
 }
 
-pub fn consul(settings: &ConsulSettings, version: &Version, has_tls: bool) -> String {
+pub fn consul(settings: &ConsulSettings, version: &Version, has_tls: bool, count: Option<u8>) -> String {
     // Nomad, CoreDNS and the bootstrap all call the agent on loopback.
     let listens_on = match settings.client_address {
         address if address == Ipv4Addr::LOCALHOST || address.is_unspecified() => address.to_string(),
@@ -49,7 +60,14 @@ pub fn consul(settings: &ConsulSettings, version: &Version, has_tls: bool) -> St
     if settings.service_mesh {
         config += node_file!("consul/mesh.hcl");
     }
-    if has_tls {
+    if let Some(count) = count {
+        config += &fill(node_file!("consul/server.hcl"), &[("count", vec![count.to_string()])]);
+        config += if version.is_at_least(1, 12) {
+            node_file!("consul/server-tls.hcl")
+        } else {
+            node_file!("consul/server-tls-old.hcl")
+        };
+    } else if has_tls {
         config +=
             if version.is_at_least(1, 12) { node_file!("consul/tls.hcl") } else { node_file!("consul/tls-old.hcl") };
     }

@@ -10,7 +10,7 @@ mod agents;
 mod quote;
 mod version;
 
-use muster_planner::{ConsulSettings, NodeSettings, StoredSecret, Versions};
+use muster_planner::{ConsulSettings, Credentials, NodeSettings, Storage, StoredSecret, Versions};
 
 pub use self::version::{BadVersion, Version};
 use crate::wrap::as_unix_text;
@@ -30,20 +30,23 @@ const START: &str = node_file!("steps/start.sh");
 #[derive(Debug, Clone, Default)]
 pub struct BuiltIn {
     variables: Vec<(&'static str, String)>,
+    /// Steps that only some pools have, so that the others keep their room.
+    further_steps: Vec<&'static str>,
 }
 
 impl BuiltIn {
     /// Makes it, with the servers' versions for any agent that has none of its own.
     pub fn new(settings: &NodeSettings, servers: &Versions) -> Result<Self, BadVersion> {
-        let NodeSettings { nomad, consul, programs, mirror, ca_certificate, before, after } = settings;
+        let NodeSettings { nomad, consul, programs, mirror, ca_certificate, before, after, credentials, storage } =
+            settings;
         let mut this = Self::default();
 
         let version = Version::of_agent("Nomad", nomad.version.as_deref(), servers.nomad.as_deref())?;
         this.set("NOMAD_VERSION", &version);
         this.set("NOMAD_CAN_VALIDATE", version.is_at_least(1, 3));
-        this.set("NOMAD_CONFIG", agents::nomad(nomad, &version, consul.is_some())?);
+        this.set("NOMAD_CONFIG", agents::nomad(nomad, &version, consul.is_some(), credentials.as_ref())?);
         this.set("NOMAD_UNIT", node_file!("units/nomad.service"));
-        this.add_consul(consul.as_ref(), servers, ca_certificate.is_some())?;
+        this.add_consul(consul.as_ref(), servers, ca_certificate.is_some(), credentials.as_ref())?;
         this.add_dns(consul.as_ref().and(programs.coredns.as_deref()));
 
         this.set("INSTALL_DOCKER", programs.docker);
@@ -59,6 +62,7 @@ impl BuiltIn {
             ("GOSSIP_REFERENCE", consul.as_ref().and_then(|consul| consul.gossip_key.as_ref())),
             ("TOKEN_REFERENCE", consul.as_ref().and_then(|consul| consul.token.as_ref())),
         ]);
+        storage.iter().for_each(|storage| this.add_storage(storage));
         this.set_or_blank("BEFORE_SCRIPT", before.as_deref().map(executable));
         this.set_or_blank("AFTER_SCRIPT", after.as_deref().map(executable));
         Ok(this)
@@ -66,12 +70,13 @@ impl BuiltIn {
 
     /// The whole script.
     pub fn script(&self) -> String {
-        format!("{}\n{}", self.installation(), without_directive(START))
+        let rest = self.further_steps.iter().chain([&START]).map(|file| without_comments(file));
+        format!("{}\n{}", self.installation(), Vec::from_iter(rest).join("\n"))
     }
 
     /// The script up to its last install. It starts no agent.
     pub fn installation(&self) -> String {
-        let steps = INSTALLATION.map(without_directive).join("\n");
+        let steps = INSTALLATION.map(without_comments).join("\n");
         format!("#!/bin/bash\n# Muster's built-in bootstrap.\n\n{}\n{steps}", self.assignments())
     }
 
@@ -85,7 +90,13 @@ impl BuiltIn {
         self.variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str())
     }
 
-    fn add_consul(&mut self, consul: Option<&ConsulSettings>, servers: &Versions, tls: bool) -> Result<(), BadVersion> {
+    fn add_consul(
+        &mut self,
+        consul: Option<&ConsulSettings>,
+        servers: &Versions,
+        tls: bool,
+        credentials: Option<&Credentials>,
+    ) -> Result<(), BadVersion> {
         let Some(consul) = consul else {
             self.set("CONSUL_VERSION", "");
             return Ok(());
@@ -93,9 +104,40 @@ impl BuiltIn {
         let version = Version::of_agent("Consul", consul.version.as_deref(), servers.consul.as_deref())?;
         self.set("CONSUL_VERSION", &version);
         self.set("CONSUL_HAS_DNS_TOKEN", version.is_at_least(1, 17));
-        self.set("CONSUL_CONFIG", agents::consul(consul, &version, tls));
+        self.set(
+            "CONSUL_CONFIG",
+            agents::consul(consul, &version, tls, credentials.and_then(|credentials| credentials.servers)),
+        );
         self.set("CONSUL_UNIT", node_file!("units/consul.service"));
+        credentials.iter().for_each(|credentials| self.add_credentials(credentials, consul, &version));
         Ok(())
+    }
+
+    fn add_credentials(&mut self, credentials: &Credentials, consul: &ConsulSettings, version: &Version) {
+        self.further_steps.push(node_file!("steps/secure.sh"));
+        self.set("CREDENTIALS", &credentials.prefix);
+        self.set("CONSUL_DATACENTER", quote::hcl(&consul.datacenter));
+        self.set("REFRESH_UNIT", node_file!("units/muster-certificate.service"));
+        self.set("REFRESH_TIMER", node_file!("units/muster-certificate.timer"));
+        self.set_or_blank("SERVER_COUNT", credentials.servers);
+        if credentials.servers.is_some() {
+            self.further_steps.push(node_file!("steps/server.sh"));
+            self.set_or_blank("CREDENTIALS_KEY", credentials.kms_key.as_ref());
+            self.set("CONSUL_FIRST_TOKEN", if version.is_at_least(1, 11) { "initial_management" } else { "master" });
+            self.set("GRANT", node_file!("grant.py"));
+            self.set("CONSUL_SERVER_RULES", node_file!("acl/consul-server.hcl"));
+            self.set("CONSUL_CLIENT_RULES", node_file!("acl/consul-client.hcl"));
+            self.set("CONSUL_FUNCTION_RULES", node_file!("acl/consul-function.hcl"));
+            self.set("NOMAD_FUNCTION_RULES", node_file!("acl/nomad-function.hcl"));
+        }
+    }
+
+    fn add_storage(&mut self, Storage { endpoint, path, mount_point, volume }: &Storage) {
+        self.further_steps.push(node_file!("steps/storage.sh"));
+        self.set("STORAGE_SOURCE", format!("{endpoint}:{path}"));
+        self.set("STORAGE_MOUNT_POINT", mount_point);
+        let (volume, path) = (quote::hcl(volume), quote::hcl(mount_point));
+        self.set("STORAGE_CONFIG", format!("client {{\n  host_volume {volume} {{\n    path = {path}\n  }}\n}}"));
     }
 
     fn add_dns(&mut self, coredns: Option<&str>) {
@@ -126,8 +168,11 @@ impl BuiltIn {
     }
 }
 
-fn without_directive(file: &str) -> &str {
-    file.trim_start_matches("# shellcheck shell=bash\n")
+/// The room in a command is better spent on the user's steps. What ShellCheck needs of the whole script stays.
+fn without_comments(file: &str) -> String {
+    let is_comment = |line: &str| line.starts_with("# ") && !line.starts_with("# shellcheck ");
+    let file = file.trim_start_matches("# shellcheck shell=bash\n");
+    file.split_inclusive('\n').filter(|line| !is_comment(line.trim_start())).collect()
 }
 
 fn executable(script: &str) -> String {

@@ -14,6 +14,9 @@ pub enum BadVersion {
     /// A node pool is set, and this Nomad has none.
     #[error("NodePool needs Nomad 1.6 or later, not {0}")]
     NoNodePools(Version),
+    /// Servers are asked for, and this Nomad cannot be given its first token.
+    #[error("ServerCount needs Nomad 1.4 or later, not {0}")]
+    NoChosenToken(Version),
 }
 
 /// Three numbers and perhaps a suffix, such as `1.9.7+ent`.

@@ -26,6 +26,36 @@ pub struct NodeSettings {
     pub before: Option<String>,
     /// The user's own last step.
     pub after: Option<String>,
+    /// The credentials that Muster has made for the cluster. Absent, it leaves a recipe's fingerprint as it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
+    /// The shared store, likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+}
+
+/// An NFS export that a node mounts, and offers as a host volume.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Storage {
+    /// Its host.
+    pub endpoint: String,
+    /// Its path there.
+    pub path: String,
+    /// Its path on the node.
+    pub mount_point: String,
+    /// The volume's name in Nomad.
+    pub volume: String,
+}
+
+/// A node's place in a cluster with mutual TLS and ACLs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Where they lie in Parameter Store.
+    pub prefix: String,
+    /// The KMS key that encrypts them, if not the account's own.
+    pub kms_key: Option<String>,
+    /// How many servers the cluster starts with, if this node is one.
+    pub servers: Option<u8>,
 }
 
 impl NodeSettings {

@@ -74,6 +74,16 @@ impl Aws {
         Self::start_on(Site::open()?, None).await
     }
 
+    /// Starts it with no cluster, and instances that boot systemd. That works only under `scripts/test-hosts`.
+    pub async fn with_systemd_hosts() -> Result<Self> {
+        Self::start_on(Site::open_bridged()?, None).await
+    }
+
+    /// Its own address. Instances get the following ones, in turn.
+    pub fn gateway(&self) -> std::net::Ipv4Addr {
+        self.site.gateway()
+    }
+
     /// Starts it with instances that can join `cluster`, whose servers appear in EC2 with their role as a tag.
     pub async fn beside(cluster: &Cluster) -> Result<Self> {
         let mut aws = Self::start_on(cluster.site().clone(), Some(cluster.image().clone())).await?;

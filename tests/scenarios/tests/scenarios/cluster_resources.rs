@@ -171,3 +171,49 @@ async fn subnets_give_their_vpc_if_they_share_one() -> Result<()> {
     failed(vpc.set(json!({ "SubnetIds": [] })).await, "SubnetIds: must name a subnet");
     vpc.delete().await
 }
+
+#[tokio::test]
+async fn credentials_are_issued_once_renewed_under_their_keys_and_deleted() -> Result<()> {
+    let (aws, function) = start().await?;
+    let renew = async |lifetime| {
+        function.invoke(json!({ "muster": "renew", "properties": { "CertificateLifetime": lifetime } })).await
+    };
+    assert!(renew("90d").await.is_err_and(|error| error.error_message.contains("with IssueCredentials")));
+
+    let mut resource = CustomResource::new(&aws, &function, CLUSTER, "blue");
+    let properties = json!({ "IssueCredentials": "true", "DeleteSecrets": "true" });
+    resource.set(properties.clone()).await?;
+    let first = aws.parameters();
+    resource.set(properties).await?;
+    assert_eq!(renew("179d").await?["renewed"], json!([]));
+    assert_eq!((aws.parameters(), first.len()), (first.clone(), 18));
+
+    renew("181d").await?;
+    for (name, value) in aws.parameters() {
+        assert_eq!(first[&name] != value, name.ends_with("certificate") && !name.contains("/ca-"), "{name}");
+    }
+    resource.delete().await?;
+    assert!(aws.parameters().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn settings_of_servers_and_storage_that_cannot_work_are_refused() -> Result<()> {
+    let (aws, function) = start().await?;
+    for (properties, words) in [
+        (json!({ "ServerCount": 4 }), "ServerCount: must be 3 or 5"),
+        (json!({ "ServerCount": 3 }), "needs Credentials; ServerCount: needs NomadVersion"),
+        (json!({ "Credentials": "/muster/blue" }), "Credentials: needs ConsulServers"),
+        (json!({ "Credentials": "/muster/blue", "ConsulToken": "ssm:/own" }), "ConsulToken: cannot go with"),
+        (json!({ "StorageEndpoint": "files", "StoragePath": "/a b" }), "StoragePath: "),
+        (json!({ "StorageEndpoint": "files", "StorageMountPoint": "/" }), "StorageMountPoint: "),
+    ] {
+        failed(CustomResource::new(&aws, &function, POOL, "web").set(properties).await, words);
+    }
+    let mut pool = CustomResource::new(&aws, &function, POOL, "web");
+    assert_eq!(
+        pool.set(json!({ "StorageEndpoint": "none", "StoragePath": "none" })).await?,
+        pool.set(json!({})).await?
+    );
+    Ok(())
+}

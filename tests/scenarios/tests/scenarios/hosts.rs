@@ -1,5 +1,6 @@
 //! The built-in bootstrap, on hosts that boot systemd. `make test-hosts` runs these.
 
+mod cluster;
 mod network;
 
 use std::{fs, time::Duration};
@@ -10,7 +11,7 @@ use muster_planner::{Cause, Failure, HookKind, Pool, Recipe, Verdict, Versions};
 use muster_sandbox::{ClusterOptions, CustomResource, Function, FunctionOptions, GroupSpec, Instance, Sandbox, Tls};
 use serde_json::{Value, json};
 
-use self::network::{FILES_ADDRESS, Mirror, gateway, start_name_server};
+use self::network::{FILES_ADDRESS, Mirror, start_name_server};
 use crate::expect::{answered, cleaned_up, released_empty};
 
 const GROUP: &str = "workers";
@@ -42,7 +43,7 @@ impl Rig {
         sandbox.aws.create_group(GroupSpec::pool(GROUP).without_replacement())?;
         start_name_server(&sandbox).await?;
         let resources = Function::deploy(&sandbox.aws, "cluster", FunctionOptions::for_cluster())?;
-        Ok(Self { mirror: Mirror::start(&sandbox).await?, resources, sandbox })
+        Ok(Self { mirror: Mirror::start(&sandbox.aws).await?, resources, sandbox })
     }
 
     /// Stores the pool, with each of `layers` over the properties that every test needs.
@@ -185,7 +186,7 @@ async fn a_bare_host_joins_works_is_updated_reboots_and_drains() -> Result<()> {
     assert_eq!(rig.mirror.take_requests().await, [""; 0]);
 
     // As a DHCP client does when it renews its lease.
-    host.run(&format!("echo 'nameserver {}' >/etc/resolv.conf", gateway(sandbox))).await?;
+    host.run(&format!("echo 'nameserver {}' >/etc/resolv.conf", sandbox.aws.gateway())).await?;
     rig.resolves_all_names(&instance).await?;
 
     host.run("touch /run/first-boot; systemd-run --on-active=0.1 --timer-property=AccuracySec=1ms reboot").await?;
@@ -248,7 +249,7 @@ async fn it_waits_for_the_package_lock_recovers_from_kills_and_works_with_system
     host.output(&format!(
         "apt-get update && apt-get install --yes systemd-resolved && systemctl start systemd-resolved &&
          printf '[Resolve]\\nDNS={}\\n' >/etc/systemd/resolved.conf && systemctl restart systemd-resolved",
-        gateway(&rig.sandbox)
+        rig.sandbox.aws.gateway()
     ))
     .await?;
 

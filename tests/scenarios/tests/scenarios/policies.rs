@@ -92,3 +92,12 @@ async fn each_rule_for_consul_is_needed_and_its_lack_is_found() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn servers_give_the_function_the_policies_of_the_manual() {
+    let lines = |text: &str| Vec::from_iter(text.lines().filter(|line| line.contains('=')).map(str::to_owned));
+    let nomad = include_str!("../../../../shared/bootstrap/node/acl/nomad-function.hcl");
+    let consul = include_str!("../../../../shared/bootstrap/node/acl/consul-function.hcl");
+    assert_eq!(lines(nomad), [lines(NOMAD), lines(NOMAD_SERVERS)].concat());
+    assert_eq!(lines(consul), lines(CONSUL));
+}

@@ -32,7 +32,7 @@ pub async fn answer(
         "meta-data/placement/region" => REGION.into(),
         "meta-data/iam/security-credentials/" => "node".into(),
         "meta-data/iam/security-credentials/node" => {
-            json!({ "AccessKeyId": "node", "SecretAccessKey": "sandbox", "Token": "sandbox" }).to_string()
+            json!({ "AccessKeyId": id, "SecretAccessKey": "sandbox", "Token": "sandbox" }).to_string()
         }
         _ => return Err(StatusCode::NOT_FOUND),
     })

@@ -128,6 +128,7 @@ fn put_parameter(
         "The parameter already exists.",
     )?;
     require(!overwrite || tags.is_empty(), "ValidationException", "tags and overwrite can't be used together")?;
+    let tags = world.parameters.get(&name).map_or(tags, |earlier| earlier.tags.clone());
     let version = world.put_parameter(&name, &value, &r#type);
     world.parameters.entry(name).and_modify(|parameter| parameter.tags = tags);
     Ok(json!({ "Version": version, "Tier": "Standard" }))

@@ -1,6 +1,6 @@
 //! What a host finds on its network besides AWS and the servers: a mirror of releases, and a name server.
 
-use std::{env, fs, net::Ipv4Addr, path::PathBuf, sync::Arc};
+use std::{env, fs, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use axum::{
@@ -9,7 +9,7 @@ use axum::{
     http::StatusCode,
     routing::get,
 };
-use muster_sandbox::Sandbox;
+use muster_sandbox::{Aws, Sandbox};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Mutex};
 
@@ -25,8 +25,8 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub async fn start(sandbox: &Sandbox) -> Result<Self> {
-        let listener = TcpListener::bind((gateway(sandbox), 0)).await?;
+    pub async fn start(aws: &Aws) -> Result<Self> {
+        let listener = TcpListener::bind((aws.gateway(), 0)).await?;
         let mirror = Self {
             url: format!("http://{}", listener.local_addr()?),
             directory: env::var("MUSTER_TEST_MIRROR")?.into(),
@@ -73,13 +73,8 @@ async fn serve(
 
 /// Starts the name server that a host's `resolv.conf` names. It knows one name, and forwards nothing.
 pub async fn start_name_server(sandbox: &Sandbox) -> Result<()> {
-    let (server, address) = (&sandbox.cluster.servers()[0], gateway(sandbox));
+    let (server, address) = (&sandbox.cluster.servers()[0], sandbox.aws.gateway());
     let config = format!(". {{\nbind {address}\nhosts /dev/null {{\n{FILES_ADDRESS} files.internal.test\n}}\n}}\n");
     fs::write(server.directory().join("Corefile"), config)?;
     server.run("setsid coredns &").await
-}
-
-pub fn gateway(sandbox: &Sandbox) -> Ipv4Addr {
-    let [a, b, c, _] = sandbox.cluster.servers()[0].address().octets();
-    Ipv4Addr::new(a, b, c, 1)
 }

@@ -1,0 +1,103 @@
+//! The narrow tokens and the certificates of a cluster whose servers Muster bootstraps.
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use muster_aws::SecureParameters;
+use muster_custom_resource::Properties;
+use uuid::Uuid;
+
+use crate::{authority, node::forms};
+
+/// Each has a key and a certificate.
+const HOLDERS: [&str; 4] = ["server", "client", "function", "operator"];
+/// Nomad chooses its own secrets, so the first servers replace the last of these.
+const TOKENS: [&str; 4] =
+    ["consul-server-token", "consul-client-token", "consul-function-token", "nomad-function-token"];
+
+/// What the certificates say.
+pub struct Terms {
+    region: String,
+    datacenter: String,
+    lifetime: SignedDuration,
+}
+
+impl Terms {
+    pub fn read(properties: &mut Properties<'_>) -> Self {
+        Self {
+            region: properties.parsed("NomadRegion", forms::dotted_name).unwrap_or("global".into()),
+            datacenter: properties.parsed("ConsulDatacenter", forms::name).unwrap_or("dc1".into()),
+            lifetime: properties.duration("CertificateLifetime").unwrap_or(SignedDuration::from_hours(90 * 24)),
+        }
+    }
+
+    /// Both products take a server's word only from a certificate that names it a server.
+    fn names(&self, holder: &str) -> Vec<String> {
+        let Self { region, datacenter, .. } = self;
+        let loopback = ["localhost".to_owned(), "127.0.0.1".to_owned()];
+        match holder {
+            "server" => [[format!("server.{region}.nomad"), format!("server.{datacenter}.consul")], loopback].concat(),
+            "client" => [&[format!("client.{region}.nomad")], &loopback[..]].concat(),
+            _ => vec![format!("cli.{region}.nomad")],
+        }
+    }
+}
+
+/// The parameters' names, each certificate ahead of its key.
+pub fn names() -> impl Iterator<Item = String> {
+    let pairs = HOLDERS.into_iter().flat_map(|holder| ["certificate", "key"].map(|part| format!("{holder}-{part}")));
+    pairs.chain(TOKENS.map(String::from))
+}
+
+/// Makes what is missing, and renews what is due.
+pub async fn provide(store: &SecureParameters<'_>, prefix: &str, terms: &Terms) -> Result<()> {
+    for token in TOKENS {
+        store.create(&format!("{prefix}/{token}"), "A narrow token", &Uuid::new_v4().to_string().into()).await?;
+    }
+    for holder in HOLDERS {
+        let (key, certificate) = (format!("{prefix}/{holder}-key"), format!("{prefix}/{holder}-certificate"));
+        let has_new_key = store.create(&key, "A certificate's key", &authority::key()?).await?;
+        let issued = issue(store, prefix, holder, terms).await?;
+        if !store.create(&certificate, "A certificate", &issued).await? && has_new_key {
+            store.replace(&certificate, &issued).await?;
+        }
+    }
+    renew(store, prefix, terms).await.map(drop)
+}
+
+/// Renews each certificate that has less than half a lifetime left, and names its holder. Keys stay, so a reader can
+/// never find a pair that does not fit.
+pub async fn renew(store: &SecureParameters<'_>, prefix: &str, terms: &Terms) -> Result<Vec<&'static str>> {
+    let mut renewed = Vec::new();
+    for holder in HOLDERS {
+        let name = format!("{prefix}/{holder}-certificate");
+        let current = store.read(&name).await?.with_context(|| missing(&name))?;
+        if authority::end_of(&current).is_none_or(|end| end < Timestamp::now() + terms.lifetime / 2) {
+            store.replace(&name, &issue(store, prefix, holder, terms).await?).await?;
+            renewed.push(holder);
+        }
+    }
+    Ok(renewed)
+}
+
+async fn issue(
+    store: &SecureParameters<'_>,
+    prefix: &str,
+    holder: &str,
+    terms: &Terms,
+) -> Result<secrecy::SecretString> {
+    let read = async |name: &str| {
+        let name = format!("{prefix}/{name}");
+        store.read(&name).await?.with_context(|| missing(&name))
+    };
+    let (ca_certificate, ca_key) = (read("ca-certificate").await?, read("ca-key").await?);
+    authority::issue(
+        (&ca_certificate, &ca_key),
+        &read(&format!("{holder}-key")).await?,
+        terms.names(holder),
+        terms.lifetime,
+    )
+}
+
+fn missing(name: &str) -> String {
+    format!("{name} is missing; update its Custom::MusterCluster, with IssueCredentials, to make it again")
+}

@@ -1,0 +1,4 @@
+agent_prefix "" { policy = "read" }
+node_prefix "" { policy = "write" }
+service_prefix "" { policy = "read" }
+operator = "write"

@@ -1,0 +1,3 @@
+node { policy = "write" }
+namespace "*" { capabilities = ["read-job"] }
+operator { policy = "read" }

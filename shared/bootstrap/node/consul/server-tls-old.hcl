@@ -1,0 +1,6 @@
+ca_file                = "/opt/consul/config/ca.pem"
+cert_file              = "/opt/consul/config/certificate.pem"
+key_file               = "/opt/consul/config/key.pem"
+verify_incoming        = true
+verify_outgoing        = true
+verify_server_hostname = true

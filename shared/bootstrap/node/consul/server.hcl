@@ -1,0 +1,15 @@
+server           = true
+bootstrap_expect = @count@
+addresses {
+  https = "0.0.0.0"
+}
+ports {
+  https    = 8501
+  serf_wan = -1
+}
+connect {
+  enabled = true
+}
+auto_encrypt {
+  allow_tls = true
+}

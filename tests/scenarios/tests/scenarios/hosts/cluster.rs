@@ -1,0 +1,170 @@
+//! A secure cluster from nothing, through the real functions.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result, ensure};
+use muster_planner::{HookKind, Verdict};
+use muster_sandbox::{
+    Aws, CustomResource, Function, FunctionOptions, GroupSpec, Instance, eventually, eventually_within, scheduled,
+};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{BOOTSTRAP_TIME, JOB, network::Mirror};
+
+const PREFIX: &str = "/muster/sandbox";
+
+/// The kernel may have no NFS, so a helper that mounts memory stands in for its client.
+const NFS: &str = r#"printf '#!/bin/sh\necho "$@" >/root/mounted\nexec mount -t tmpfs "$1" "$2"\n' >/sbin/mount.nfs; chmod +x /sbin/mount.nfs"#;
+
+async fn continues(lifecycle: &Function, instance: &Instance, kind: HookKind) -> Result<()> {
+    let end = eventually_within(BOOTSTRAP_TIME, "its hook has ended", async || Ok(instance.hook_end(kind))).await;
+    let log = Vec::from_iter(lifecycle.logs().iter().rev().take(25).map(ToString::to_string)).join("\n");
+    ensure!(end.as_ref().is_ok_and(|end| end.answer() == Some(Verdict::Continue)), "{instance:?}: {end:?}\n{log}");
+    Ok(())
+}
+
+fn lifecycle(aws: &Aws) -> Result<Function> {
+    let function = Function::deploy(aws, "lifecycle", FunctionOptions::for_cluster())?;
+    for (product, token) in [("NOMAD", "NOMAD_TOKEN"), ("CONSUL", "CONSUL_HTTP_TOKEN")] {
+        function.configure(token, Some(&format!("ssm:{PREFIX}/{}-function-token", product.to_lowercase())));
+        for (setting, name) in
+            [("CACERT", "ca-certificate"), ("CLIENT_CERT", "function-certificate"), ("CLIENT_KEY", "function-key")]
+        {
+            function.configure(&format!("{product}_{setting}"), Some(&format!("ssm:{PREFIX}/{name}")));
+        }
+    }
+    let subscriber = function.clone();
+    aws.events().subscribe(move |event| subscriber.send(event));
+    let scheduled_one = function.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+            scheduled_one.send(scheduled());
+        }
+    });
+    Ok(function)
+}
+
+/// An operator's shell, after `eval "$(muster env)"`.
+struct Shell<'a>(&'a Aws, TempDir);
+
+impl Shell<'_> {
+    async fn run(&self, script: &str) -> Result<String> {
+        let exports = self.0.cli().ok(&["env", "--directory", &self.1.path().to_string_lossy()]).await?.stdout;
+        let mut shell = tokio::process::Command::new("sh");
+        shell.env_clear().env("PATH", std::env::var("PATH")?).args(["-ec", &format!("{exports}exec 2>&1\n{script}")]);
+        let output = shell.output().await?;
+        let printed = String::from_utf8(output.stdout)?;
+        ensure!(output.status.success(), "{printed}");
+        Ok(printed)
+    }
+
+    async fn has_voters(&self, servers: &[&Instance]) -> Result<bool> {
+        let peers = self.run("nomad operator raft list-peers; consul operator raft list-peers").await?;
+        let voters = Vec::from_iter(peers.lines().filter(|line| line.contains("true")));
+        let votes_twice = |server: &&Instance| voters.iter().filter(|line| line.contains(server.name())).count() == 2;
+        Ok(voters.len() == 2 * servers.len() && servers.iter().all(votes_twice))
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root: make test-hosts"]
+async fn three_servers_and_a_client_form_a_secure_cluster_that_outlives_a_server_and_its_certificates() -> Result<()> {
+    let aws = Aws::with_systemd_hosts().await?;
+    let (mirror, lifecycle) = (Mirror::start(&aws).await?, lifecycle(&aws)?);
+    let resources = Function::deploy(&aws, "cluster", FunctionOptions::for_cluster())?;
+    let mut secrets = CustomResource::new(&aws, &resources, "Custom::MusterCluster", "stack");
+    let outputs = secrets.set(json!({ "IssueCredentials": true, "CertificateLifetime": "1d" })).await?;
+    let first = [1, 2, 3].map(|offset| Ipv4Addr::from_bits(aws.gateway().to_bits() + offset));
+    let versions = [mirror.version("nomad")?, mirror.version("consul")?];
+    for (name, own) in [
+        ("servers", json!({ "ServerCount": 3, "NomadVersion": versions[0], "ConsulVersion": versions[1] })),
+        (
+            "clients",
+            json!({ "EnableRawExec": true, "StorageEndpoint": "files.internal.test", "StoragePath": "/export", "BeforeScript": NFS }),
+        ),
+    ] {
+        let common = json!({
+            "Name": name, "Credentials": outputs["Ref"], "NomadServers": first, "ConsulServers": first,
+            "InstallDocker": false, "VaultVersion": "none", "CoreDnsVersion": "none", "CniVersion": "none",
+        });
+        let layers = [mirror.properties("sound")?, common, own];
+        let properties = layers.iter().filter_map(|layer| layer.as_object()).flat_map(Clone::clone).collect();
+        CustomResource::new(&aws, &resources, "Custom::MusterPool", name).set(properties).await?;
+    }
+    aws.create_group(
+        GroupSpec::pool("servers").tag("muster:role", "nomad-server+consul-server").without_replacement(),
+    )?;
+    aws.create_group(
+        GroupSpec::pool("clients").tag("muster:role", "nomad-client+consul-client").without_replacement(),
+    )?;
+
+    let servers = aws.scale("servers", 3)?;
+    for server in &servers {
+        continues(&lifecycle, server, HookKind::Launch).await?;
+    }
+    let client = aws.launch("clients")?;
+    continues(&lifecycle, &client, HookKind::Launch).await?;
+    let mut read = aws.calls();
+    read.retain(|call| call.caller == client.name());
+    let own = ["ca-certificate", "client-certificate", "client-key", "consul-gossip-key", "consul-client-token"];
+    assert!(!read.is_empty() && read.iter().all(|call| own.iter().any(|name| call.mentions(name))), "{read:?}");
+
+    let shell = Shell(&aws, TempDir::new()?);
+    let job = JOB.replacen("task ", "volume \"files\" {\ntype = \"host\"\nsource = \"shared\"\n}\ntask ", 1);
+    shell.run(&format!("nomad job run -detach - <<'END'\n{job}\nEND")).await?;
+    let mounted = client.host().output("mountpoint -q /mnt/shared && cat /root/mounted").await?;
+    assert!(
+        mounted.starts_with("files.internal.test:/export /mnt/shared") && mounted.contains("noresvport"),
+        "{mounted}"
+    );
+    eventually("the job runs", async || Ok(!client.host().tasks().is_empty())).await?;
+    for (stranger, refusal) in [
+        ("unset NOMAD_TOKEN; nomad node status", "403"),
+        ("unset CONSUL_HTTP_TOKEN_FILE; consul kv put key value", "403"),
+        ("unset NOMAD_CLIENT_CERT NOMAD_CLIENT_KEY; nomad node status", "tls: "),
+        ("unset CONSUL_CLIENT_CERT CONSUL_CLIENT_KEY; consul kv put key value", "tls: "),
+    ] {
+        let answer = shell.run(stranger).await.err().with_context(|| format!("`{stranger}` was let in"))?.to_string();
+        assert!(answer.contains(refusal), "{stranger}: {answer}");
+    }
+
+    // A day is less than half of the usual lifetime.
+    let renewed = resources.invoke(json!({ "muster": "renew" })).await?;
+    assert_eq!(renewed["renewed"], json!(["server", "client", "function", "operator"]));
+    assert_eq!(resources.invoke(json!({ "muster": "renew" })).await?["renewed"], json!([]));
+    for (instance, holder, ports) in [(&servers[1], "server", "4646 8501"), (&client, "client", "4646")] {
+        instance.host().output("systemctl start muster-certificate.service").await?;
+        let wanted = aws.parameters()[&format!("{PREFIX}/{holder}-certificate")].clone();
+        let shown =
+            format!("for port in {ports}; do openssl s_client -connect 127.0.0.1:$port </dev/null 2>&1; done; true");
+        let shows_it = async || {
+            Ok(instance.host().output(&shown).await?.matches(wanted.trim()).count() == ports.split(' ').count())
+        };
+        eventually("the agents show the new certificate", shows_it).await?;
+    }
+
+    let successor = aws.launch("servers")?;
+    aws.terminate([&servers[0]])?;
+    continues(&lifecycle, &successor, HookKind::Launch).await?;
+    continues(&lifecycle, &servers[0], HookKind::Terminate).await?;
+    let staying = [&servers[1], &servers[2], &successor];
+    eventually_within(BOOTSTRAP_TIME, "the three that stay are the voters", async || shell.has_voters(&staying).await)
+        .await?;
+    assert!(!client.host().tasks().is_empty());
+
+    let commands = Vec::from_iter(aws.calls_to("SendCommand").into_iter().map(|call| call.parameters));
+    let mut public = json!([outputs, lifecycle.logs(), resources.logs(), commands, aws.table().items()?]).to_string();
+    for instance in staying.into_iter().chain([&client]) {
+        public += &instance
+            .host()
+            .output("journalctl --no-pager; cat /var/lib/muster/bootstrap-*/output /var/lib/muster/bootstrap-*/script")
+            .await?;
+    }
+    for (name, secret) in aws.parameters().iter().filter(|(name, _)| !name.ends_with("certificate")) {
+        let mut lines = secret.lines().filter(|line| !line.starts_with("-----"));
+        assert!(!lines.any(|line| public.contains(line)), "{name} has been given away");
+    }
+    Ok(())
+}
