@@ -208,7 +208,7 @@ Resources:
   RenewalAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: !Sub The certificates of ${ClusterName} were not renewed. See ${Controller.Outputs.LogGroup}
+      AlarmDescription: !Sub The certificates of ${ClusterName} were not renewed. See docs/operations.md#a-failed-renewal
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions:
