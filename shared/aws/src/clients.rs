@@ -24,22 +24,43 @@ struct Patience {
     attempt: Duration,
     backoff: Duration,
     total: Duration,
+    /// How many tries, if not the SDK's own number.
+    tries: Option<u32>,
 }
 
-const USUAL: Patience =
-    Patience { attempt: Duration::from_secs(4), backoff: Duration::from_secs(1), total: Duration::from_secs(9) };
+const USUAL: Patience = Patience {
+    attempt: Duration::from_secs(4),
+    backoff: Duration::from_secs(1),
+    total: Duration::from_secs(9),
+    tries: None,
+};
+
+/// Parameter Store takes three writes a second, and a new cluster needs eighteen.
+const THROTTLED: Patience = Patience { backoff: Duration::from_millis(500), tries: Some(15), ..USUAL };
 
 /// A renewal that hangs must leave time for another before the 10 s lease lapses.
-const WITHIN_LEASE: Patience =
-    Patience { attempt: Duration::from_secs(2), backoff: Duration::from_millis(250), total: Duration::from_secs(4) };
+const WITHIN_LEASE: Patience = Patience {
+    attempt: Duration::from_secs(2),
+    backoff: Duration::from_millis(250),
+    total: Duration::from_secs(4),
+    ..USUAL
+};
 
 /// A search by name can take EC2 many seconds, and so can a function.
-const SEARCH: Patience =
-    Patience { attempt: Duration::from_secs(30), backoff: Duration::from_secs(2), total: Duration::from_secs(60) };
+const SEARCH: Patience = Patience {
+    attempt: Duration::from_secs(30),
+    backoff: Duration::from_secs(2),
+    total: Duration::from_secs(60),
+    ..USUAL
+};
 
 /// A zip of many megabytes, on a slow line.
-const UPLOAD: Patience =
-    Patience { attempt: Duration::from_secs(600), backoff: Duration::from_secs(5), total: Duration::from_secs(1200) };
+const UPLOAD: Patience = Patience {
+    attempt: Duration::from_secs(600),
+    backoff: Duration::from_secs(5),
+    total: Duration::from_secs(1200),
+    ..USUAL
+};
 
 /// Why an operator's settings do not lead to an account.
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +95,7 @@ struct Clients {
     s3_uploads: OnceCell<aws_sdk_s3::Client>,
     secrets_manager: OnceCell<aws_sdk_secretsmanager::Client>,
     ssm: OnceCell<aws_sdk_ssm::Client>,
+    ssm_secrets: OnceCell<aws_sdk_ssm::Client>,
 }
 
 /// Defines the method that builds a client on first use. The SDKs' builders share no trait, hence a macro.
@@ -82,13 +104,14 @@ macro_rules! client {
         pub(crate) fn $name(&self) -> &$sdk::Client {
             self.0.$name.get_or_init(|| {
                 let retries = self.0.config.retry_config().cloned().unwrap_or_else(RetryConfig::standard);
+                let tries = $patience.tries.unwrap_or(retries.max_attempts());
                 let timeouts = TimeoutConfig::builder()
                     .connect_timeout(CONNECT_TIMEOUT)
                     .operation_attempt_timeout($patience.attempt)
                     .operation_timeout($patience.total);
                 let config = $sdk::config::Builder::from(&self.0.config)
                     .timeout_config(timeouts.build())
-                    .retry_config(retries.with_max_backoff($patience.backoff))
+                    .retry_config(retries.with_max_attempts(tries).with_max_backoff($patience.backoff))
                     .retry_partition(RetryPartition::custom(stringify!($name)).token_bucket($retry_quota).build());
                 $sdk::Client::from_conf(config.build())
             })
@@ -172,6 +195,7 @@ impl Aws {
             s3_uploads: OnceCell::new(),
             secrets_manager: OnceCell::new(),
             ssm: OnceCell::new(),
+            ssm_secrets: OnceCell::new(),
         }))
     }
 
@@ -186,6 +210,7 @@ impl Aws {
     client!(s3_uploads, aws_sdk_s3, UPLOAD, TokenBucket::default());
     client!(secrets_manager, aws_sdk_secretsmanager, USUAL, TokenBucket::default());
     client!(ssm, aws_sdk_ssm, USUAL, TokenBucket::default());
+    client!(ssm_secrets, aws_sdk_ssm, THROTTLED, TokenBucket::unlimited());
 
     // Failing reads use up a retry quota. Heartbeats and lease renewals must still get their retries.
     client!(lifecycle_actions, aws_sdk_autoscaling, USUAL, TokenBucket::unlimited());

@@ -25,7 +25,7 @@ pub struct SecureParameters<'a> {
 impl SecureParameters<'_> {
     /// A parameter's value, if it exists.
     pub async fn read(&self, name: &str) -> Result<Option<SecretString>> {
-        match self.aws.ssm().get_parameter().name(name).with_decryption(true).send().await {
+        match self.aws.ssm_secrets().get_parameter().name(name).with_decryption(true).send().await {
             Ok(answer) => Ok(answer.parameter.and_then(|parameter| parameter.value).map(Into::into)),
             Err(error) if error.code() == Some("ParameterNotFound") => Ok(None),
             Err(error) => Err(Call::new(Service::Ssm, "GetParameter").on(name).failed(error)),
@@ -36,7 +36,7 @@ impl SecureParameters<'_> {
     pub async fn create(&self, name: &str, description: &str, value: &SecretString) -> Result<bool> {
         let call = Call::new(Service::Ssm, "PutParameter").on(name);
         let tag = Tag::builder().key(MAKER_TAG).value(self.maker).build().map_err(|error| call.invalid(error))?;
-        let request = self.aws.ssm().put_parameter().name(name).description(description).tags(tag);
+        let request = self.aws.ssm_secrets().put_parameter().name(name).description(description).tags(tag);
         let request = request.r#type(ParameterType::SecureString).set_key_id(self.key.map(Into::into));
         match request.value(value.expose_secret()).send().await {
             Ok(_) => Ok(true),
@@ -47,14 +47,15 @@ impl SecureParameters<'_> {
 
     /// Gives a parameter a new value. It keeps its maker.
     pub async fn replace(&self, name: &str, value: &SecretString) -> Result<()> {
-        let request = self.aws.ssm().put_parameter().name(name).overwrite(true).r#type(ParameterType::SecureString);
+        let request =
+            self.aws.ssm_secrets().put_parameter().name(name).overwrite(true).r#type(ParameterType::SecureString);
         let sent = request.set_key_id(self.key.map(Into::into)).value(value.expose_secret()).send().await;
         sent.map(drop).map_err(|error| Call::new(Service::Ssm, "PutParameter").on(name).failed(error))
     }
 
     /// Who made a parameter, if it exists and says so.
     pub async fn maker_of(&self, name: &str) -> Result<Option<String>> {
-        let request = self.aws.ssm().list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
+        let request = self.aws.ssm_secrets().list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
         match request.resource_id(name).send().await {
             Ok(answer) => {
                 Ok(answer.tag_list.into_iter().flatten().find(|tag| tag.key == MAKER_TAG).map(|tag| tag.value))
@@ -68,7 +69,7 @@ impl SecureParameters<'_> {
     pub async fn disown(&self, name: &str) -> Result<()> {
         let call = Call::new(Service::Ssm, "AddTagsToResource").on(name);
         let tag = Tag::builder().key(MAKER_TAG).value("several").build().map_err(|error| call.invalid(error))?;
-        let request = self.aws.ssm().add_tags_to_resource().resource_type(ResourceTypeForTagging::Parameter);
+        let request = self.aws.ssm_secrets().add_tags_to_resource().resource_type(ResourceTypeForTagging::Parameter);
         request.resource_id(name).tags(tag).send().await.map(drop).map_err(|error| call.failed(error))
     }
 
@@ -77,7 +78,7 @@ impl SecureParameters<'_> {
         if self.maker_of(name).await?.as_deref() != Some(self.maker) {
             return Ok(());
         }
-        match self.aws.ssm().delete_parameter().name(name).send().await {
+        match self.aws.ssm_secrets().delete_parameter().name(name).send().await {
             Err(error) if error.code() != Some("ParameterNotFound") => {
                 Err(Call::new(Service::Ssm, "DeleteParameter").on(name).failed(error))
             }

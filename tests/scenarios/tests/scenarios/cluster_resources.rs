@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 use muster_planner::{HookKind, Pool, Recipe, Verdict, Wait};
-use muster_sandbox::{Aws, CustomResource, Function, FunctionOptions, GroupSpec, START_AGENTS, SUBNETS, Sandbox, VPC};
+use muster_sandbox::{
+    Aws, CustomResource, Function, FunctionOptions, GroupSpec, START_AGENTS, SUBNETS, Sandbox, Service, VPC,
+};
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::json;
@@ -170,6 +172,15 @@ async fn subnets_give_their_vpc_if_they_share_one() -> Result<()> {
     failed(vpc.set(json!({ "SubnetIds": "private-1" })).await, "does not exist");
     failed(vpc.set(json!({ "SubnetIds": [] })).await, "SubnetIds: must name a subnet");
     vpc.delete().await
+}
+
+#[tokio::test]
+async fn secrets_are_made_while_parameter_store_throttles_most_calls() -> Result<()> {
+    let (aws, function) = start().await?;
+    aws.throttle(Service::Ssm, 0.75);
+    CustomResource::new(&aws, &function, CLUSTER, "blue").set(json!({})).await?;
+    assert_eq!(aws.parameters().len(), 6);
+    Ok(())
 }
 
 #[tokio::test]
