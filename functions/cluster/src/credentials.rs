@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use muster_aws::SecureParameters;
 use muster_custom_resource::Properties;
+use secrecy::SecretString;
 use uuid::Uuid;
 
 use crate::{authority, node::forms};
@@ -70,7 +71,7 @@ pub async fn renew(store: &SecureParameters<'_>, prefix: &str, terms: &Terms) ->
     let mut renewed = Vec::new();
     for holder in HOLDERS {
         let name = format!("{prefix}/{holder}-certificate");
-        let current = store.read(&name).await?.with_context(|| missing(&name))?;
+        let current = stored(store, &name).await?;
         if authority::end_of(&current).is_none_or(|end| end < Timestamp::now() + terms.lifetime / 2) {
             store.replace(&name, &issue(store, prefix, holder, terms).await?).await?;
             renewed.push(holder);
@@ -79,16 +80,8 @@ pub async fn renew(store: &SecureParameters<'_>, prefix: &str, terms: &Terms) ->
     Ok(renewed)
 }
 
-async fn issue(
-    store: &SecureParameters<'_>,
-    prefix: &str,
-    holder: &str,
-    terms: &Terms,
-) -> Result<secrecy::SecretString> {
-    let read = async |name: &str| {
-        let name = format!("{prefix}/{name}");
-        store.read(&name).await?.with_context(|| missing(&name))
-    };
+async fn issue(store: &SecureParameters<'_>, prefix: &str, holder: &str, terms: &Terms) -> Result<SecretString> {
+    let read = async |name: &str| stored(store, &format!("{prefix}/{name}")).await;
     let (ca_certificate, ca_key) = (read("ca-certificate").await?, read("ca-key").await?);
     authority::issue(
         (&ca_certificate, &ca_key),
@@ -98,6 +91,8 @@ async fn issue(
     )
 }
 
-fn missing(name: &str) -> String {
-    format!("{name} is missing; update its Custom::MusterCluster, with IssueCredentials, to make it again")
+async fn stored(store: &SecureParameters<'_>, name: &str) -> Result<SecretString> {
+    store.read(name).await?.with_context(|| {
+        format!("{name} is missing; update its Custom::MusterCluster, with IssueCredentials, to make it again")
+    })
 }
