@@ -1,0 +1,23 @@
+# Gives a group of Nomad clients to the cluster blue, whose controller is already there.
+# If Terraform manages the group too, its aws_autoscaling_group needs `lifecycle { ignore_changes = [tag] }`.
+
+variable "group_name" {
+  description = "The Auto Scaling group."
+  type        = string
+}
+
+variable "observe" {
+  description = "Only record what Muster would do."
+  type        = bool
+  default     = false
+}
+
+module "workers" {
+  source = "../.."
+
+  cluster_name   = "blue"
+  group_name     = var.group_name
+  observe        = var.observe
+  role           = "nomad-client"
+  drain_deadline = "30m"
+}

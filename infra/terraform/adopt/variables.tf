@@ -1,0 +1,141 @@
+variable "group_name" {
+  description = "The Auto Scaling group. If this configuration makes it, give its id, so that it is read only once it exists."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[^:]{1,255}$", var.group_name))
+    error_message = "Give the group's name, and not its ARN."
+  }
+}
+
+variable "cluster_name" {
+  description = "The cluster that it joins. Give the controller module's output, so that the hooks never outlast the controller."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$", var.cluster_name))
+    error_message = "Use up to 128 letters, digits, dots, hyphens and underscores, and start with a letter or a digit."
+  }
+}
+
+variable "observe" {
+  description = "Only record what Muster would do. The group gets no hooks."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+# Each of these sets a tag. If it is null, the group's own tag applies, or else Muster's default.
+
+variable "role" {
+  description = "What its instances run, such as nomad-server+consul-server. Muster's default is nomad-client."
+  type        = string
+  default     = null
+
+  validation {
+    condition = var.role == null || try(length(setsubtract(split("+", var.role), [
+      "nomad-client", "nomad-server", "consul-client", "consul-server", "kubernetes-node", "swarm-worker", "swarm-manager",
+    ])) == 0, false)
+    error_message = "Use nomad-client, nomad-server, consul-client, consul-server, kubernetes-node, swarm-worker or swarm-manager, joined with +."
+  }
+}
+
+variable "drain_deadline" {
+  description = "How long work may take to move before it is stopped. Muster's default is 1h."
+  type        = string
+  default     = null
+
+  validation {
+    condition = var.drain_deadline == null || try(
+      sum([for i, n in regex("^(?:([0-9]+)d)?(?:([0-9]+)h)?(?:([0-9]+)m)?(?:([0-9]+)s)?$", var.drain_deadline) : n * [86400, 3600, 60, 1][i] if n != null]) <= 365 * 86400,
+      false,
+    )
+    error_message = "Write a duration of up to 365d, such as 90s, 15m or 1h30m."
+  }
+}
+
+variable "max_drains" {
+  description = "How many nodes move work at once: a number, a share of the desired capacity, or none, which is Muster's default."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.max_drains == null || can(regex("^(none|[1-9][0-9]{0,8}|([1-9][0-9]?|100)%)$", var.max_drains))
+    error_message = "Use a whole number from 1, a share from 1% to 100%, or none."
+  }
+}
+
+variable "maintenance_delay" {
+  description = "How long a Consul agent with services of its own is in maintenance before the release. Muster's default is 15s."
+  type        = string
+  default     = null
+
+  validation {
+    condition = var.maintenance_delay == null || try(
+      sum([for i, n in regex("^(?:([0-9]+)d)?(?:([0-9]+)h)?(?:([0-9]+)m)?(?:([0-9]+)s)?$", var.maintenance_delay) : n * [86400, 3600, 60, 1][i] if n != null]) <= 365 * 86400,
+      false,
+    )
+    error_message = "Write a duration of up to 365d, such as 90s, 15m or 1h30m."
+  }
+}
+
+variable "rebalance" {
+  description = "What a rebalance recommendation leads to. Muster's default is ignore."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.rebalance == null || can(regex("^(ignore|cordon|replace)$", var.rebalance))
+    error_message = "Use ignore, cordon or replace."
+  }
+}
+
+variable "scheduled_events" {
+  description = "What scheduled maintenance or retirement leads to. Muster's default is replace."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.scheduled_events == null || can(regex("^(replace|ignore)$", var.scheduled_events))
+    error_message = "Use replace or ignore."
+  }
+}
+
+variable "pool" {
+  description = "The pool that bootstraps its instances. Launches wait until it exists, and are abandoned if their hook times out."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.pool == null || can(regex("^[^ ].{0,255}$", var.pool))
+    error_message = "Give a pool's name, of up to 256 characters."
+  }
+}
+
+# The hooks
+
+variable "heartbeat_timeout" {
+  description = "Seconds after which a hook takes its default result without a heartbeat. A drain can last 100 of these, up to 48 h."
+  type        = number
+  default     = 300
+  nullable    = false
+
+  validation {
+    condition     = var.heartbeat_timeout >= 180 && var.heartbeat_timeout <= 7200 && floor(var.heartbeat_timeout) == var.heartbeat_timeout
+    error_message = "Use a whole number from 180 to 7200. A shorter hook may end before a lost event is made up for."
+  }
+}
+
+variable "terminate_default_result" {
+  description = "What a terminate hook that times out does. ABANDON is for servers whose group retains instances on it."
+  type        = string
+  default     = "CONTINUE"
+  nullable    = false
+
+  validation {
+    condition     = contains(["CONTINUE", "ABANDON"], var.terminate_default_result)
+    error_message = "Use CONTINUE or ABANDON."
+  }
+}

@@ -1,0 +1,327 @@
+# Cluster
+
+variable "cluster_name" {
+  description = "Muster manages the Auto Scaling groups whose muster:cluster tag has this value."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$", var.cluster_name))
+    error_message = "Use up to 128 letters, digits, dots, hyphens and underscores, and start with a letter or a digit."
+  }
+}
+
+variable "enable_pools" {
+  description = "Whether Muster may bootstrap instances, which means running commands on them as root."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "subnet_ids" {
+  description = "Private subnets of the servers' VPC, with a NAT gateway or endpoints for the AWS APIs."
+  type        = list(string)
+  nullable    = false
+
+  validation {
+    condition     = length(var.subnet_ids) >= 1 && length(var.subnet_ids) <= 16 && alltrue([for id in var.subnet_ids : can(regex("^subnet-[0-9a-f]+$", id))])
+    error_message = "Give 1 to 16 ids, such as subnet-0a1b2c3d."
+  }
+}
+
+variable "security_group_ids" {
+  description = "Groups that may reach the servers' HTTP APIs. The nodes' own group usually does."
+  type        = list(string)
+  nullable    = false
+
+  validation {
+    condition     = length(var.security_group_ids) >= 1 && length(var.security_group_ids) <= 5 && alltrue([for id in var.security_group_ids : can(regex("^sg-[0-9a-f]+$", id))])
+    error_message = "Give 1 to 5 ids, such as sg-0a1b2c3d."
+  }
+}
+
+# Nomad
+
+variable "nomad_server_tag" {
+  description = "Key=Value on the servers' instances. If null, their muster:cluster and muster:role tags are used."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.nomad_server_tag == null || can(regex("^.+=.+$", var.nomad_server_tag))
+    error_message = "Write the tag as Key=Value."
+  }
+}
+
+variable "nomad_address" {
+  description = "A URL to call instead of finding the servers by tag."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.nomad_address == null || can(regex("^[^ ]+$", var.nomad_address))
+    error_message = "Give a URL, with no spaces."
+  }
+}
+
+variable "nomad_region" {
+  description = "Nomad's region, if it is not global."
+  type        = string
+  default     = null
+}
+
+variable "nomad_token" {
+  description = "The ARN of a parameter or secret that holds Muster's ACL token."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.nomad_token == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.nomad_token))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "nomad_ca_certificate" {
+  description = "The ARN of a parameter or secret that holds the CA's certificate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.nomad_ca_certificate == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.nomad_ca_certificate))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "nomad_certificate" {
+  description = "The ARN of a parameter or secret that holds Muster's client certificate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.nomad_certificate == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.nomad_certificate))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "nomad_key" {
+  description = "The ARN of a parameter or secret that holds that certificate's key."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.nomad_key == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.nomad_key))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+# Consul
+
+variable "consul_server_tag" {
+  description = "Key=Value on the servers' instances. If null, their muster:cluster and muster:role tags are used."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.consul_server_tag == null || can(regex("^.+=.+$", var.consul_server_tag))
+    error_message = "Write the tag as Key=Value."
+  }
+}
+
+variable "consul_address" {
+  description = "A URL to call instead of finding the servers by tag."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.consul_address == null || can(regex("^[^ ]+$", var.consul_address))
+    error_message = "Give a URL, with no spaces."
+  }
+}
+
+variable "consul_token" {
+  description = "The ARN of a parameter or secret that holds Muster's ACL token."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.consul_token == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.consul_token))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "consul_agent_token" {
+  description = "The ARN of a parameter or secret that holds the token with which Muster puts agents into maintenance."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.consul_agent_token == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.consul_agent_token))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "consul_ca_certificate" {
+  description = "The ARN of a parameter or secret that holds the CA's certificate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.consul_ca_certificate == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.consul_ca_certificate))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "consul_certificate" {
+  description = "The ARN of a parameter or secret that holds Muster's client certificate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.consul_certificate == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.consul_certificate))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "consul_key" {
+  description = "The ARN of a parameter or secret that holds that certificate's key."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.consul_key == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.consul_key))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "consul_tls_server_name" {
+  description = "The name in the servers' certificates, if it is not server.dc1.consul."
+  type        = string
+  default     = null
+}
+
+# Alarms
+
+# An object, so that a plan can tell whether to make a topic before the ARN is known.
+variable "alarm_topic" {
+  description = "An SNS topic for the alarms. If null, one is made."
+  type        = object({ arn = string })
+  default     = null
+
+  validation {
+    condition     = var.alarm_topic == null || can(regex("^arn:[a-z-]+:sns:[^*?]+$", var.alarm_topic.arn))
+    error_message = "Give the ARN of an SNS topic."
+  }
+}
+
+variable "alarm_email" {
+  description = "An address to subscribe to that topic."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.alarm_email == null || can(regex("^[^@ ]+@[^@ ]+$", var.alarm_email))
+    error_message = "Give one email address."
+  }
+}
+
+variable "docs_url" {
+  description = "Where your copy of Muster's docs is, with its final slash. Each alarm links to operations.md there."
+  type        = string
+  default     = "docs/"
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[^ ]{0,500}/$", var.docs_url))
+    error_message = "Give up to 500 characters with no space, and then a slash."
+  }
+}
+
+# Functions
+
+variable "asset_directory" {
+  description = "A release on disk, such as dist: the directory that holds functions/. Give this or asset_bucket."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.asset_directory == null || try(length(fileset(var.asset_directory, "functions/*.zip")) > 0, false)
+    error_message = "There is no functions/*.zip in that directory. `make dist` builds a release."
+  }
+}
+
+variable "asset_bucket" {
+  description = "A release in a bucket of this region. The prefix is what comes before functions/ in the zips' keys."
+  type        = object({ name = string, prefix = optional(string, "") })
+  default     = null
+
+  validation {
+    condition     = var.asset_bucket == null || can(regex("^[a-z0-9][a-z0-9.-]{2,62} ([A-Za-z0-9_./-]*/)?$", "${var.asset_bucket.name} ${var.asset_bucket.prefix}"))
+    error_message = "Give a bucket's name, and a prefix that is empty or ends with a slash."
+  }
+}
+
+variable "architecture" {
+  description = "What the zips were built for."
+  type        = string
+  default     = "x86_64"
+  nullable    = false
+
+  validation {
+    condition     = contains(["x86_64", "arm64"], var.architecture)
+    error_message = "Use x86_64 or arm64."
+  }
+}
+
+variable "secrets_kms_key" {
+  description = "The ARN of the KMS key that encrypts the secrets, if it is your own."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.secrets_kms_key == null || can(regex("^arn:[a-z-]+:kms:[^*?]+$", var.secrets_kms_key))
+    error_message = "Give the ARN of a KMS key, with no wildcard."
+  }
+}
+
+variable "join_timeout" {
+  description = "How long an adopted group's instance may take to join."
+  type        = string
+  default     = "15m"
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^([0-9]+[smhd])+$", var.join_timeout))
+    error_message = "Write a duration, such as 90s, 15m or 1h30m."
+  }
+}
+
+variable "log_level" {
+  description = "How much the functions log."
+  type        = string
+  default     = "info"
+  nullable    = false
+
+  validation {
+    condition     = contains(["error", "warn", "info", "debug", "trace"], var.log_level)
+    error_message = "Use error, warn, info, debug or trace."
+  }
+}
+
+variable "log_retention_days" {
+  description = "How long their logs are kept."
+  type        = number
+  default     = 30
+  nullable    = false
+
+  validation {
+    condition     = contains([1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653], var.log_retention_days)
+    error_message = "Use a period that CloudWatch Logs offers, such as 7, 30, 90 or 365."
+  }
+}
+
+variable "tags" {
+  description = "Tags for every resource that takes them."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+}
