@@ -9,11 +9,12 @@ export RUST_TEST_THREADS ?= $(shell cores=$$(nproc); echo $$((cores < 6 ? cores 
 SEEDS ?= 2000
 FROM ?= 0
 SANDBOX := $(CARGO_TARGET_DIR)/debug/sandbox
-SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find functions shared tests -name '*.sh')
-PYTHON = $(shell find functions shared tests -name '*.py')
+INSTALLED := $(CACHE)/installed
+SCRIPTS = .ci/run infra/smoke/run $(wildcard scripts/*) $(shell find functions infra shared tests -name '*.sh')
+PYTHON = $(shell find functions infra shared tests -name '*.py')
 TEMPLATES = $(wildcard infra/cloudformation/*.yaml) $(shell find tests -name '*.yaml')
 
-.PHONY: help demo sandbox test test-hosts simulate breaks bench dist lint build agents
+.PHONY: help demo sandbox test test-hosts test-dist simulate breaks bench dist lint build agents
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -26,13 +27,18 @@ sandbox: agents build ## Keep a cluster running, for `cargo lambda invoke` to dr
 	@"$(SANDBOX)" serve
 
 test: lint simulate agents build ## Lint, and run every test
-	@scripts/install ministack
+	@scripts/install ministack terraform-provider-aws
 	cargo test --workspace --locked --no-fail-fast
 
 test-hosts: agents build ## As root, boot hosts with systemd and run the built-in bootstrap on them
 	@scripts/install coredns
 	cargo test --workspace --locked --test scenarios --no-run
 	scripts/test-hosts cargo test --workspace --frozen --test scenarios hosts:: -- --ignored
+
+test-dist: dist build ## Test the release, and the command as `cargo install` builds it from the last commit
+	@scripts/install ministack
+	cargo install --locked --git "file://$(CURDIR)" muster-cli --root "$(INSTALLED)" --target-dir "$(INSTALLED)/target"
+	MUSTER_INSTALLED="$(INSTALLED)/bin/muster" cargo test --workspace --locked --test scenarios release:: -- --ignored
 
 simulate: ## Play SEEDS seeds of the simulation, starting with FROM
 	@cargo run --quiet --locked --profile simulation --package muster-simulation -- $(SEEDS) $(FROM)
@@ -46,15 +52,18 @@ bench: ## Measure Muster beside its rivals: all, or the PARTS named
 dist: ## Build a release into dist/, for `muster deploy`
 	@scripts/dist
 
-lint: ## Run rustfmt, ShellCheck, cfn-lint, checkov, Ruff, mypy and Clippy
-	@scripts/install shellcheck cfn-lint checkov ruff mypy
+lint: ## Run every formatter's check and every linter
+	@scripts/install shellcheck cfn-lint checkov ruff mypy actionlint cargo-deny tofu
 	cargo fmt --all --check
 	shellcheck $(SCRIPTS)
 	cfn-lint $(TEMPLATES)
-	checkov --directory infra/cloudformation --framework cloudformation --skip-download --quiet --compact
+	tofu fmt -check -diff -recursive infra/terraform
+	checkov --directory infra --framework cloudformation terraform --skip-download --quiet --compact
 	ruff check --no-cache $(PYTHON) && ruff format --no-cache --check $(PYTHON)
 	mypy --strict --cache-dir /dev/null $(filter-out tests/%,$(PYTHON))
 	for break in tests/simulation/breaks/*.patch; do patch --quiet --dry-run --strip 1 <"$$break" || exit; done
+	actionlint .github/workflows/*.yml
+	cargo deny --locked check licenses bans sources
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 # Always the whole workspace: a part of it has other features, and would compile the AWS SDKs again.

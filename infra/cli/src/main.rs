@@ -3,6 +3,7 @@
 mod commands;
 mod console;
 mod exit;
+mod release;
 mod session;
 mod words;
 
@@ -12,7 +13,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use self::{
-    commands::{adopt, ami, deploy, doctor, env, explain, extend, pause, preview, reconcile, release, replace, status},
+    commands::{adopt, ami, deploy, doctor, env, explain, extend, pause, preview, reconcile, replace, status, upload},
     console::Console,
     session::{Session, Target},
 };
@@ -42,6 +43,8 @@ enum Command {
     Preview(preview::Args),
     /// Create or update the controller's stack
     Deploy(deploy::Args),
+    /// Upload a release for any template to use, and print its prefix
+    Upload(upload::Args),
     /// Give a group Muster's tags and hooks
     Adopt(adopt::Args),
     /// Take them away again
@@ -57,7 +60,7 @@ enum Command {
     /// End a pause, and close every breaker
     Resume(pause::Args),
     /// Answer an instance's hooks now, whatever still runs on it
-    Release(release::Args),
+    Release(commands::release::Args),
     /// Look up an image, as Custom::AmiLookup does
     Ami(ami::Args),
     /// Print what a shell needs to use nomad and consul, on servers that Muster has bootstrapped
@@ -76,6 +79,7 @@ async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Doctor(args) => doctor::run(session, args).await,
         Command::Preview(args) => preview::run(session, args).await,
         Command::Deploy(args) => deploy::run(session, args).await,
+        Command::Upload(args) => upload::run(session, args).await,
         Command::Adopt(args) => adopt::adopt(session, args).await,
         Command::Unadopt(args) => adopt::unadopt(session, args).await,
         Command::Replace(args) => replace::run(session, args).await,
@@ -83,7 +87,7 @@ async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Reconcile(args) => reconcile::run(session, args).await,
         Command::Pause(args) => pause::pause(session, args).await,
         Command::Resume(args) => pause::resume(session, args).await,
-        Command::Release(args) => release::run(session, args).await,
+        Command::Release(args) => commands::release::run(session, args).await,
         Command::Ami(args) => ami::run(session, args).await,
         Command::Env(args) => env::run(session, args).await,
         Command::Completions { shell } => {

@@ -1,6 +1,6 @@
 //! The `muster` command, as a process that can reach nothing but a stand-in.
 
-use std::{collections::BTreeMap, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -29,6 +29,7 @@ os.execv(sys.argv[2], sys.argv[2:])";
 #[derive(Debug, Clone)]
 pub struct Cli {
     env: BTreeMap<String, String>,
+    installed: Option<PathBuf>,
 }
 
 /// How a run ended.
@@ -52,28 +53,34 @@ pub struct Running {
 impl Cli {
     /// A shell with these variables, of which `AWS_ENDPOINT_URL` must be one.
     pub fn new(env: BTreeMap<String, String>) -> Self {
-        Self { env }
+        Self { env, installed: None }
+    }
+
+    /// The same, with this program in place of the workspace's.
+    pub fn installed(self, program: PathBuf) -> Self {
+        Self { installed: Some(program), ..self }
     }
 
     /// The same, with a variable set.
     pub fn with(&self, name: &str, value: &str) -> Self {
-        Self::new(self.env.clone().into_iter().chain([(name.into(), value.into())]).collect())
+        Self { env: self.env.clone().into_iter().chain([(name.into(), value.into())]).collect(), ..self.clone() }
     }
 
     /// The same, without these variables.
     pub fn without(&self, names: &[&str]) -> Self {
-        Self::new(self.env.clone().into_iter().filter(|(name, _)| !names.contains(&name.as_str())).collect())
+        let env = self.env.clone().into_iter().filter(|(name, _)| !names.contains(&name.as_str())).collect();
+        Self { env, ..self.clone() }
     }
 
     /// Runs `muster` to its end, with no terminal.
     pub async fn run(&self, args: &[&str]) -> Result<Ran> {
-        self.finish(Command::new(built_binary("muster")?).args(args)).await
+        self.finish(Command::new(self.program()?).args(args)).await
     }
 
     /// Runs it with a terminal for input, on which `typed` is typed.
     pub async fn run_typing(&self, typed: &str, args: &[&str]) -> Result<Ran> {
         let mut python = Command::new("python3");
-        self.finish(python.args(["-c", ON_TERMINAL, typed]).arg(built_binary("muster")?).args(args)).await
+        self.finish(python.args(["-c", ON_TERMINAL, typed]).arg(self.program()?).args(args)).await
     }
 
     /// Runs it, and fails unless it succeeds.
@@ -91,9 +98,13 @@ impl Cli {
 
     /// Starts a run that does not end by itself.
     pub fn start(&self, args: &[&str]) -> Result<Running> {
-        let (mut process, home) = self.spawn(Command::new(built_binary("muster")?).args(args))?;
+        let (mut process, home) = self.spawn(Command::new(self.program()?).args(args))?;
         let lines = BufReader::new(process.stdout.take().context("no standard output")?).lines();
         Ok(Running { lines, _process: process, _home: home })
+    }
+
+    fn program(&self) -> Result<PathBuf> {
+        self.installed.clone().map_or_else(|| built_binary("muster"), Ok)
     }
 
     async fn finish(&self, command: &mut Command) -> Result<Ran> {
@@ -109,6 +120,9 @@ impl Cli {
         ensure!(has_endpoint, "without AWS_ENDPOINT_URL at a stand-in, muster would call AWS itself");
         let home = tempfile::Builder::new().prefix("muster-home-").tempdir()?;
         command.env_clear().env("PATH", search_path()).envs(&self.env);
+        if self.installed.is_some() {
+            command.current_dir(home.path());
+        }
         command.env("HOME", home.path()).env("AWS_EC2_METADATA_DISABLED", "true");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         Ok((command.spawn().context("starting muster")?, home))

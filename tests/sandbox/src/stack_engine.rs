@@ -10,6 +10,7 @@ use crate::{Aws, Host, Template, built_binary, cluster::plain_client, eventually
 const PORT: u16 = 4566;
 
 /// A running MiniStack. It ends with the [`Aws`] that it was started beside.
+#[derive(Clone)]
 pub struct StackEngine {
     host: Host,
     client: Client,
@@ -69,10 +70,38 @@ impl StackEngine {
         aws.environment().into_iter().chain(own).collect()
     }
 
+    /// The variables of an operator who finds everything here.
+    pub fn sole_environment(&self, aws: &Aws) -> BTreeMap<String, String> {
+        aws.environment().into_iter().chain([("AWS_ENDPOINT_URL".into(), self.endpoint())]).collect()
+    }
+
+    /// Fails, with the remedy, unless it can speak CBOR, as Terraform's provider does to CloudWatch.
+    pub(crate) async fn require_cbor(&self) -> Result<()> {
+        let url = format!("{}/service/GraniteServiceVersion20100801/operation/DescribeAlarms", self.endpoint());
+        let request = self.client.post(url).header("authorization", scope("monitoring"));
+        let request = request.header("smithy-protocol", "rpc-v2-cbor").header("content-type", "application/cbor");
+        // An empty map, to which the answer is a map too.
+        let answer = request.body(vec![0xa0]).send().await?.bytes().await?;
+        let is_map = answer.first().is_some_and(|byte| byte >> 5 == 5);
+        ensure!(is_map, "MiniStack cannot speak CBOR: install the package cbor2 into its Python environment");
+        Ok(())
+    }
+
     /// A binary of the workspace, as a function's zip.
     pub async fn zip(&self, binary: &str) -> Result<Vec<u8>> {
+        self.pack(binary, "ZIP_STORED").await
+    }
+
+    /// The same, but slower and small enough to be sent to Lambda with no bucket.
+    pub async fn small_zip(&self, binary: &str) -> Result<Vec<u8>> {
+        self.pack(binary, "ZIP_DEFLATED").await
+    }
+
+    async fn pack(&self, binary: &str, method: &str) -> Result<Vec<u8>> {
         fs::copy(built_binary(binary)?, self.host.directory().join("bootstrap"))?;
-        self.host.run("python3 -c 'import zipfile; zipfile.ZipFile(\"code.zip\", \"w\").write(\"bootstrap\")'").await?;
+        let script =
+            format!(r#"from zipfile import *; ZipFile("code.zip", "w", {method}, True, 1).write("bootstrap")"#);
+        self.host.run(&format!("python3 -c '{script}'")).await?;
         Ok(fs::read(self.host.directory().join("code.zip"))?)
     }
 
@@ -80,7 +109,8 @@ impl StackEngine {
         self.upload(key, self.zip(binary).await?).await
     }
 
-    async fn upload(&self, key: &str, body: Vec<u8>) -> Result<()> {
+    /// Puts an object into the bucket.
+    pub async fn upload(&self, key: &str, body: Vec<u8>) -> Result<()> {
         self.call(Method::PUT, "s3", &format!("{}/{key}", Self::BUCKET), body).await.map(drop)
     }
 
@@ -153,17 +183,21 @@ impl StackEngine {
     /// Sends a request to one of its services, and gives the body of a successful answer.
     pub async fn call(&self, method: Method, service: &str, path: &str, body: Vec<u8>) -> Result<String> {
         let url = format!("{}/{path}", self.endpoint());
-        // It checks no signature, but tells the services apart by its scope.
-        let scope = format!(
-            "AWS4-HMAC-SHA256 Credential=test/20000101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
-        );
         let kind = if service == "s3" { "application/zip" } else { "application/x-www-form-urlencoded" };
-        let request = self.client.request(method, url).header("authorization", scope).header("content-type", kind);
+        let request =
+            self.client.request(method, url).header("authorization", scope(service)).header("content-type", kind);
         let response = request.body(body).send().await?;
         let (status, text) = (response.status(), response.text().await?);
         ensure!(status.is_success(), "{status}: {text}");
         Ok(text)
     }
+}
+
+/// It checks no signature, but tells the services apart by its scope.
+fn scope(service: &str) -> String {
+    format!(
+        "AWS4-HMAC-SHA256 Credential=test/20000101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+    )
 }
 
 fn element(xml: &str, name: &str) -> Option<String> {

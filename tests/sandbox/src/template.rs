@@ -38,6 +38,11 @@ impl Template {
         self.values.get(name).map(String::as_str)
     }
 
+    /// The names of its parameters.
+    pub fn parameters(&self) -> impl Iterator<Item = &str> {
+        self.document["Parameters"].as_object().into_iter().flatten().map(|(name, _)| name.as_str())
+    }
+
     /// The resources that it makes, by logical id. `Fn::If` and each `Ref` to a parameter are evaluated.
     pub fn resources(&self) -> Result<Map<String, Value>> {
         self.section("Resources")

@@ -1,19 +1,20 @@
 //! `muster deploy`.
 
 mod parameter_file;
-mod release;
 mod rollout;
 mod settings;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
-use muster_aws::{Bucket, ChangeSets, Proposal, Stack};
+use anyhow::{Result, bail};
+use muster_aws::{ChangeSets, Proposal, Stack};
 use serde_json::json;
 
-use self::{parameter_file::Given, release::Release, rollout::Rollout, settings::Settings};
+use self::{parameter_file::Given, rollout::Rollout, settings::Settings};
 use crate::{
     console::{Consent, GOOD, PLAIN},
+    exit::Exit,
+    release::Release,
     session::Session,
 };
 
@@ -41,6 +42,12 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     given.parameters.extend(args.parameters.into_iter().map(|(key, value)| (key, Some(value))));
     given.parameters.extend(args.bucket.map(|bucket| (settings::BUCKET.to_owned(), Some(bucket))));
     let release = Release::read(&args.dist)?;
+    if let Some(built) = &release.architecture {
+        let asked = given.parameters.insert("Architecture".into(), Some(built.clone())).flatten();
+        if let Some(asked) = asked.filter(|asked| asked != built) {
+            bail!(Exit::Usage(format!("the release is built for {built}, not {asked}; name another with --dist")));
+        }
+    }
 
     let aws = session.aws().await?;
     let sets = ChangeSets::new(aws, &name);
@@ -52,11 +59,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let settings =
         Settings::settle(given, session.target.cluster.as_deref(), &release.prefix, &release.declared, current)?;
     settings.warnings.iter().for_each(|warning| console.warn(warning));
-    let bucket = Bucket::find(aws, &settings.bucket).await?.with_context(|| {
-        let (bucket, region) = (&settings.bucket, aws.region());
-        format!("there is no bucket {bucket} in {region}; give another --bucket, or run `aws s3 mb s3://{bucket} --region {region}`")
-    })?;
-    let uploads = release.missing_from(&bucket).await?;
+    let upload = release.upload_to(aws, &settings.bucket).await?;
 
     let mut plan = settings.differences(current);
     let mut is_applied = false;
@@ -64,15 +67,10 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
         // A change set is itself a change to the account, so this plan cannot name the resources.
         let verb = if current.is_some() { "update" } else { "create" };
         let stack = (!plan.is_empty()).then(|| format!("{verb} the stack {name}"));
-        let files = uploads.iter().map(|file| format!("upload {}", bucket.url(&release.key(file))));
-        plan = files.chain(stack).chain(plan).collect();
+        plan = upload.plan().into_iter().chain(stack).chain(plan).collect();
         console.agree(&plan, args.consent)?;
     } else {
-        for (number, file) in (1..).zip(&uploads) {
-            let (key, size) = (release.key(file), file.body.len().div_ceil(1024));
-            console.progress(&format!("Uploading {number} of {}: {} ({size} KiB)", uploads.len(), bucket.url(&key)));
-            bucket.put(&key, &file.body).await?;
-        }
+        upload.run(console).await?;
         let proposal = Proposal {
             is_new: current.is_none(),
             template: &release.template,
@@ -86,7 +84,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
 
     let outputs = sets.stack().await?.map(|stack| stack.outputs).unwrap_or_default();
     if !args.consent.dry_run {
-        console.line(GOOD, &format!("{name} runs the release in {}", bucket.url(&release.prefix)));
+        console.line(GOOD, &format!("{name} runs the release in {}", upload.bucket.url(&release.prefix)));
         console.table(&Vec::from_iter(outputs.iter().map(|(key, value)| (PLAIN, [key.clone(), value.clone()]))));
     }
     console.document(&json!({

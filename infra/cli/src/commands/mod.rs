@@ -14,3 +14,4 @@ pub mod release;
 pub mod replace;
 pub mod status;
 mod terraform;
+pub mod upload;

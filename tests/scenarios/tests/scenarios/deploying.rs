@@ -1,4 +1,4 @@
-//! `muster deploy`, as a process, against MiniStack.
+//! `muster deploy` and `muster upload`, as processes, against MiniStack.
 
 use std::fs;
 
@@ -171,8 +171,36 @@ async fn each_mistake_gets_one_line_with_its_fix() -> Result<()> {
     ] {
         assert_one_line(&account.deploy(arguments).await?, code, words);
     }
+    fs::write(account.path("ARCHITECTURE"), "arm64\n")?;
+    assert_one_line(&account.deploy("--yes -p Architecture=x86_64").await?, 2, "built for arm64, not x86_64");
     fs::remove_file(account.path("functions/cluster.zip"))?;
     assert_one_line(&account.deploy("--yes").await?, 1, "run `make dist`");
     assert_eq!((account.objects().await?, account.has_stack().await), (0, false));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_release_brings_its_architecture() -> Result<()> {
+    let account = Account::with(Template::CONTROLLER).await?;
+    fs::write(account.path("ARCHITECTURE"), "arm64\r\n")?;
+    let planned = account.deployed("--bucket functions -p SubnetIds=a -p SecurityGroupIds=b --dry-run").await?;
+    assert!(has_step(&planned, r#"set Architecture to "arm64""#), "{planned}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_template_is_uploaded_once_under_the_prefix_that_deploy_uses() -> Result<()> {
+    let account = Account::with(SMALL).await?;
+    for name in ["network.yaml", "._network.yaml", "notes.txt"] {
+        fs::write(account.path(&format!("templates/{name}")), SMALL)?;
+    }
+    let dist = account.path("");
+    let upload = async |flag| account.cli.ok(&["upload", "--dist", &dist, "--bucket", "s3://functions/", flag]).await;
+
+    let planned = upload("--dry-run").await?;
+    assert_eq!(account.objects().await?, 0);
+    assert_eq!((upload("--yes").await?.stdout, account.objects().await?), (planned.stdout.clone(), 6));
+    assert_eq!(upload("--yes").await?.stderr, "Nothing needs to change.\n");
+    assert_eq!(account.deployed("--bucket functions --dry-run").await?["prefix"], planned.stdout.trim_end());
     Ok(())
 }

@@ -26,6 +26,7 @@ mod policies;
 mod pools;
 mod ports;
 mod recovery;
+mod release;
 mod returning;
 mod rollouts;
 mod sandbox;

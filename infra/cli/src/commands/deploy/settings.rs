@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use muster_aws::Stack;
 
-use super::{parameter_file::Given, release::Declared};
-use crate::exit::Exit;
+use super::parameter_file::Given;
+use crate::{
+    exit::Exit,
+    release::{Declared, bucket_name},
+};
 
 pub const BUCKET: &str = "AssetBucket";
 const CLUSTER: &str = "ClusterName";
@@ -70,10 +73,7 @@ impl Settings {
         }
 
         let bucket = parameters.get(BUCKET).and_then(Option::as_deref).or(previous(BUCKET)).unwrap_or_default();
-        let bucket = bucket.trim_start_matches("s3://").trim_end_matches('/').to_owned();
-        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c)) {
-            bail!(Exit::Usage(format!("{bucket:?} is not a bucket's name; give --bucket the name alone")));
-        }
+        let bucket = bucket_name(bucket)?;
         parameters.insert(BUCKET.into(), Some(bucket.clone()));
 
         // A change set that has tags replaces them all.
