@@ -4,6 +4,7 @@
 //! - [`Aws`] is Auto Scaling, EC2, Systems Manager, Secrets Manager and DynamoDB alone.
 //! - [`Sandbox`] is both, with the `lifecycle` binary deployed as a [`Function`].
 //! - [`Cli`] runs the `muster` command against either.
+//! - [`Tofu`] applies the Terraform modules to a [`StackEngine`].
 //!
 //! Each takes a /24 of `127.0.0.0/8` and a temporary directory, so any number run side by side on the standard ports.
 //! Dropping one ends every process that it started, and so does the death of the process that owns it.
@@ -20,6 +21,7 @@ pub mod show;
 mod site;
 mod stack_engine;
 mod template;
+mod tofu;
 mod wait;
 
 pub use aws::{
@@ -35,6 +37,7 @@ pub use sandbox::{Sandbox, SandboxBuilder};
 pub use site::{Agent, Host, Task};
 pub use stack_engine::StackEngine;
 pub use template::Template;
+pub use tofu::{Messages, Tofu};
 pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

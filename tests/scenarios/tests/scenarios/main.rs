@@ -36,4 +36,5 @@ mod spot;
 mod stack;
 mod table;
 mod templates;
+mod terraform;
 mod upgrades;

@@ -1,0 +1,157 @@
+//! The `adopt` module.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use muster_planner::{Group, Mode};
+use muster_sandbox::TABLE;
+use serde_json::json;
+
+use super::Account;
+
+const CLUSTER_TAG: &str = "aws_autoscaling_group_tag.cluster";
+const MODE_TAG: &str = r#"aws_autoscaling_group_tag.setting["muster:mode"]"#;
+const HOOKS: [&str; 2] = [
+    r#"aws_autoscaling_lifecycle_hook.hook["muster-launch"]"#,
+    r#"aws_autoscaling_lifecycle_hook.hook["muster-terminate"]"#,
+];
+
+/// What a group has.
+#[derive(Debug, Default, PartialEq)]
+struct Setup {
+    /// Each tag's value, and whether it is passed on.
+    tags: BTreeMap<String, [String; 2]>,
+    /// Each hook's name, transition, default result and heartbeat timeout.
+    hooks: BTreeSet<[String; 4]>,
+}
+
+impl Account {
+    async fn add_group(&self, name: &str) -> Result<()> {
+        let form = format!("Action=CreateAutoScalingGroup&AutoScalingGroupName={name}&MinSize=0&MaxSize=1");
+        self.query("autoscaling", &form).await.map(drop)
+    }
+
+    async fn setup(&self, name: &str) -> Result<Setup> {
+        let group = format!("Action=DescribeAutoScalingGroups&AutoScalingGroupNames.member.1={name}");
+        let hooks = format!("Action=DescribeLifecycleHooks&AutoScalingGroupName={name}");
+        let (group, hooks) = (self.query("autoscaling", &group).await?, self.query("autoscaling", &hooks).await?);
+        let tags = members(&group, ["Key", "Value", "PropagateAtLaunch"]).into_iter();
+        Ok(Setup {
+            tags: tags.map(|[key, value, is_passed_on]| (key, [value, is_passed_on])).collect(),
+            hooks: members(&hooks, ["LifecycleHookName", "LifecycleTransition", "DefaultResult", "HeartbeatTimeout"]),
+        })
+    }
+
+    /// What `muster adopt` makes of a group.
+    async fn setup_by_command(&self, options: &str) -> Result<Setup> {
+        // It reads the table, only to warn of a function that has not run.
+        let cli = self.cli.with("AWS_ENDPOINT_URL_DYNAMODB", self.aws.endpoint()).with("MUSTER_TABLE", TABLE);
+        let line = format!("adopt model --cluster blue --yes {options}");
+        self.add_group("model").await?;
+        cli.ok(&Vec::from_iter(line.split_whitespace())).await?;
+        let setup = self.setup("model").await?;
+        // MiniStack would give the provider its tags as every group's.
+        self.query("autoscaling", "Action=DeleteAutoScalingGroup&AutoScalingGroupName=model").await?;
+        Ok(setup)
+    }
+}
+
+/// These fields, of each member that has them all.
+fn members<const N: usize>(xml: &str, fields: [&str; N]) -> BTreeSet<[String; N]> {
+    let read = |member: &str| {
+        let field = |name: &&str| Some(member.split_once(&format!("<{name}>"))?.1.split_once('<')?.0.to_owned());
+        fields.iter().map(field).collect::<Option<Vec<_>>>()?.try_into().ok()
+    };
+    xml.split("<member>").filter_map(read).collect()
+}
+
+fn assert_before(done: &[String], first: &str, second: &str) {
+    let place = |wanted: &str| done.iter().position(|step| step == wanted);
+    assert!(place(first).is_some() && place(first) < place(second), "{first} must precede {second}: {done:#?}");
+}
+
+#[tokio::test]
+async fn it_makes_what_the_command_makes_and_no_hook_is_ever_unanswered() -> Result<()> {
+    let account = Account::with("adopt").await?;
+    let managed = account.setup_by_command("").await?;
+    let observed = account.setup_by_command("--observe --role nomad-server+consul-server --drain-deadline 2h").await?;
+    assert_eq!([&managed, &observed].map(|setup| (setup.tags.len(), setup.hooks.len())), [(2, 2), (4, 0)]);
+    account.add_group("workers").await?;
+
+    account.tofu.set(&json!({ "group_name": "workers", "cluster_name": "blue" }))?;
+    let done = account.tofu.apply().await?.done();
+    assert_eq!(account.setup("workers").await?, managed);
+    assert_before(&done, &format!("create {MODE_TAG}"), &format!("create {CLUSTER_TAG}"));
+    for hook in HOOKS {
+        assert_before(&done, &format!("create {CLUSTER_TAG}"), &format!("create {hook}"));
+    }
+
+    account.tofu.set(&json!({
+        "group_name": "workers",
+        "cluster_name": "blue",
+        "observe": true,
+        "role": "nomad-server+consul-server",
+        "drain_deadline": "2h",
+    }))?;
+    let done = account.tofu.apply().await?.done();
+    assert_eq!(account.setup("workers").await?, observed);
+    for hook in HOOKS {
+        assert_before(&done, &format!("delete {hook}"), &format!("update {MODE_TAG}"));
+    }
+    account.assert_refused(&json!({ "group_name": "workers", "cluster_name": "green" }), "another cluster").await
+}
+
+#[tokio::test]
+async fn muster_reads_every_option_and_a_destroy_takes_the_hooks_first() -> Result<()> {
+    let account = Account::with("adopt").await?;
+    account.add_group("workers").await?;
+    account.tofu.set(&json!({
+        "group_name": "workers",
+        "cluster_name": "blue",
+        "role": "nomad-client+consul-client",
+        "drain_deadline": "1h30m",
+        "max_drains": "25%",
+        "maintenance_delay": "45s",
+        "rebalance": "cordon",
+        "scheduled_events": "ignore",
+        "pool": "web",
+        "heartbeat_timeout": 600,
+        "terminate_default_result": "ABANDON",
+    }))?;
+    account.tofu.apply().await?;
+    let Setup { tags, hooks } = account.setup("workers").await?;
+    let group = Group::new("workers".into(), |key| tags.get(key).map(|[value, _]| value.as_str()), BTreeMap::new());
+    assert_eq!((group.mode, group.roles.len(), group.pool), (Mode::Manage, 2, Some("web".into())));
+    assert_eq!((group.drain_deadline.as_mins(), group.maintenance_delay.as_secs()), (90, 45));
+    let plain = Group::new("workers".into(), |_| None, BTreeMap::new());
+    assert!(group.problems.is_empty() && group.max_drains != plain.max_drains, "{tags:?}");
+    assert!(group.on_rebalance != plain.on_rebalance && group.on_scheduled_event != plain.on_scheduled_event);
+    assert_eq!(Vec::from_iter(hooks.iter().map(|hook| hook[2..].join(" "))), ["ABANDON 600"; 2]);
+    assert_eq!(account.tofu.plan().await?.planned(), [""; 0]);
+
+    let done = account.tofu.destroy().await?.done();
+    assert_eq!(account.setup("workers").await?, Setup::default());
+    assert_before(&done, &format!("delete {CLUSTER_TAG}"), &format!("delete {MODE_TAG}"));
+    for hook in HOOKS {
+        assert_before(&done, &format!("delete {hook}"), &format!("delete {CLUSTER_TAG}"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn bad_values_are_refused() -> Result<()> {
+    let bad = json!({
+        "group_name": "arn:aws:autoscaling:us-east-1:000000000000:autoScalingGroup:workers",
+        "cluster_name": "",
+        "role": "nomad-client+vault",
+        "drain_deadline": "365d1s",
+        "max_drains": "101%",
+        "maintenance_delay": "15",
+        "rebalance": "drain",
+        "scheduled_events": "cordon",
+        "pool": "",
+        "heartbeat_timeout": 179,
+        "terminate_default_result": "continue",
+    });
+    Account::with("adopt").await?.assert_each_refused(&bad).await
+}
