@@ -32,6 +32,7 @@ mod rollouts;
 mod sandbox;
 mod secured;
 mod servers;
+mod smoke;
 mod spot;
 mod stack;
 mod table;

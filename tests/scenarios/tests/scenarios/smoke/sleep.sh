@@ -1,0 +1,2 @@
+#!/bin/sh
+# A stand-in for sleep, which returns at once.
