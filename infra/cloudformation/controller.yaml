@@ -5,7 +5,7 @@ Metadata:
   AWS::CloudFormation::Interface:
     ParameterGroups:
       - Label: {default: Cluster}
-        Parameters: [ClusterName, EnablePools, SubnetIds, SecurityGroupIds]
+        Parameters: [ClusterName, Orchestrator, EnablePools, SubnetIds, SecurityGroupIds]
       - Label: {default: Nomad}
         Parameters:
           [NomadServerTag, NomadAddress, NomadRegion, NomadToken, NomadCaCertificate, NomadCertificate, NomadKey]
@@ -13,6 +13,11 @@ Metadata:
         Parameters:
           [ConsulServerTag, ConsulAddress, ConsulToken, ConsulAgentToken, ConsulCaCertificate, ConsulCertificate,
            ConsulKey, ConsulTlsServerName]
+      - Label: {default: Kubernetes}
+        Parameters: [EksCluster, EksEndpoint, EksCertificateAuthority, Kubeconfig]
+      - Label: {default: Swarm}
+        Parameters:
+          [SwarmManagerTag, SwarmAddress, SwarmPort, SwarmCaCertificate, SwarmCertificate, SwarmKey, SwarmTlsServerName]
       - Label: {default: Alarms}
         Parameters: [AlarmTopic, AlarmEmail, DocsUrl]
       - Label: {default: Functions}
@@ -23,6 +28,11 @@ Parameters:
     Type: String
     Description: Muster manages the Auto Scaling groups whose muster:cluster tag has this value.
     AllowedPattern: "[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+  Orchestrator:
+    Type: String
+    Description: What schedules the cluster's work. Each has its own build of the lifecycle function.
+    Default: nomad
+    AllowedValues: [nomad, kubernetes, swarm]
   EnablePools:
     Type: String
     Description: Whether Muster may bootstrap instances, which means running commands on them as root.
@@ -108,6 +118,65 @@ Parameters:
     Description: The name in the servers' certificates, if it is not server.dc1.consul.
     Default: ""
 
+  EksCluster:
+    Type: String
+    Description: The name of an EKS cluster. It needs an access entry for LifecycleRoleArn.
+    Default: ""
+    AllowedPattern: "([A-Za-z0-9][A-Za-z0-9_-]{0,99})?"
+  EksEndpoint:
+    Type: String
+    Description: That cluster's endpoint.
+    Default: ""
+    AllowedPattern: "(https://[^ ]+)?"
+  EksCertificateAuthority:
+    Type: String
+    Description: That cluster's certificateAuthority.data, in base64 as EKS gives it.
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9+/=]*"
+    # Lambda allows 4 KB for all of a function's variables.
+    MaxLength: 3000
+  Kubeconfig:
+    Type: String
+    Description: The ARN of a parameter or secret that holds a kubeconfig, for a cluster that is not EKS.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+
+  SwarmManagerTag:
+    Type: String
+    Description: Key=Value on the managers' instances. If empty, their muster:cluster and muster:role tags are used.
+    Default: ""
+    AllowedPattern: "(.+=.+)?"
+  SwarmAddress:
+    Type: String
+    Description: A tcp://host:port to call instead of finding the managers by tag.
+    Default: ""
+    AllowedPattern: "(tcp://[^ /@]+:[0-9]{1,5})?"
+  SwarmPort:
+    Type: String
+    Description: The port of the managers that are found by tag, if it is not 2376.
+    Default: ""
+    AllowedPattern: "([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])?"
+  SwarmCaCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds the CA's certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  SwarmCertificate:
+    Type: String
+    Description: The ARN of a parameter or secret that holds Muster's client certificate.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  SwarmKey:
+    Type: String
+    Description: The ARN of a parameter or secret that holds that certificate's key.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:(ssm|secretsmanager):[^*?]+)?"
+  SwarmTlsServerName:
+    Type: String
+    Description: The name in the managers' certificates, if it is not server.swarm or the host of SwarmAddress.
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9_.-]*"
+
   AlarmTopic:
     Type: String
     Description: The ARN of an SNS topic for the alarms. If empty, one is made.
@@ -159,7 +228,10 @@ Parameters:
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
 
 Conditions:
+  IsKubernetes: !Equals [!Ref Orchestrator, kubernetes]
+  IsSwarm: !Equals [!Ref Orchestrator, swarm]
   HasPools: !Equals [!Ref EnablePools, "true"]
+  HasSwarmPools: !And [!Condition IsSwarm, !Condition HasPools]
   HasNomadToken: !Not [!Equals [!Ref NomadToken, ""]]
   HasNomadCaCertificate: !Not [!Equals [!Ref NomadCaCertificate, ""]]
   HasNomadCertificate: !Not [!Equals [!Ref NomadCertificate, ""]]
@@ -169,7 +241,12 @@ Conditions:
   HasConsulCaCertificate: !Not [!Equals [!Ref ConsulCaCertificate, ""]]
   HasConsulCertificate: !Not [!Equals [!Ref ConsulCertificate, ""]]
   HasConsulKey: !Not [!Equals [!Ref ConsulKey, ""]]
-  HasSecrets: !Or
+  HasKubeconfig: !Not [!Equals [!Ref Kubeconfig, ""]]
+  HasSwarmCaCertificate: !Not [!Equals [!Ref SwarmCaCertificate, ""]]
+  HasSwarmCertificate: !Not [!Equals [!Ref SwarmCertificate, ""]]
+  HasSwarmKey: !Not [!Equals [!Ref SwarmKey, ""]]
+  # An Or takes at most ten conditions.
+  HasNomadOrConsulSecrets: !Or
     - !Condition HasNomadToken
     - !Condition HasNomadCaCertificate
     - !Condition HasNomadCertificate
@@ -179,6 +256,12 @@ Conditions:
     - !Condition HasConsulCaCertificate
     - !Condition HasConsulCertificate
     - !Condition HasConsulKey
+  HasSecrets: !Or
+    - !Condition HasNomadOrConsulSecrets
+    - !Condition HasKubeconfig
+    - !Condition HasSwarmCaCertificate
+    - !Condition HasSwarmCertificate
+    - !Condition HasSwarmKey
   HasKmsKey: !Not [!Equals [!Ref SecretsKmsKey, ""]]
   MakesTopic: !Equals [!Ref AlarmTopic, ""]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
@@ -238,7 +321,15 @@ Resources:
       Runtime: provided.al2023
       Handler: bootstrap
       Architectures: [!Ref Architecture]
-      Code: {S3Bucket: !Ref AssetBucket, S3Key: !Sub "${AssetPrefix}functions/lifecycle.zip"}
+      Code:
+        S3Bucket: !Ref AssetBucket
+        S3Key: !If
+          - IsKubernetes
+          - !Sub ${AssetPrefix}functions/lifecycle-kubernetes.zip
+          - !If
+            - IsSwarm
+            - !Sub ${AssetPrefix}functions/lifecycle-swarm.zip
+            - !Sub ${AssetPrefix}functions/lifecycle.zip
       Role: !GetAtt LifecycleRole.Arn
       MemorySize: 256
       Timeout: 300
@@ -252,6 +343,7 @@ Resources:
           MUSTER_LOG: !Ref LogLevel
           MUSTER_JOIN_TIMEOUT: !Ref JoinTimeout
           MUSTER_VPC_ID: !Ref Vpc
+          MUSTER_KMS_KEY: !Ref SecretsKmsKey
           MUSTER_NOMAD_SERVER_TAG: !Ref NomadServerTag
           MUSTER_CONSUL_SERVER_TAG: !Ref ConsulServerTag
           MUSTER_CONSUL_AGENT_TOKEN: !Ref ConsulAgentToken
@@ -267,6 +359,18 @@ Resources:
           CONSUL_CLIENT_CERT: !Ref ConsulCertificate
           CONSUL_CLIENT_KEY: !Ref ConsulKey
           CONSUL_TLS_SERVER_NAME: !Ref ConsulTlsServerName
+          # Even a blank one counts towards Lambda's 4 KB, and EKS's authority needs the room.
+          MUSTER_EKS_CLUSTER: !If [IsKubernetes, !Ref EksCluster, !Ref AWS::NoValue]
+          MUSTER_EKS_ENDPOINT: !If [IsKubernetes, !Ref EksEndpoint, !Ref AWS::NoValue]
+          MUSTER_EKS_CA: !If [IsKubernetes, !Ref EksCertificateAuthority, !Ref AWS::NoValue]
+          KUBECONFIG: !If [IsKubernetes, !Ref Kubeconfig, !Ref AWS::NoValue]
+          DOCKER_HOST: !If [IsSwarm, !Ref SwarmAddress, !Ref AWS::NoValue]
+          MUSTER_SWARM_MANAGER_TAG: !If [IsSwarm, !Ref SwarmManagerTag, !Ref AWS::NoValue]
+          MUSTER_SWARM_PORT: !If [IsSwarm, !Ref SwarmPort, !Ref AWS::NoValue]
+          MUSTER_SWARM_CACERT: !If [IsSwarm, !Ref SwarmCaCertificate, !Ref AWS::NoValue]
+          MUSTER_SWARM_CLIENT_CERT: !If [IsSwarm, !Ref SwarmCertificate, !Ref AWS::NoValue]
+          MUSTER_SWARM_CLIENT_KEY: !If [IsSwarm, !Ref SwarmKey, !Ref AWS::NoValue]
+          MUSTER_SWARM_TLS_SERVER_NAME: !If [IsSwarm, !Ref SwarmTlsServerName, !Ref AWS::NoValue]
 
   LifecycleRole:
     Type: AWS::IAM::Role
@@ -341,6 +445,10 @@ Resources:
                     - !If [HasConsulCaCertificate, !Ref ConsulCaCertificate, !Ref AWS::NoValue]
                     - !If [HasConsulCertificate, !Ref ConsulCertificate, !Ref AWS::NoValue]
                     - !If [HasConsulKey, !Ref ConsulKey, !Ref AWS::NoValue]
+                    - !If [HasKubeconfig, !Ref Kubeconfig, !Ref AWS::NoValue]
+                    - !If [HasSwarmCaCertificate, !Ref SwarmCaCertificate, !Ref AWS::NoValue]
+                    - !If [HasSwarmCertificate, !Ref SwarmCertificate, !Ref AWS::NoValue]
+                    - !If [HasSwarmKey, !Ref SwarmKey, !Ref AWS::NoValue]
                 - !Ref AWS::NoValue
               - !If
                 - HasKmsKey
@@ -375,6 +483,26 @@ Resources:
                   Effect: Allow
                   Action: cloudformation:SignalResource
                   Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/*
+          - !Ref AWS::NoValue
+        # A command may hold no secret, so a joining node reads its token from Parameter Store.
+        - !If
+          - HasSwarmPools
+          - PolicyName: swarm
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Sid: KeepJoinTokens
+                  Effect: Allow
+                  Action:
+                    - ssm:GetParameter
+                    - ssm:PutParameter
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/muster/${ClusterName}/swarm-worker-token
+                    - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/muster/${ClusterName}/swarm-manager-token
+                - !If
+                  - HasKmsKey
+                  - {Sid: EncryptJoinTokens, Effect: Allow, Action: kms:Encrypt, Resource: !Ref SecretsKmsKey}
+                  - !Ref AWS::NoValue
           - !Ref AWS::NoValue
 
   # The custom resources' functions. They run outside the VPC, so they still answer when its routes are gone.
@@ -849,6 +977,9 @@ Outputs:
   LifecycleFunction:
     Description: The function that reconciles the cluster.
     Value: !Ref LifecycleFunction
+  LifecycleRoleArn:
+    Description: Its role, for an EKS access entry or the policy of a key or a secret.
+    Value: !GetAtt LifecycleRole.Arn
   Table:
     Description: The table of records.
     Value: !Ref Table
