@@ -1,11 +1,11 @@
 locals {
   # Each function's zip in a release. Only the cluster function can store a pool.
   zips = merge(
-    { lifecycle = "functions/lifecycle.zip" },
+    { lifecycle = var.orchestrator == "nomad" ? "functions/lifecycle.zip" : "functions/lifecycle-${var.orchestrator}.zip" },
     var.enable_pools ? { cluster = "functions/cluster.zip" } : {},
   )
 
-  # Settings that name a secret. The lifecycle function may read these, and no others.
+  # Settings that name a secret.
   secret_settings = {
     NOMAD_TOKEN               = var.nomad_token
     NOMAD_CACERT              = var.nomad_ca_certificate
@@ -18,15 +18,41 @@ locals {
     CONSUL_CLIENT_KEY         = var.consul_key
   }
 
+  # The lifecycle function may read these, and no others.
+  secrets = distinct(compact(concat(
+    values(local.secret_settings),
+    [var.kubeconfig, var.swarm_ca_certificate, var.swarm_certificate, var.swarm_key],
+  )))
+
+  orchestrator_settings = {
+    nomad = {}
+    kubernetes = {
+      MUSTER_EKS_CLUSTER  = var.eks_cluster
+      MUSTER_EKS_ENDPOINT = var.eks_endpoint
+      MUSTER_EKS_CA       = var.eks_certificate_authority
+      KUBECONFIG          = var.kubeconfig
+    }
+    swarm = {
+      DOCKER_HOST                  = var.swarm_address
+      MUSTER_SWARM_MANAGER_TAG     = var.swarm_manager_tag
+      MUSTER_SWARM_PORT            = tostring(var.swarm_port)
+      MUSTER_SWARM_CACERT          = var.swarm_ca_certificate
+      MUSTER_SWARM_CLIENT_CERT     = var.swarm_certificate
+      MUSTER_SWARM_CLIENT_KEY      = var.swarm_key
+      MUSTER_SWARM_TLS_SERVER_NAME = var.swarm_tls_server_name
+    }
+  }
+
   common_settings = {
     MUSTER_CLUSTER = var.cluster_name
     MUSTER_TABLE   = aws_dynamodb_table.records.name
     MUSTER_LOG     = var.log_level
   }
 
-  lifecycle_settings = merge(local.common_settings, local.secret_settings, {
+  lifecycle_settings = merge(local.common_settings, local.secret_settings, local.orchestrator_settings[var.orchestrator], {
     MUSTER_JOIN_TIMEOUT      = var.join_timeout
     MUSTER_VPC_ID            = data.aws_subnet.first.vpc_id
+    MUSTER_KMS_KEY           = var.secrets_kms_key
     MUSTER_NOMAD_SERVER_TAG  = var.nomad_server_tag
     NOMAD_ADDR               = var.nomad_address
     NOMAD_REGION             = var.nomad_region
@@ -91,7 +117,12 @@ resource "aws_lambda_function" "lifecycle" {
   }
 
   # Its rights come before it and go after it: Lambda needs them to remove its network interfaces.
-  depends_on = [aws_iam_role_policy.lifecycle, aws_iam_role_policy.pools, aws_iam_role_policy_attachment.vpc_access]
+  depends_on = [
+    aws_iam_role_policy.lifecycle,
+    aws_iam_role_policy.pools,
+    aws_iam_role_policy.swarm,
+    aws_iam_role_policy_attachment.vpc_access,
+  ]
 
   lifecycle {
     precondition {

@@ -18,8 +18,13 @@ output "lifecycle_function" {
   value       = aws_lambda_function.lifecycle.function_name
 }
 
+output "lifecycle_role_arn" {
+  description = "Its role, for an EKS access entry or the policy of a key or a secret."
+  value       = aws_iam_role.function["lifecycle"].arn
+}
+
 output "lifecycle_role" {
-  description = "The ARN of its role, for the policy of a key or a secret."
+  description = "Another name for lifecycle_role_arn."
   value       = aws_iam_role.function["lifecycle"].arn
 }
 

@@ -1,6 +1,7 @@
 # Statements by their Sid. Each allows, and is left out if it has no resource.
 locals {
-  stacks = "${local.arn}:cloudformation:${local.region}:${local.account}:stack/*"
+  stacks     = "${local.arn}:cloudformation:${local.region}:${local.account}:stack/*"
+  parameters = "${local.arn}:ssm:${local.region}:${local.account}:parameter/muster/${var.cluster_name}"
 
   lifecycle_statements = {
     Observe = {
@@ -48,7 +49,7 @@ locals {
     }
     ReadOwnSecrets = {
       Action   = ["secretsmanager:GetSecretValue", "ssm:GetParameter"]
-      Resource = distinct(compact(values(local.secret_settings)))
+      Resource = local.secrets
     }
     DecryptSecrets = {
       Action   = ["kms:Decrypt"]
@@ -78,6 +79,18 @@ locals {
     }
   }
 
+  # A command may hold no secret, so a joining node reads its token from Parameter Store.
+  swarm_statements = {
+    KeepJoinTokens = {
+      Action   = ["ssm:GetParameter", "ssm:PutParameter"]
+      Resource = ["${local.parameters}/swarm-worker-token", "${local.parameters}/swarm-manager-token"]
+    }
+    EncryptJoinTokens = {
+      Action   = ["kms:Encrypt"]
+      Resource = compact([var.secrets_kms_key])
+    }
+  }
+
   cluster_statements = {
     FindVpc = {
       Action   = ["ec2:DescribeSubnets"]
@@ -95,7 +108,7 @@ locals {
         "ssm:ListTagsForResource",
         "ssm:PutParameter",
       ]
-      Resource = ["${local.arn}:ssm:${local.region}:${local.account}:parameter/muster/${var.cluster_name}/*"]
+      Resource = ["${local.parameters}/*"]
     }
     EncryptSecrets = {
       Action   = ["kms:Decrypt", "kms:Encrypt"]
@@ -110,6 +123,7 @@ locals {
   statements = {
     lifecycle = local.lifecycle_statements
     pools     = local.pools_statements
+    swarm     = local.swarm_statements
     cluster   = local.cluster_statements
   }
 
@@ -152,6 +166,14 @@ resource "aws_iam_role_policy" "pools" {
   name   = "pools"
   role   = aws_iam_role.function["lifecycle"].name
   policy = local.policies.pools
+}
+
+resource "aws_iam_role_policy" "swarm" {
+  count = var.enable_pools && var.orchestrator == "swarm" ? 1 : 0
+
+  name   = "swarm"
+  role   = aws_iam_role.function["lifecycle"].name
+  policy = local.policies.swarm
 }
 
 resource "aws_iam_role_policy" "cluster" {

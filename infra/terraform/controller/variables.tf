@@ -11,6 +11,18 @@ variable "cluster_name" {
   }
 }
 
+variable "orchestrator" {
+  description = "What schedules the cluster's work. Each has its own build of the lifecycle function."
+  type        = string
+  default     = "nomad"
+  nullable    = false
+
+  validation {
+    condition     = contains(["nomad", "kubernetes", "swarm"], var.orchestrator)
+    error_message = "Use nomad, kubernetes or swarm."
+  }
+}
+
 variable "enable_pools" {
   description = "Whether Muster may bootstrap instances, which means running commands on them as root."
   type        = bool
@@ -197,6 +209,132 @@ variable "consul_tls_server_name" {
   description = "The name in the servers' certificates, if it is not server.dc1.consul."
   type        = string
   default     = null
+}
+
+# Kubernetes
+
+variable "eks_cluster" {
+  description = "The name of an EKS cluster. It needs an access entry for lifecycle_role_arn."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.eks_cluster == null || can(regex("^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$", var.eks_cluster))
+    error_message = "Give the cluster's name, and not its ARN."
+  }
+}
+
+variable "eks_endpoint" {
+  description = "That cluster's endpoint."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.eks_endpoint == null || can(regex("^https://[^ ]+$", var.eks_endpoint))
+    error_message = "Give the URL that EKS shows, with https://."
+  }
+}
+
+# Lambda allows 4 KB for all of a function's variables.
+variable "eks_certificate_authority" {
+  description = "That cluster's certificate_authority data, in base64 as EKS gives it."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.eks_certificate_authority == null || try(length(regex("^[A-Za-z0-9+/=]+$", var.eks_certificate_authority)) <= 3000, false)
+    error_message = "Give up to 3000 characters of base64, and do not decode it."
+  }
+}
+
+variable "kubeconfig" {
+  description = "The ARN of a parameter or secret that holds a kubeconfig, for a cluster that is not EKS."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.kubeconfig == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.kubeconfig))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+# Swarm
+
+variable "swarm_manager_tag" {
+  description = "Key=Value on the managers' instances. If null, their muster:cluster and muster:role tags are used."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.swarm_manager_tag == null || can(regex("^.+=.+$", var.swarm_manager_tag))
+    error_message = "Write the tag as Key=Value."
+  }
+}
+
+variable "swarm_address" {
+  description = "A tcp://host:port to call instead of finding the managers by tag."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.swarm_address == null || can(regex("^tcp://[^ /@]+:[0-9]{1,5}$", var.swarm_address))
+    error_message = "Write it like tcp://swarm.example.com:2376."
+  }
+}
+
+variable "swarm_port" {
+  description = "The port of the managers that are found by tag, if it is not 2376."
+  type        = number
+  default     = null
+
+  validation {
+    condition     = var.swarm_port == null || try(var.swarm_port >= 1 && var.swarm_port <= 65535 && floor(var.swarm_port) == var.swarm_port, false)
+    error_message = "Use a whole number from 1 to 65535."
+  }
+}
+
+variable "swarm_ca_certificate" {
+  description = "The ARN of a parameter or secret that holds the CA's certificate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.swarm_ca_certificate == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.swarm_ca_certificate))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "swarm_certificate" {
+  description = "The ARN of a parameter or secret that holds Muster's client certificate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.swarm_certificate == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.swarm_certificate))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "swarm_key" {
+  description = "The ARN of a parameter or secret that holds that certificate's key."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.swarm_key == null || can(regex("^arn:[a-z-]+:(ssm|secretsmanager):[^*?]+$", var.swarm_key))
+    error_message = "Give the ARN of a parameter or a secret, with no wildcard, and not the secret itself."
+  }
+}
+
+variable "swarm_tls_server_name" {
+  description = "The name in the managers' certificates, if it is not server.swarm or the host of swarm_address."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.swarm_tls_server_name == null || can(regex("^[A-Za-z0-9_.-]+$", var.swarm_tls_server_name))
+    error_message = "Give a DNS name."
+  }
 }
 
 # Alarms

@@ -8,7 +8,7 @@ use muster_sandbox::{
     Ami, Aws, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, SUBNETS, Sandbox, Template, WarmPool,
     WarmState, rights,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::expect::{answered, failed};
 
@@ -24,6 +24,13 @@ fn has_used_every_right(aws: &Aws, function: &str) -> Result<()> {
     unused.retain(|action| !used.contains(action) && !ON_ITS_BEHALF.contains(&action.as_str()));
     anyhow::ensure!(unused.is_empty(), "{function} is allowed these, but never needed them: {unused:?}");
     Ok(())
+}
+
+/// Every statement of the lifecycle function's role.
+fn statements(parameters: &[(&str, &str)]) -> Result<Vec<Value>> {
+    let resources = Template::new(Template::CONTROLLER, parameters)?.resources()?;
+    let policies = resources["LifecycleRole"]["Properties"]["Policies"].as_array().into_iter().flatten();
+    Ok(policies.filter_map(|policy| policy["PolicyDocument"]["Statement"].as_array()).flatten().cloned().collect())
 }
 
 /// A new right needs a step here that uses it.
@@ -110,12 +117,35 @@ async fn a_controller_without_pools_cannot_run_commands_and_serves_adopted_group
 }
 
 #[test]
+fn only_a_swarm_with_pools_has_more_rights_and_it_writes_only_its_two_tokens() -> Result<()> {
+    let nomad = rights::granted("lifecycle", rights::WIDEST)?;
+    assert_eq!(rights::granted("lifecycle-kubernetes", rights::WIDEST)?, nomad);
+    assert_eq!(rights::granted("lifecycle-swarm", &[])?, rights::granted("lifecycle", &[])?);
+    let swarm = rights::granted("lifecycle-swarm", rights::WIDEST)?;
+    assert_eq!(Vec::from_iter(swarm.difference(&nomad)), ["kms:Encrypt", "ssm:PutParameter"]);
+
+    let writes = statements(&[("Orchestrator", "swarm"), ("EnablePools", "true")])?.into_iter();
+    let writes = writes.filter(|statement| statement["Action"].to_string().contains("ssm:PutParameter"));
+    let path = "arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/muster/${ClusterName}";
+    let tokens = ["worker", "manager"].map(|role| json!({ "Fn::Sub": format!("{path}/swarm-{role}-token") }));
+    assert_eq!(Vec::from_iter(writes.map(|statement| statement["Resource"].clone())), [json!(tokens)]);
+    Ok(())
+}
+
+#[test]
+fn a_secret_of_kubernetes_or_swarm_can_be_read_though_it_is_the_only_one() -> Result<()> {
+    let arn = "arn:aws:ssm:us-east-1:123456789012:parameter/secret";
+    for name in ["Kubeconfig", "SwarmCaCertificate", "SwarmCertificate", "SwarmKey"] {
+        let reads = statements(&[(name, arn)])?.into_iter().find(|statement| statement["Sid"] == "ReadOwnSecrets");
+        assert_eq!(reads.map(|statement| statement["Resource"].clone()), Some(json!([arn])), "{name}");
+    }
+    Ok(())
+}
+
+#[test]
 fn instances_and_groups_can_be_changed_only_if_they_carry_the_clusters_tag() -> Result<()> {
-    let resources =
-        Template::new(Template::CONTROLLER, &[rights::WIDEST, &[("ClusterName", "blue")]].concat())?.resources()?;
-    let policies = resources["LifecycleRole"]["Properties"]["Policies"].as_array().into_iter().flatten();
     let mut limited = 0;
-    for statement in policies.filter_map(|policy| policy["PolicyDocument"]["Statement"].as_array()).flatten() {
+    for statement in statements(&[rights::WIDEST, &[("ClusterName", "blue"), ("Orchestrator", "swarm")]].concat())? {
         let resource = statement["Resource"].to_string();
         if statement["Resource"] == "*" {
             let actions = rights::allowed(&json!({ "PolicyDocument": { "Statement": statement } }));

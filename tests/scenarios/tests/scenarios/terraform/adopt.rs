@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use muster_planner::{Group, Mode};
+use muster_planner::{Group, Mode, Role};
 use muster_sandbox::TABLE;
 use serde_json::json;
 
@@ -136,6 +136,15 @@ async fn muster_reads_every_option_and_a_destroy_takes_the_hooks_first() -> Resu
         assert_before(&done, &format!("delete {hook}"), &format!("delete {CLUSTER_TAG}"));
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn it_takes_every_role_that_muster_knows() -> Result<()> {
+    let account = Account::with("adopt").await?;
+    account.add_group("workers").await?;
+    let role = Role::ALL.map(Role::as_str).join("+");
+    account.tofu.set(&json!({ "group_name": "workers", "cluster_name": "blue", "role": role }))?;
+    account.tofu.plan().await.map(drop)
 }
 
 #[tokio::test]

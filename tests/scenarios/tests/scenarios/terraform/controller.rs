@@ -20,6 +20,7 @@ const REDEPLOY: [&str; 1] = ["update aws_lambda_function.lifecycle"];
 /// dot, which a function's may not.
 const EVERY_OPTION: &[(&str, &str)] = &[
     ("ClusterName", "production.eu-central.batch-and-web.blue"),
+    ("Orchestrator", "swarm"),
     ("EnablePools", "true"),
     ("SubnetIds", "subnet-00000001,subnet-00000002"),
     ("SecurityGroupIds", "sg-00000001"),
@@ -38,6 +39,17 @@ const EVERY_OPTION: &[(&str, &str)] = &[
     ("ConsulCertificate", "arn:aws:ssm:us-east-1:000000000000:parameter/consul-certificate"),
     ("ConsulKey", "arn:aws:secretsmanager:us-east-1:000000000000:secret:consul-key"),
     ("ConsulTlsServerName", "server.europe.consul"),
+    ("EksCluster", "production"),
+    ("EksEndpoint", "https://eks.invalid"),
+    ("EksCertificateAuthority", "LS0tLS1CRUdJTg=="),
+    ("Kubeconfig", "arn:aws:secretsmanager:us-east-1:000000000000:secret:kubeconfig"),
+    ("SwarmManagerTag", "role=manager"),
+    ("SwarmAddress", "tcp://swarm.invalid:443"),
+    ("SwarmPort", "2378"),
+    ("SwarmCaCertificate", "arn:aws:ssm:us-east-1:000000000000:parameter/swarm-ca"),
+    ("SwarmCertificate", "arn:aws:ssm:us-east-1:000000000000:parameter/swarm-certificate"),
+    ("SwarmKey", "arn:aws:secretsmanager:us-east-1:000000000000:secret:swarm-key"),
+    ("SwarmTlsServerName", "manager.europe.swarm"),
     ("AlarmTopic", "arn:aws:sns:us-east-1:000000000000:pager"),
     ("AlarmEmail", "operator@example.com"),
     ("DocsUrl", "https://example.com/muster/"),
@@ -136,6 +148,10 @@ async fn with_every_option_it_equals_the_template_and_follows_its_bucket() -> Re
         ("[shutting-down, stopped, terminated]", "[shutting-down, terminated]"),
         ("rate(1 minute)", "rate(2 minutes)"),
         ("NOMAD_CLIENT_KEY: !Ref NomadKey", "NOMAD_CLIENT_KEY: !Ref ConsulKey"),
+        ("!Ref SwarmPort,", "!Ref SwarmAddress,"),
+        ("/swarm-manager-token", "/swarm-*"),
+        ("Action: kms:Encrypt,", "Action: kms:GenerateDataKey,"),
+        ("functions/lifecycle-swarm.zip", "functions/lifecycle.zip"),
         ("Timeout: 300", "Timeout: 300\n      ReservedConcurrentExecutions: 1"),
         ("Statistic: Minimum", "Statistic: Maximum"),
         ("\nResources:", "\nResources:\n  Another: {Type: AWS::SQS::Queue}"),
@@ -144,8 +160,23 @@ async fn with_every_option_it_equals_the_template_and_follows_its_bucket() -> Re
         assert_ne!(differences(&changed, &state)?, NOTHING, "{new} goes unnoticed");
     }
 
-    account.engine.upload("muster/v1/functions/lifecycle.zip", empty_zip(b'2')).await?;
+    account.engine.upload("muster/v1/functions/lifecycle-swarm.zip", empty_zip(b'2')).await?;
     assert_eq!(account.tofu.apply().await?.done(), REDEPLOY);
+
+    // Each orchestrator has its own zip and settings, and only a swarm with pools keeps join tokens.
+    for changes in [
+        [("Orchestrator", "kubernetes"), ("EnablePools", "true")],
+        [("Orchestrator", "nomad"), ("EnablePools", "true")],
+        [("Orchestrator", "swarm"), ("EnablePools", "false")],
+    ] {
+        for (name, value) in changes {
+            variables[snake_case(name)] = json!(value);
+        }
+        account.tofu.set(&variables)?;
+        account.tofu.apply().await?;
+        let template = Template::new(Template::CONTROLLER, &[EVERY_OPTION, &changes[..]].concat())?;
+        assert_eq!(differences(&template, &account.tofu.state()?)?, NOTHING, "{changes:?}");
+    }
     Ok(())
 }
 
@@ -181,5 +212,26 @@ async fn bad_values_are_refused() -> Result<()> {
         "log_retention_days": 2,
     });
     account.assert_each_refused(&bad).await?;
+    let bad = json!({
+        "cluster_name": "",
+        "subnet_ids": [],
+        "security_group_ids": ["default"],
+        "orchestrator": "eks",
+        "eks_cluster": "arn:aws:eks:us-east-1:000000000000:cluster/blue",
+        "eks_endpoint": "http://eks.invalid",
+        "eks_certificate_authority": "-----BEGIN CERTIFICATE-----",
+        "kubeconfig": "~/.kube/config",
+        "swarm_manager_tag": "manager",
+        "swarm_address": "swarm.invalid:2376",
+        "swarm_port": 65536,
+        "swarm_ca_certificate": "ca.pem",
+        "swarm_certificate": "",
+        "swarm_key": "arn:aws:ssm:us-east-1:000000000000:parameter/*",
+        "swarm_tls_server_name": "two words",
+    });
+    account.assert_each_refused(&bad).await?;
+    let mut too_long = as_variables(&REQUIRED);
+    too_long["eks_certificate_authority"] = json!("A".repeat(3004));
+    account.assert_refused(&too_long, "up to 3000 characters").await?;
     account.assert_refused(&as_variables(&REQUIRED), "either asset_directory or asset_bucket").await
 }
