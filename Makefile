@@ -27,10 +27,10 @@ sandbox: agents build ## Keep a cluster running, for `cargo lambda invoke` to dr
 	@"$(SANDBOX)" serve
 
 test: lint simulate agents build ## Lint, and run every test
-	@scripts/install ministack terraform-provider-aws
+	@scripts/install ministack terraform-provider-aws etcd kube-apiserver kube-controller-manager kube-scheduler
 	cargo test --workspace --locked --no-fail-fast
 
-test-hosts: agents build ## As root, boot hosts with systemd and run the built-in bootstrap on them
+test-hosts: agents build ## As root, boot hosts with systemd and run the built-in bootstrap and a swarm on them
 	@scripts/install coredns
 	cargo test --workspace --locked --test scenarios --no-run
 	scripts/test-hosts cargo test --workspace --frozen --test scenarios hosts:: -- --ignored

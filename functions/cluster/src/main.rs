@@ -5,6 +5,7 @@ mod credentials;
 mod node;
 mod pool;
 mod secrets;
+mod swarm;
 mod vpc;
 
 use std::process::ExitCode;

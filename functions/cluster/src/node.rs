@@ -133,7 +133,7 @@ fn addresses(properties: &mut Properties<'_>, name: &'static str) -> Option<Disc
     (!addresses.is_empty()).then_some(Discovery::Addresses(addresses))
 }
 
-fn step(properties: &mut Properties<'_>, name: &'static str) -> Option<String> {
+pub fn step(properties: &mut Properties<'_>, name: &'static str) -> Option<String> {
     let script = properties.verbatim(name)?;
     if script.contains('\0') { properties.reject(name, "must be text, with no NUL") } else { Some(script) }
 }

@@ -4,10 +4,10 @@ use std::{convert::Infallible, num::NonZeroU32};
 
 use anyhow::Result;
 use muster_aws::Table;
-use muster_custom_resource::{BadProperties, Request, Resource};
+use muster_custom_resource::{BadProperties, Properties, Request, Resource};
 use muster_planner::{Gate, NodeSettings, Pool, PoolName, Recipe};
 
-use crate::node;
+use crate::{node, swarm};
 
 /// A group's name, and a tag's value, may be this long.
 const MAX_NAME_CHARS: usize = 255;
@@ -30,18 +30,9 @@ fn owner(request: &Request) -> String {
 fn read(request: &Request) -> Result<Pool, BadProperties> {
     let mut properties = request.properties();
     let name = properties.parsed("Name", name).unwrap_or_else(|| format!("{:.MAX_NAME_CHARS$}", owner(request)).into());
-    let settings = node::read(&mut properties);
-    let recipe = match properties.verbatim("Script") {
-        Some(script) => {
-            if settings != NodeSettings::default() {
-                properties.reject::<()>(
-                    "Script",
-                    "replaces the built-in bootstrap, so that one's settings cannot go with it",
-                );
-            }
-            Recipe::Script(script)
-        }
-        None => Recipe::BuiltIn(settings.into()),
+    let recipe = match swarm::read(&mut properties) {
+        Some(settings) => Recipe::Join(settings.into()),
+        None => script_or_built_in(&mut properties),
     };
     let prepare = properties.verbatim("PrepareScript");
     if prepare.is_some() && !matches!(recipe, Recipe::Script(_)) {
@@ -75,6 +66,15 @@ fn read(request: &Request) -> Result<Pool, BadProperties> {
         *timeout = properties.duration(name).unwrap_or(*timeout);
     }
     properties.finish().map(|()| pool)
+}
+
+fn script_or_built_in(properties: &mut Properties<'_>) -> Recipe {
+    let settings = node::read(properties);
+    let Some(script) = properties.verbatim("Script") else { return Recipe::BuiltIn(settings.into()) };
+    if settings != NodeSettings::default() {
+        properties.reject::<()>("Script", "replaces the built-in bootstrap, so that one's settings cannot go with it");
+    }
+    Recipe::Script(script)
 }
 
 fn name(text: &str) -> Result<PoolName, String> {

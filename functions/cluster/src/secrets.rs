@@ -71,7 +71,7 @@ pub async fn apply(aws: &Aws, cluster: &str, request: &Request) -> Result<Resour
     properties.flag("DeleteSecrets");
     let (issues, terms) = (properties.flag("IssueCredentials") == Some(true), Terms::read(&mut properties));
     properties.finish()?;
-    let prefix = match (given, request.physical_id.clone()) {
+    let prefix = match (given, request.physical_id.clone().filter(|id| is_prefix(id))) {
         (Some(given), Some(current)) if given != current => {
             bail!("Prefix cannot change from {current}, since the cluster would get new secrets")
         }
@@ -84,7 +84,9 @@ pub async fn apply(aws: &Aws, cluster: &str, request: &Request) -> Result<Resour
     let store = SecureParameters { aws, maker: &maker(request), key: key.as_deref() };
     let (mut resource, mut made) = (Resource::new(&prefix).with("Prefix", &prefix), Vec::new());
     let mut is_renamed = false;
-    for secret in &SECRETS {
+    for secret in
+        SECRETS.iter().filter(|secret| !terms.is_swarm || matches!(secret.kind, Kind::CaKey | Kind::CaCertificate))
+    {
         let name = format!("{prefix}/{}", secret.name);
         if store.read(&name).await?.is_none() {
             let value = make(&secret.kind, &store, &prefix, cluster).await?;
@@ -125,7 +127,7 @@ pub async fn renew(aws: &Aws, cluster: &str, properties: &Value) -> Result<Value
 }
 
 pub async fn delete(aws: &Aws, id: &str, request: &Request) -> Result<()> {
-    if request.properties().flag("DeleteSecrets") != Some(true) || prefix(id).ok().as_deref() != Some(id) {
+    if request.properties().flag("DeleteSecrets") != Some(true) || !is_prefix(id) {
         return Ok(());
     }
     let store = SecureParameters { aws, maker: &maker(request), key: None };
@@ -134,6 +136,11 @@ pub async fn delete(aws: &Aws, id: &str, request: &Request) -> Result<()> {
         store.delete_own(&format!("{id}/{name}")).await?;
     }
     Ok(())
+}
+
+/// A creation that failed leaves an id which is none.
+fn is_prefix(id: &str) -> bool {
+    prefix(id).is_ok_and(|prefix| prefix == id)
 }
 
 /// The part of the stack's id that no other stack has.

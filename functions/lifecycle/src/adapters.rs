@@ -7,11 +7,16 @@ use muster_aws::{
 };
 use muster_consul::Consul;
 use muster_function::Env;
-use muster_nomad::Nomad;
 use muster_planner::{Fault, FaultKind, Service};
 use muster_reconciler::ports::{Orchestrator, Ports, Registry};
 
-use crate::{clock::SystemClock, config::Config, metrics::EmbeddedMetrics, misconfigured::Misconfigured};
+use crate::{
+    clock::SystemClock,
+    config::Config,
+    metrics::EmbeddedMetrics,
+    misconfigured::Misconfigured,
+    platform::{Checked, Connect},
+};
 
 pub struct Adapters {
     metrics: EmbeddedMetrics,
@@ -21,16 +26,16 @@ pub struct Adapters {
     commands: RunCommand,
     stacks: CloudFormation,
     balancers: LoadBalancers,
-    pub nomad: Result<Nomad, Misconfigured>,
+    pub orchestrator: Result<Box<dyn Checked>, Misconfigured>,
     pub consul: Result<Consul, Misconfigured>,
 }
 
 impl Adapters {
-    /// Makes no call, and cannot fail: heartbeats must go out whatever is wrong with Nomad's or Consul's settings.
-    pub async fn new(config: &Config, env: Env<'_>) -> Self {
+    /// Makes no call, and cannot fail: heartbeats must go out whatever is wrong with the cluster's settings.
+    pub async fn new(config: &Config, connect: Connect, env: Env<'_>) -> Self {
         let aws = Aws::from_env().await;
         let secrets = Rc::new(SecretStores::new(&aws));
-        let servers = |product| Rc::new(TaggedServers::new(&aws, &config.cluster, product, env));
+        let servers = Rc::new(TaggedServers::new(&aws, &config.cluster, Product::Consul, env));
         let misconfigured = |service, why| Misconfigured(Fault::new(service, FaultKind::Invalid, why));
         Self {
             metrics: EmbeddedMetrics { cluster: config.cluster.clone() },
@@ -40,21 +45,23 @@ impl Adapters {
             commands: RunCommand::new(&aws, &config.cluster),
             stacks: CloudFormation::new(&aws),
             balancers: LoadBalancers::new(&aws),
-            nomad: Nomad::new(env, secrets.clone(), servers(Product::Nomad))
-                .map_err(|why| misconfigured(Service::Nomad, why)),
-            consul: Consul::new(env, secrets, servers(Product::Consul))
-                .map_err(|why| misconfigured(Service::Consul, why)),
+            orchestrator: connect(&aws, &config.cluster, env)
+                .map_err(|why| misconfigured(config.settings.orchestrator, why)),
+            consul: Consul::new(env, secrets, servers).map_err(|why| misconfigured(Service::Consul, why)),
         }
     }
 
-    /// What is wrong with Nomad's and Consul's settings.
+    /// What is wrong with the orchestrator's and Consul's settings.
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {
-        [self.nomad.as_ref().err(), self.consul.as_ref().err()].into_iter().flatten().map(|Misconfigured(fault)| fault)
+        [self.orchestrator.as_ref().err(), self.consul.as_ref().err()]
+            .into_iter()
+            .flatten()
+            .map(|Misconfigured(fault)| fault)
     }
 
     pub fn ports(&self) -> Ports<'_> {
-        let orchestrator: &dyn Orchestrator = match &self.nomad {
-            Ok(nomad) => nomad,
+        let orchestrator: &dyn Orchestrator = match &self.orchestrator {
+            Ok(orchestrator) => &**orchestrator,
             Err(misconfigured) => misconfigured,
         };
         let registry: &dyn Registry = match &self.consul {

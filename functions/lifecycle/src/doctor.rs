@@ -2,7 +2,7 @@
 //!
 //! It changes nothing and takes no lease, so it can run beside a pass.
 
-use muster_planner::{Checkup, Finding, InstanceId, Role};
+use muster_planner::{Checkup, Council, Finding, InstanceId, Service};
 use muster_reconciler::ports::Ports;
 use serde_json::Value;
 
@@ -17,10 +17,11 @@ pub fn is_asked(payload: &Value) -> bool {
 
 pub async fn checkup(config: &Config, adapters: &Adapters) -> Checkup {
     let ports = adapters.ports();
-    let nomad = async {
-        match &adapters.nomad {
-            Ok(nomad) => nomad.checkup().await,
-            Err(Misconfigured(fault)) => vec![Finding::failed("nomad", fault)],
+    let check = config.settings.orchestrator.to_string().to_lowercase();
+    let orchestrator = async {
+        match &adapters.orchestrator {
+            Ok(orchestrator) => orchestrator.findings().await,
+            Err(Misconfigured(fault)) => vec![Finding::failed(&check, fault)],
         }
     };
     let consul = async {
@@ -29,18 +30,18 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> Checkup {
             Err(Misconfigured(fault)) => vec![Finding::failed("consul", fault)],
         }
     };
-    let (table, scaling, ec2, nomad, consul) = futures::join!(
+    let (table, scaling, ec2, orchestrator, consul) = futures::join!(
         in_time("table", table(ports)),
-        in_time("auto scaling", scaling(ports)),
+        in_time("auto scaling", scaling(ports, config.settings.orchestrator)),
         in_time("ec2", ec2(ports)),
-        in_time("nomad", nomad),
+        in_time(&check, orchestrator),
         in_time("consul", consul),
     );
     Checkup {
         cluster: config.cluster.clone(),
         release: env!("CARGO_PKG_VERSION").into(),
         stop_grace: config.settings.stop_grace,
-        findings: [settings(config), table, scaling, ec2, nomad, consul].concat(),
+        findings: [settings(config), table, scaling, ec2, orchestrator, consul].concat(),
     }
 }
 
@@ -67,8 +68,8 @@ async fn ec2(ports: Ports<'_>) -> Vec<Finding> {
     vec![Finding::of("ec2", &ports.compute.machines(&any).await, "the function reads instances")]
 }
 
-/// The groups, and then the right that only a group of Nomad's servers calls for.
-async fn scaling(ports: Ports<'_>) -> Vec<Finding> {
+/// The groups, and then the right that only a group of the orchestrator's servers calls for.
+async fn scaling(ports: Ports<'_>, orchestrator: Service) -> Vec<Finding> {
     let read = async {
         let groups = ports.scaling.groups().await?;
         if let Some(first) = groups.first() {
@@ -76,11 +77,18 @@ async fn scaling(ports: Ports<'_>) -> Vec<Finding> {
         }
         Ok(groups)
     };
-    let groups = read.await;
+    let mut groups = read.await;
     let mut findings = vec![Finding::of("auto scaling", &groups, "the function reads the groups")];
-    if groups.iter().flatten().any(|group| group.roles.contains(&Role::NomadServer)) {
+    for group in groups.iter_mut().flatten() {
+        if let Some(problem) = group.confine_to(orchestrator).then(|| group.problems.last()).flatten() {
+            let (what, fix) = problem.rsplit_once("; ").unwrap_or((problem, "mend the tag"));
+            findings.push(Finding::fault("roles", format!("{}: {what}", group.name), fix));
+        }
+    }
+    if groups.iter().flatten().flat_map(|group| &group.roles).any(|role| role.council() == Some(Council::Orchestrator))
+    {
         findings.push(Finding::of(
-            "nomad servers",
+            &format!("{orchestrator} servers").to_lowercase(),
             &ports.orchestrator.peers().await,
             "the function reads their health",
         ));

@@ -1,4 +1,4 @@
-//! Stands in for Nomad or Consul when its settings cannot be used.
+//! Stands in for the orchestrator or Consul when its settings cannot be used.
 //!
 //! To the reconciler that is an outage: it keeps hooks alive, and puts the fault into each waiting instance's record.
 
@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use muster_planner::{Agent, Drain, Fault, Gate, Node, NodeId, Peer, PeerId, Task, Traffic};
+use muster_planner::{Agent, Drain, Fault, Gate, JoinSettings, Node, NodeId, Peer, PeerId, Task, Traffic};
 use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Registry, Result};
 
 /// Answers every call with what is wrong.
@@ -35,6 +35,10 @@ impl Orchestrator for Misconfigured {
     }
 
     async fn version(&self) -> Result<String> {
+        Err(self.0.clone())
+    }
+
+    async fn join_script(&self, _: &JoinSettings, _: bool) -> Result<String> {
         Err(self.0.clone())
     }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod console;
 mod exit;
+mod orchestrators;
 mod release;
 mod session;
 mod words;
@@ -13,7 +14,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use self::{
-    commands::{adopt, ami, deploy, doctor, env, explain, extend, pause, preview, reconcile, replace, status, upload},
+    commands::{
+        adopt, ami, deploy, doctor, env, explain, extend, inventory, pause, preview, reconcile, replace, status, upload,
+    },
     console::Console,
     session::{Session, Target},
 };
@@ -61,6 +64,8 @@ enum Command {
     Resume(pause::Args),
     /// Answer an instance's hooks now, whatever still runs on it
     Release(commands::release::Args),
+    /// Print the hosts that are in service, for Launchpad or Ansible
+    Inventory(Box<inventory::Args>),
     /// Look up an image, as Custom::AmiLookup does
     Ami(ami::Args),
     /// Print what a shell needs to use nomad and consul, on servers that Muster has bootstrapped
@@ -88,6 +93,7 @@ async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Pause(args) => pause::pause(session, args).await,
         Command::Resume(args) => pause::resume(session, args).await,
         Command::Release(args) => commands::release::run(session, args).await,
+        Command::Inventory(args) => inventory::run(session, *args).await,
         Command::Ami(args) => ami::run(session, args).await,
         Command::Env(args) => env::run(session, args).await,
         Command::Completions { shell } => {

@@ -5,6 +5,8 @@ use muster_planner::{Member, Phase, Wait};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::orchestrators::Kind;
+
 /// A duration in its largest unit or two.
 pub fn span(duration: SignedDuration) -> String {
     match duration.as_secs().max(0) {
@@ -38,12 +40,13 @@ pub fn reason(reason: &(impl Serialize + ToString)) -> Value {
 
 /// What the operator can do about a member's wait.
 pub fn advice(member: &Member) -> String {
-    let id = &member.instance;
+    let (id, kind) = (&member.instance, Kind::of(&member.roles));
     let text = match &member.reason {
         Some(Wait::TasksRunning(_)) if member.reclaim.is_some() => "Nothing. EC2 takes it back whatever is done.",
         Some(Wait::TasksRunning(_)) => {
             return format!(
-                "Wait, or see why they stay with `nomad alloc status`.\nFor more time: `muster extend {id}`\nTo let it go now: `muster release {id}`"
+                "Wait, or see why they stay with `{}`.\nFor more time: `muster extend {id}`\nTo let it go now: `muster release {id}`",
+                kind.show_tasks()
             );
         }
         Some(Wait::NodeSilent(_) | Wait::Namesake(_)) => {
@@ -53,15 +56,17 @@ pub fn advice(member: &Member) -> String {
             "Check that its image has the SSM agent, its role allows SSM, and it has a route to SSM."
         }
         Some(Wait::NodeMissing | Wait::NodeNotReady | Wait::AgentNotAlive | Wait::Unhealthy(_) | Wait::NotVoter(_)) => {
-            "If this lasts, read its agents' logs: `journalctl -u nomad -u consul`."
+            return format!("If this lasts, read its agents' logs: `{}`.", kind.show_logs());
         }
-        Some(Wait::NodeCordoned) => "Open its node with `nomad node eligibility -enable`, or the launch will fail.",
+        Some(Wait::NodeCordoned) => {
+            return format!("Open its node with `{}`, or the launch will fail.", kind.open_node());
+        }
         Some(Wait::BreakerOpen) => "Mend what fails its group's launches, and then run `muster resume`.",
         Some(Wait::Paused) => "Run `muster resume`.",
         Some(Wait::Queued(_)) => "Wait, or raise its group's muster:max-drains.",
         Some(Wait::Replacement) => "Wait. If no instance is being launched, read its group's activity history.",
         Some(Wait::Quorum(_)) => "Bring a healthy server in. Releasing this one would cost the cluster its quorum.",
-        Some(Wait::ServerJoining(other) | Wait::ServerLeaving(other)) => {
+        Some(Wait::ServerJoining(other) | Wait::ServerLeaving(other) | Wait::ServerDraining(other)) => {
             return format!("Wait, or see `muster explain {other}`.");
         }
         Some(Wait::NotCordoned(_)) => "See why with `muster explain` on those instances.",

@@ -3,9 +3,10 @@
 //! A fault is stored, and written again whenever its text changes, so the text must be the same from try to try.
 //! AWS's own message is quoted only for a rejected request: the others carry times, ids and parts of the signature.
 
-use std::{error::Error, fmt, iter};
+use std::{error::Error, fmt};
 
 use aws_sdk_ssm::error::{ProvideErrorMetadata, SdkError};
+pub(crate) use muster_http::root_cause;
 use muster_planner::{CLUSTER_TAG, Fault, FaultKind, Service};
 
 const CHECK_ROUTE: &str = "check the region, and in a VPC the NAT gateway or the endpoint for this service";
@@ -103,13 +104,9 @@ impl Call {
             (Service::Ssm, "SendCommand") => "ssm:SendCommand on both the document and the instances".to_owned(),
             (Service::Ssm, action) => format!("ssm:{action}"),
             (Service::SecretsManager, action) => format!("secretsmanager:{action}, {DECRYPT}"),
-            (Service::Nomad | Service::Consul, action) => action.to_owned(),
+            (Service::Nomad | Service::Consul | Service::Kubernetes | Service::Swarm, action) => action.to_owned(),
         }
     }
-}
-
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
 #[cfg(test)]

@@ -145,8 +145,7 @@ impl Aws {
             loader = loader.region(Region::new(region.to_owned()));
         }
         let aws = Self::load(loader).await;
-        let provider = aws.0.config.credentials_provider().ok_or(NoAccess::Credentials("none are set".into()))?;
-        provider.provide_credentials().await.map_err(|error| NoAccess::Credentials(root_cause(&error)))?;
+        aws.credentials().await.map_err(NoAccess::Credentials)?;
         let is_name = |name: &str| name.split('-').count() >= 3 && name.ends_with(|last: char| last.is_ascii_digit());
         match aws.region() {
             "" => Err(NoAccess::Region),
@@ -158,6 +157,12 @@ impl Aws {
     /// Its region, or nothing if none is set.
     pub fn region(&self) -> &str {
         self.0.config.region().map_or("", Region::as_ref)
+    }
+
+    /// Its credentials as they are now, or why there are none.
+    pub(crate) async fn credentials(&self) -> Result<Credentials, String> {
+        let provider = self.0.config.credentials_provider().ok_or("none are set")?;
+        provider.provide_credentials().await.map_err(|error| root_cause(&error))
     }
 
     /// The partition of its region.

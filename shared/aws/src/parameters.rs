@@ -1,10 +1,12 @@
-//! SecureStrings that are removed only by their maker.
+//! SecureStrings that are removed only by their maker, and those that a function keeps up to date.
 
+use async_trait::async_trait;
 use aws_sdk_ssm::{
     error::ProvideErrorMetadata,
     types::{ParameterType, ResourceTypeForTagging, Tag},
 };
-use muster_planner::Service;
+use muster_http::{Safe, setting};
+use muster_planner::{Service, StoredSecret};
 use muster_reconciler::ports::Result;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -84,5 +86,31 @@ impl SecureParameters<'_> {
             }
             _ => Ok(()),
         }
+    }
+}
+
+/// A cluster's own path in Parameter Store.
+pub struct ClusterSafe {
+    aws: Aws,
+    cluster: String,
+    key: Option<String>,
+}
+
+impl ClusterSafe {
+    /// Reads `MUSTER_KMS_KEY` from `env`.
+    pub fn new(aws: &Aws, cluster: &str, env: &dyn Fn(&str) -> Option<String>) -> Self {
+        Self { aws: aws.clone(), cluster: cluster.to_owned(), key: setting(env, "MUSTER_KMS_KEY") }
+    }
+}
+
+#[async_trait(?Send)]
+impl Safe for ClusterSafe {
+    async fn keep(&self, name: &str, value: &SecretString) -> Result<StoredSecret> {
+        let name = format!("/muster/{}/{name}", self.cluster);
+        let store = SecureParameters { aws: &self.aws, maker: "", key: self.key.as_deref() };
+        if store.read(&name).await?.is_none_or(|stored| stored.expose_secret() != value.expose_secret()) {
+            store.replace(&name, value).await?;
+        }
+        Ok(StoredSecret::Ssm(name))
     }
 }

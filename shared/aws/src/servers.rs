@@ -1,4 +1,4 @@
-//! Finds Nomad's or Consul's servers by their tags.
+//! Finds Nomad's, Consul's or a swarm's servers by their tags.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -22,6 +22,8 @@ pub enum Product {
     Nomad,
     /// Consul's.
     Consul,
+    /// A swarm's managers.
+    Swarm,
 }
 
 /// The running instances that are tagged as one product's servers.
@@ -38,12 +40,13 @@ enum Mark {
 }
 
 impl TaggedServers {
-    /// Reads `MUSTER_VPC_ID`, and `MUSTER_NOMAD_SERVER_TAG` or `MUSTER_CONSUL_SERVER_TAG`, from `env`.
+    /// Reads `MUSTER_VPC_ID`, and the product's own tag such as `MUSTER_NOMAD_SERVER_TAG`, from `env`.
     /// A bad setting becomes the fault of every search.
     pub fn new(aws: &Aws, cluster: &str, product: Product, env: &dyn Fn(&str) -> Option<String>) -> Self {
         let (service, role, tag_setting) = match product {
             Product::Nomad => (Service::Nomad, "nomad-server", "MUSTER_NOMAD_SERVER_TAG"),
             Product::Consul => (Service::Consul, "consul-server", "MUSTER_CONSUL_SERVER_TAG"),
+            Product::Swarm => (Service::Swarm, "swarm-manager", "MUSTER_SWARM_MANAGER_TAG"),
         };
         let mark = match setting(env, tag_setting) {
             None => Ok(Mark::Role { cluster: cluster.to_owned(), role }),

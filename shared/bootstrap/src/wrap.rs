@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_planner::{Pool, Recipe, Versions};
 
-use crate::{BadVersion, BuiltIn};
+use crate::{BadVersion, BuiltIn, Entry, swarm_script, text::as_unix_text};
 
 const WRAPPER: &str = include_str!("wrapper.sh");
 
@@ -14,6 +14,8 @@ pub const MAX_SCRIPT_BYTES: usize = 40 * 1024;
 const LONGEST_COMMAND_SECONDS: i64 = 172_800;
 /// What the wrapper needs beyond the script's own time, to stop it and report.
 const MARGIN_SECONDS: i64 = 60;
+/// Room for the name of a join token, and the addresses of many managers.
+const INVITATION_BYTES: usize = 1024;
 /// Encodes to a line of 76 characters, with no padding.
 const BYTES_PER_LINE: usize = 57;
 
@@ -32,6 +34,9 @@ pub enum Unsendable {
     /// The built-in one cannot be made for an agent's version.
     #[error(transparent)]
     Version(#[from] BadVersion),
+    /// It joins by invitation, and has none.
+    #[error("a swarm's script is made by the swarm's own adapter")]
+    Uninvited,
 }
 
 /// A pool's script, ready for `AWS-RunShellScript`.
@@ -45,6 +50,10 @@ pub struct Wrapped {
 
 /// Whether a pool's script can be sent.
 pub fn check(pool: &Pool) -> Result<(), Unsendable> {
+    if let Recipe::Join(settings) = &pool.recipe {
+        let bytes = swarm_script(settings, &Entry::Found).len() + INVITATION_BYTES;
+        return if bytes > MAX_SCRIPT_BYTES { Err(Unsendable::StepsTooLarge(bytes)) } else { Ok(()) };
+    }
     // The servers are not known yet. The latest version allows every setting, and gives the longest script.
     let latest = Some("9999.9999.9999-unreleased".to_owned());
     wrap(pool, &Versions { nomad: latest.clone(), consul: latest }).map(drop)
@@ -56,6 +65,7 @@ pub fn wrap(pool: &Pool, versions: &Versions) -> Result<Wrapped, Unsendable> {
         Recipe::Script(script) => (as_unix_text(script), Unsendable::TooLarge),
         Recipe::BuiltIn(settings) => (BuiltIn::new(settings, versions)?.script(), Unsendable::StepsTooLarge),
         Recipe::Installation(settings) => (BuiltIn::new(settings, versions)?.installation(), Unsendable::StepsTooLarge),
+        Recipe::Join(_) => return Err(Unsendable::Uninvited),
     };
     if script.len() > MAX_SCRIPT_BYTES {
         return Err(too_large(script.len()));
@@ -71,13 +81,6 @@ pub fn wrap(pool: &Pool, versions: &Versions) -> Result<Wrapped, Unsendable> {
         // A copy may wait for a whole run, find that it was killed, and then run the script itself.
         execution_timeout: (2 * seconds + MARGIN_SECONDS).min(LONGEST_COMMAND_SECONDS),
     })
-}
-
-/// Undoes what editors and templates add: a byte order mark, CRLF, and blank space ahead of `#!`.
-pub(crate) fn as_unix_text(script: &str) -> String {
-    let script = script.strip_prefix('\u{feff}').unwrap_or(script);
-    let trimmed = script.trim_start();
-    if trimmed.starts_with("#!") { trimmed } else { script }.replace("\r\n", "\n")
 }
 
 #[cfg(test)]

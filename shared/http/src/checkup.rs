@@ -70,6 +70,11 @@ impl Connection {
     }
 }
 
+/// When a certificate in DER ends, if it can be read.
+pub fn end_of_certificate(der: &[u8]) -> Option<Timestamp> {
+    Certificate::read(der).map(|certificate| certificate.end)
+}
+
 struct Certificate {
     subject: Vec<u8>,
     issuer: Vec<u8>,

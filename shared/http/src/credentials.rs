@@ -1,15 +1,12 @@
 //! Tokens, logins and certificates: read when first needed, and again when a server refuses them.
 
-use std::{cell::Cell, fs, io, path::Path, rc::Rc, time::Duration};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
-use muster_planner::{Fault, FaultKind, Service};
+use muster_planner::{Fault, Service};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use crate::{
-    Latest, Secrets,
-    settings::{Setting, Settings, Source},
-};
+use crate::{Latest, Secrets, Setting, settings::Settings};
 
 /// The least time between readings after a failed one.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -113,30 +110,7 @@ impl Keyring {
     }
 
     async fn read(&self, setting: &Option<Setting>) -> Result<Option<Credential>, Fault> {
-        let Some(Setting { variable, source }) = setting else { return Ok(None) };
-        // The path is left out: it may be a secret that was taken for one.
-        let unreadable = |error: io::Error| {
-            let fix = "give a path that exists in the function, or `ssm:<name>` or `secretsmanager:<id>`";
-            Fault::new(self.service, FaultKind::Invalid, format!("reading {variable}: {}; {fix}", error.kind()))
-        };
-        let text = match source {
-            Source::Literal(text) => text.clone(),
-            Source::File(path) => fs::read_to_string(path).map_err(unreadable)?.into(),
-            Source::Directory(path) => read_directory(path).map_err(unreadable)?.into(),
-            Source::Stored(reference) => self
-                .secrets
-                .read(reference)
-                .await
-                .map_err(|fault| Fault::new(self.service, fault.kind, format!("reading {variable}: {fault}")))?,
-        };
-        Ok(Some(Credential { variable, text }))
+        let Some(setting) = setting else { return Ok(None) };
+        Ok(Some(Credential { variable: setting.variable, text: setting.text(self.service, &*self.secrets).await? }))
     }
-}
-
-/// The text of the files in a directory, in the order of their names.
-fn read_directory(directory: &Path) -> io::Result<String> {
-    let mut paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.sort();
-    let texts = paths.iter().filter(|path| path.is_file()).map(fs::read_to_string);
-    Ok(texts.collect::<io::Result<Vec<_>>>()?.join("\n"))
 }

@@ -149,6 +149,12 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     })
 }
 
+/// What lies at the bottom of an error, in words that are the same from try to try.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string();
+    root.split(": verification time").next().unwrap_or_default().to_owned()
+}
+
 /// Some of rustls's own messages hold the time of day, so those about certificates are not passed on.
 fn explain_tls(error: &rustls::Error, names: &Variables) -> String {
     use CertificateError::*;

@@ -37,7 +37,7 @@ impl<T: Clone> Latest<T> {
     }
 
     /// The answer at hand if it `will_do`, given when its fetch began; otherwise a new one.
-    pub(crate) async fn get(&self, will_do: impl Fn(Instant, &T) -> bool, fetch: impl Future<Output = T>) -> T {
+    pub async fn get(&self, will_do: impl Fn(Instant, &T) -> bool, fetch: impl Future<Output = T>) -> T {
         if let Some(answer) = self.answer_if(&will_do) {
             return answer;
         }

@@ -1,7 +1,7 @@
 //! Reaches a HashiCorp HTTP API: addresses, TLS, tokens, retries and failover.
 //!
 //! A [`Connection`] does no I/O until its first call. It belongs to one thread, on which calls may run side by side
-//! and be dropped at any await.
+//! and be dropped at any await. Adapters that bring a client of their own share its [`Setting`]s and their sources.
 
 mod checkup;
 mod connection;
@@ -15,18 +15,22 @@ mod raft;
 mod request;
 mod response;
 mod roster;
+mod setting;
 mod settings;
 mod sources;
 mod transport;
 mod version;
 
+pub use checkup::end_of_certificate;
 pub use connection::Connection;
 pub use direct::Direct;
+pub use failure::root_cause;
 pub use latest::Latest;
 pub use product::{CONSUL, NOMAD, Product};
 pub use raft::Raft;
 pub use request::Request;
 pub use response::Response;
-pub use settings::{SettingsError, setting};
-pub use sources::{Secrets, Servers};
+pub use setting::{Setting, setting};
+pub use settings::SettingsError;
+pub use sources::{Identity, Safe, Secrets, Servers};
 pub use version::lowest_version;

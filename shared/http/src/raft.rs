@@ -66,6 +66,7 @@ impl Server {
             healthy: self.healthy,
             voter: self.voter,
             leader: self.leader,
+            resigns: false,
         }
     }
 }

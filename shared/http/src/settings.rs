@@ -1,12 +1,13 @@
 //! A connection's settings, read as HashiCorp's own tools read them.
 
-use std::{cell::Cell, path::PathBuf};
+use std::cell::Cell;
 
-use muster_planner::StoredSecret;
 use reqwest::Url;
-use secrecy::SecretString;
 
-use crate::Product;
+use crate::{
+    Product,
+    setting::{Setting, Source, literal, pem_or_file, setting},
+};
 
 /// A setting that cannot be used. It never repeats the value, which may be a misplaced secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -19,7 +20,8 @@ pub struct SettingsError {
 }
 
 impl SettingsError {
-    pub(crate) fn new(variable: &'static str, problem: impl Into<String>) -> Self {
+    /// `problem` follows the variable's name in a sentence.
+    pub fn new(variable: &'static str, problem: impl Into<String>) -> Self {
         Self { variable, problem: problem.into() }
     }
 }
@@ -42,21 +44,6 @@ pub(crate) struct Settings {
     pub client_key: Option<Setting>,
     /// Whether any of the product's variables is set, which shows that the cluster has the product.
     pub any_given: bool,
-}
-
-/// A setting whose text may be kept elsewhere.
-#[derive(Debug)]
-pub(crate) struct Setting {
-    pub variable: &'static str,
-    pub source: Source,
-}
-
-#[derive(Debug)]
-pub(crate) enum Source {
-    Literal(SecretString),
-    File(PathBuf),
-    Directory(PathBuf),
-    Stored(StoredSecret),
 }
 
 impl Settings {
@@ -123,11 +110,6 @@ impl Settings {
     }
 }
 
-/// A variable, unless it is blank. Templates pass an empty string for a setting that was left out.
-pub fn setting(env: &dyn Fn(&str) -> Option<String>, name: &str) -> Option<String> {
-    env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
 struct Env<'a> {
     lookup: &'a dyn Fn(&str) -> Option<String>,
     any_given: Cell<bool>,
@@ -151,33 +133,8 @@ impl Env<'_> {
     }
 
     fn setting(&self, variable: &'static str, plain: fn(String) -> Source) -> Result<Option<Setting>> {
-        let Some(text) = self.text(variable) else { return Ok(None) };
-        let source = match StoredSecret::parse(&text) {
-            Some(reference) if reference.id().is_empty() => {
-                return Err(SettingsError::new(
-                    variable,
-                    "names no secret: write `ssm:<name>` or `secretsmanager:<id>`",
-                ));
-            }
-            Some(reference) => Source::Stored(reference),
-            None if text.starts_with("arn:") => {
-                return Err(SettingsError::new(
-                    variable,
-                    "must be the ARN of an SSM parameter or a Secrets Manager secret",
-                ));
-            }
-            None => plain(text),
-        };
-        Ok(Some(Setting { variable, source }))
+        self.text(variable).map(|text| Setting::parse(variable, text, plain)).transpose()
     }
-}
-
-fn literal(text: String) -> Source {
-    Source::Literal(text.into())
-}
-
-fn pem_or_file(text: String) -> Source {
-    if text.contains("-----BEGIN ") { literal(text) } else { Source::File(text.into()) }
 }
 
 fn parse_address(product: &Product, text: &str, ssl: Option<bool>) -> Result<Url> {

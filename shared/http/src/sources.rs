@@ -1,4 +1,4 @@
-//! What a connection needs from the cloud around it: secrets, and servers' addresses.
+//! What a connection needs from the cloud around it: secrets, an identity, and servers' addresses.
 
 use std::net::IpAddr;
 
@@ -18,4 +18,18 @@ pub trait Secrets {
 pub trait Servers {
     /// The private addresses of the servers that are running.
     async fn find(&self) -> Result<Vec<IpAddr>, Fault>;
+}
+
+/// Keeps secrets where instances can read them.
+#[async_trait(?Send)]
+pub trait Safe {
+    /// Makes the cluster's secret `name` hold `value`, and says where that is.
+    async fn keep(&self, name: &str, value: &SecretString) -> Result<StoredSecret, Fault>;
+}
+
+/// Proves who is calling.
+#[async_trait(?Send)]
+pub trait Identity {
+    /// A bearer token that the EKS cluster of this name accepts for 15 minutes.
+    async fn token(&self, cluster: &str) -> Result<SecretString, Fault>;
 }

@@ -76,6 +76,7 @@ impl Allocation {
             system: self.job.as_ref().is_some_and(Job::stops_last),
             stays_put: self.job.as_ref().is_some_and(|job| matches!(job.r#type.as_str(), "batch" | "sysbatch")),
             stopping: self.desired_status != "run" || self.client_status == "lost",
+            needs_prompting: false,
         })
     }
 

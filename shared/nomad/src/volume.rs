@@ -57,5 +57,5 @@ async fn task(connection: &Connection, namespace: &str, id: &str, claims: &[Clai
         Err(fault) => return Err(fault),
     };
     let name = format!("volume {namespace}/{id}{note}");
-    Ok(is_held.then_some(Task { name, system: false, stays_put: true, stopping: true }))
+    Ok(is_held.then_some(Task { name, system: false, stays_put: true, stopping: true, needs_prompting: false }))
 }

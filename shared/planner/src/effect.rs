@@ -16,6 +16,8 @@ pub enum Effect {
     Answer(Action, Verdict),
     /// Send an instance its pool's script.
     Bootstrap(InstanceId, PoolName),
+    /// Send an instance its pool's script, which is to start the cluster unless there is one.
+    Found(InstanceId, PoolName),
     /// Send an instance that enters the warm pool its pool's [preparation](crate::Pool::preparation).
     Prepare(InstanceId, PoolName),
     /// Have an instance's group terminate it, and launch another.
@@ -35,7 +37,7 @@ pub enum Effect {
     },
     /// Make this server the leader.
     HandOver(Council, PeerId),
-    /// Take the server of an instance that is gone out of its peer set.
+    /// Take a server that is gone, or that [resigns](crate::Peer::resigns), out of its peer set.
     RemovePeer(Council, PeerId),
     /// Tell CloudFormation whether a launch succeeded.
     Signal(StackResource, InstanceId, bool),
@@ -56,7 +58,9 @@ impl Effect {
     pub fn target(&self) -> Target {
         match self {
             Self::Answer(action, _) => Target::Hook(action.instance.clone(), action.hook.clone()),
-            Self::Bootstrap(instance, _) | Self::Prepare(instance, _) => Target::Script(instance.clone()),
+            Self::Bootstrap(instance, _) | Self::Found(instance, _) | Self::Prepare(instance, _) => {
+                Target::Script(instance.clone())
+            }
             Self::Replace(instance) => Target::Instance(instance.clone()),
             Self::Deregister(instance, targets) => Target::Registration(instance.clone(), targets.clone()),
             Self::Maintain { agent, .. } => Target::Maintenance(agent.id.clone()),
@@ -76,6 +80,7 @@ impl fmt::Display for Effect {
         match self {
             Self::Answer(action, verdict) => write!(f, "answer {verdict} to {} of {}", action.hook, action.instance),
             Self::Bootstrap(instance, _) => write!(f, "bootstrap {instance}"),
+            Self::Found(instance, _) => write!(f, "found the cluster on {instance}"),
             Self::Prepare(instance, _) => write!(f, "prepare {instance}"),
             Self::Replace(instance) => write!(f, "replace {instance}"),
             Self::Deregister(instance, targets) => write!(f, "take {instance} out of {targets}"),

@@ -5,15 +5,12 @@ use std::{
     future::pending,
 };
 
-use futures::{
-    FutureExt, StreamExt,
-    future::{LocalBoxFuture, OptionFuture},
-    stream::FuturesUnordered,
-};
-use muster_planner::{Agent, Attempt, Effect, InstanceId, Outcome, Pool, PoolName, Recipe, Target, Versions};
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use muster_planner::{Agent, Attempt, Effect, InstanceId, Outcome, PoolName, Target};
 
 use crate::{
     context::Context,
+    errand::Errand,
     log,
     ports::{Pending, Ports, Result},
 };
@@ -39,16 +36,15 @@ impl<'a> Actor<'a> {
 
     pub fn start(&mut self, effects: Vec<Effect>) {
         let ports = self.cx.ports;
-        let mut batches = BTreeMap::<(PoolName, bool), Vec<InstanceId>>::new();
+        let mut batches = BTreeMap::<(PoolName, Errand), Vec<InstanceId>>::new();
         for effect in effects {
-            let has_room =
-                self.flights.len() < EFFECTS_AT_ONCE || matches!(effect, Effect::Bootstrap(..) | Effect::Prepare(..));
+            let has_room = self.flights.len() < EFFECTS_AT_ONCE || matches!(effect.target(), Target::Script(_));
             if !has_room || !self.running.insert(effect.target()) {
                 continue;
             }
             let call = match effect.clone() {
-                Effect::Bootstrap(instance, name) | Effect::Prepare(instance, name) => {
-                    batches.entry((name, matches!(effect, Effect::Prepare(..)))).or_default().push(instance);
+                Effect::Bootstrap(instance, name) | Effect::Found(instance, name) | Effect::Prepare(instance, name) => {
+                    batches.entry((name, Errand::of(&effect))).or_default().push(instance);
                     continue;
                 }
                 Effect::Answer(action, verdict) => {
@@ -79,14 +75,17 @@ impl<'a> Actor<'a> {
             };
             self.flights.push(call.map(|taken| vec![(effect, outcome(taken))]).boxed_local());
         }
-        for ((name, prepares), instances) in batches {
+        for ((name, errand), instances) in batches {
             let pool = self.cx.observed.borrow().pools.value().and_then(|pools| pools.get(&name)?.clone().ok());
-            let (pool, effect): (_, fn(_, _) -> _) = match prepares {
-                true => (pool.and_then(|pool| pool.preparation()), Effect::Prepare),
-                false => (pool, Effect::Bootstrap),
+            let sent = async move {
+                let refused = errand.run(ports, pool, &instances).await;
+                let conclude = |instance| {
+                    let taken = refused.as_ref().map(|refused| !refused.contains(&instance)).map_err(Clone::clone);
+                    (errand.effect(instance, name.clone()), outcome(taken))
+                };
+                instances.into_iter().map(conclude).collect()
             };
-            let effect = move |instance| effect(instance, name.clone());
-            self.flights.push(bootstrap(ports, pool, instances, effect).boxed_local());
+            self.flights.push(sent.boxed_local());
         }
     }
 
@@ -131,32 +130,4 @@ async fn maintain(
     }
     let Err(unreachable) = ports.registry.maintain(&agent, enable).await else { return Ok(true) };
     ports.commands.maintain(&instance, enable).await.ok().filter(|taken| *taken).ok_or(unreachable)
-}
-
-async fn bootstrap(
-    ports: Ports<'_>,
-    pool: Option<Pool>,
-    instances: Vec<InstanceId>,
-    effect: impl Fn(InstanceId) -> Effect,
-) -> Vec<(Effect, Outcome)> {
-    let refused = match pool {
-        Some(pool) => async { ports.commands.bootstrap(&pool, &versions(ports, &pool).await?, &instances).await }.await,
-        None => Ok(instances.iter().cloned().collect()),
-    };
-    let conclude = |instance| {
-        let taken = refused.as_ref().map(|refused| !refused.contains(&instance)).map_err(Clone::clone);
-        (effect(instance), outcome(taken))
-    };
-    instances.into_iter().map(conclude).collect()
-}
-
-/// A client must not be newer than its servers, so by default it takes their version.
-async fn versions(ports: Ports<'_>, pool: &Pool) -> Result<Versions> {
-    let (Recipe::BuiltIn(settings) | Recipe::Installation(settings)) = &pool.recipe else {
-        return Ok(Versions::default());
-    };
-    let nomad = OptionFuture::from(settings.follows_nomad_servers().then(|| ports.orchestrator.version()));
-    let consul = OptionFuture::from(settings.follows_consul_servers().then(|| ports.registry.version()));
-    let (nomad, consul) = futures::join!(nomad, consul);
-    Ok(Versions { nomad: nomad.transpose()?, consul: consul.transpose()? })
 }

@@ -5,6 +5,7 @@
 
 mod actor;
 mod context;
+mod errand;
 mod event;
 mod heart;
 mod holder;

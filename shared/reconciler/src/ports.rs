@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Action, Agent, Change, CommandId, Council, Drain, Fault, Gate, Group, GroupName, HookSpec, InstanceId, Machine,
-    Member, Metric, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, Records, Report, Rollout, Run, StackResource,
-    TargetGroup, Task, Traffic, Verdict, Versions,
+    Action, Agent, Change, CommandId, Council, Drain, Fault, FaultKind, Gate, Group, GroupName, HookSpec, InstanceId,
+    JoinSettings, Machine, Member, Metric, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, Records, Report, Rollout,
+    Run, Service, StackResource, TargetGroup, Task, Traffic, Verdict, Versions,
 };
 
 /// The result of a call to an outside system.
@@ -35,7 +35,7 @@ pub struct Ports<'a> {
     pub stacks: &'a dyn Stacks,
     /// Elastic Load Balancing.
     pub balancers: &'a dyn Balancers,
-    /// Nomad.
+    /// Nomad, Kubernetes or Swarm.
     pub orchestrator: &'a dyn Orchestrator,
     /// Consul.
     pub registry: &'a dyn Registry,
@@ -223,8 +223,8 @@ pub trait Quorum {
     /// Makes a voter the leader. Says whether that was done: the version, or our token, may not allow it.
     async fn hand_over(&self, to: &PeerId) -> Result<bool>;
 
-    /// Takes a server whose agent has stopped out of the peer set, and says whether our token may. An unknown peer is
-    /// success.
+    /// Takes a server that [resigns](Peer::resigns), or whose agent has stopped, out of the peer set, and says whether
+    /// our token may. An unknown peer is success.
     async fn remove_peer(&self, peer: &PeerId) -> Result<bool>;
 }
 
@@ -259,6 +259,14 @@ pub trait Orchestrator: Quorum {
     /// The lowest version that a live server runs.
     async fn version(&self) -> Result<String>;
 
+    /// A script that joins the cluster as it is now, and holds no secret. With `may_found`, it starts the cluster if no
+    /// server can be reached.
+    async fn join_script(&self, _settings: &JoinSettings, _may_found: bool) -> Result<String> {
+        let detail =
+            "the pool has a SwarmRole, and the function is for another system; set the controller's Orchestrator";
+        Err(Fault::new(Service::Swarm, FaultKind::Invalid, detail))
+    }
+
     /// Closes a node to new work. An unknown node is success.
     async fn cordon(&self, node: &NodeId) -> Result<()>;
 
@@ -267,6 +275,7 @@ pub trait Orchestrator: Quorum {
 
     /// Starts a drain, or replaces the one under way; [`Self::nodes`] then shows exactly this `drain` while it lasts,
     /// whatever the server's clock says. A deadline in the past forces at once. An unknown node is success.
+    /// Where tasks [need prompting](Task::needs_prompting), each call asks them to stop once.
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()>;
 
     /// Forgets a node whose instance is gone. An unknown node is success.

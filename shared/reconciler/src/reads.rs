@@ -102,12 +102,17 @@ impl Source {
     }
 
     pub fn read<'a>(&self, cx: &'a Context<'a>, batch: &[&Read], after: Option<Cursor>) -> LocalBoxFuture<'a, Answer> {
-        let (source, ports, asked) = (self.clone(), cx.ports, cx.now());
+        let (source, ports, orchestrator, asked) = (self.clone(), cx.ports, cx.settings.orchestrator, cx.now());
         let (instances, since) = subjects(batch);
         let read = async move {
             match source {
                 Self::Groups => Answer::new(ports.scaling.groups().await, move |observed, groups| {
-                    let groups = groups.map(Groups::from);
+                    let groups = groups.map(|mut groups| {
+                        for group in &mut groups {
+                            group.confine_to(orchestrator);
+                        }
+                        Groups::from(groups)
+                    });
                     if let (Ok(groups), None) = (&groups, observed.groups.value()) {
                         log::problems(groups);
                     }

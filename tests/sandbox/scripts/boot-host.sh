@@ -1,9 +1,9 @@
 #!/bin/sh
-# Boots the image in $MUSTER_TEST_IMAGE with systemd, on the bridge $1, and again whenever it reboots.
+# Boots the image in $2 with systemd, on the bridge $1, and again whenever it reboots.
 #
 # It runs in the host's own directory, as root, inside the namespaces that scripts/test-hosts makes.
 set -eu
-bridge=$1
+bridge=$1 image=$2
 host=$INSTANCE_ID
 
 ip netns add "$host"
@@ -12,8 +12,10 @@ ip -n "$host" address add "$INSTANCE_ADDRESS/24" dev eth0
 ip -n "$host" link set eth0 up
 
 mkdir -p root upper work ssm
-mount -t overlay -o "lowerdir=$MUSTER_TEST_IMAGE,upperdir=upper,workdir=work" overlay root
-echo "127.0.0.1 localhost $host" >root/etc/hosts
+mount -t overlay -o "lowerdir=$image,upperdir=upper,workdir=work" overlay root
+# Not the id itself, by which Muster would know the host without any label.
+echo "host-$host" >root/etc/hostname
+echo "127.0.0.1 localhost host-$host" >root/etc/hosts
 printf 'search internal.test\nnameserver %s\n' "${INSTANCE_ADDRESS%.*}.1" >root/etc/resolv.conf
 : >root/etc/machine-id
 
@@ -49,12 +51,13 @@ exec /sbin/init
 END
 chmod +x root/sbin/sandbox-init
 
+# Docker starts no container without the keyring and bpf calls.
 boot() {
     sh -ec 'while read -r group; do echo $$ >"$group/cgroup.procs"; done <cgroups; echo $$ >nspawn.pid; exec "$@"' sh \
         systemd-nspawn --directory=root --machine="$host" --register=no --keep-unit --capability=all \
         --network-namespace-path="/run/netns/$host" --resolv-conf=off --link-journal=no --console=pipe \
         --setenv=MUSTER_SANDBOX="$MUSTER_SANDBOX" --setenv=MUSTER_SANDBOX_HOST="$MUSTER_SANDBOX_HOST" \
-        --kill-signal=SIGKILL --bind-ro="$PWD/ssm" /sbin/sandbox-init
+        --system-call-filter='@keyring bpf' --kill-signal=SIGKILL --bind-ro="$PWD/ssm" --bind="${PWD%/*}/shared" /sbin/sandbox-init
 }
 
 # The status with which systemd-nspawn asks to be started again.

@@ -3,6 +3,7 @@
 //! - [`Cluster`] is Nomad and Consul alone.
 //! - [`Aws`] is Auto Scaling, EC2, Systems Manager, Secrets Manager and DynamoDB alone.
 //! - [`Sandbox`] is both, with the `lifecycle` binary deployed as a [`Function`].
+//! - [`Kubernetes`] is a control plane, which a [`Sandbox`] can have in place of a [`Cluster`].
 //! - [`Cli`] runs the `muster` command against either.
 //! - [`Tofu`] applies the Terraform modules to a [`StackEngine`].
 //!
@@ -13,6 +14,7 @@ mod aws;
 mod cli;
 mod cluster;
 mod custom_resource;
+mod kubernetes;
 mod lambda;
 mod programs;
 pub mod rights;
@@ -31,6 +33,7 @@ pub use aws::{
 pub use cli::{Cli, Ran, Running};
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
 pub use custom_resource::CustomResource;
+pub use kubernetes::Kubernetes;
 pub use lambda::{Function, FunctionError, FunctionOptions, Invocation};
 pub use programs::built_binary;
 pub use sandbox::{Sandbox, SandboxBuilder};

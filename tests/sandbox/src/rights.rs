@@ -18,7 +18,9 @@ pub const WIDEST: &[(&str, &str)] = &[
 
 /// What the role of the function with this binary allows, in a controller with these parameters.
 pub fn granted(binary: &str, parameters: &[(&str, &str)]) -> Result<BTreeSet<String>> {
-    let resources = Template::new(Template::CONTROLLER, parameters)?.resources()?;
+    let orchestrator = binary.strip_prefix("lifecycle-").map(|name| ("Orchestrator", name));
+    let resources =
+        Template::new(Template::CONTROLLER, &[parameters, orchestrator.as_slice()].concat())?.resources()?;
     let zip = format!("functions/{binary}.zip");
     let mut properties = resources.values().map(|resource| &resource["Properties"]);
     let function = properties.find(|properties| properties["Code"]["S3Key"].to_string().contains(&zip));

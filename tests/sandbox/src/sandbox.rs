@@ -12,9 +12,9 @@ use crate::{
 };
 
 /// A cluster and an AWS account, with Muster deployed in it.
-pub struct Sandbox {
-    /// Nomad and Consul.
-    pub cluster: Cluster,
+pub struct Sandbox<C = Cluster> {
+    /// Nomad and Consul, or what is there in their place.
+    pub cluster: C,
     /// Groups, instances, events and the table.
     pub aws: Aws,
     /// The `lifecycle` function.
@@ -93,9 +93,20 @@ impl SandboxBuilder {
         let cluster = Cluster::start_on(site, self.cluster, self.servers_named_by_id).await?;
         let aws = Aws::beside(&cluster).await?;
 
-        let mut settings = cluster.environment();
+        let settings = cluster.environment();
+        self.deploy(cluster, aws, "lifecycle", settings)
+    }
+
+    /// Deploys another of the lifecycle's binaries, with the `settings` that lead it to a cluster that runs already.
+    pub fn deploy<C>(
+        self,
+        cluster: C,
+        aws: Aws,
+        binary: &str,
+        mut settings: BTreeMap<String, String>,
+    ) -> Result<Sandbox<C>> {
         settings.extend(FunctionOptions::for_cluster().settings);
-        let lifecycle = Function::deploy(&aws, "lifecycle", FunctionOptions { settings, ..self.function })?;
+        let lifecycle = Function::deploy(&aws, binary, FunctionOptions { settings, ..self.function })?;
         self.settings.iter().for_each(|(name, value)| lifecycle.configure(name, value.as_deref()));
 
         let function = lifecycle.clone();
@@ -131,15 +142,17 @@ impl Sandbox {
         }
     }
 
-    /// The `muster` command, told its cluster, table and function. It is not told where Nomad and Consul are.
-    pub fn cli(&self) -> Cli {
-        self.aws.cli()
-    }
-
     /// Creates a group, and stores it as a pool whose script is [`START_AGENTS`].
     pub fn create_pool(&self, group: GroupSpec) -> Result<()> {
         self.aws.table().put_pool(&Pool::new(group.name.as_str().into(), START_AGENTS))?;
         self.aws.create_group(group)
+    }
+}
+
+impl<C> Sandbox<C> {
+    /// The `muster` command, told its cluster, table and function. It is not told where Nomad and Consul are.
+    pub fn cli(&self) -> Cli {
+        self.aws.cli().with("MUSTER_FUNCTION", self.lifecycle.name())
     }
 
     /// Launches `N` instances, and waits until both their group and Muster have them in service.
@@ -213,7 +226,7 @@ impl Sandbox {
     }
 }
 
-impl Drop for Sandbox {
+impl<C> Drop for Sandbox<C> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.report());

@@ -20,7 +20,7 @@ impl StackEngine {
     /// The bucket that uploads go to.
     pub const BUCKET: &str = "functions";
     /// The binaries that a release has a zip of.
-    pub const FUNCTIONS: [&str; 3] = ["lifecycle", "ami-lookup", "cluster"];
+    pub const FUNCTIONS: [&str; 5] = ["lifecycle", "lifecycle-kubernetes", "lifecycle-swarm", "ami-lookup", "cluster"];
 
     /// Starts it, and uploads these binaries of the workspace as `<binary>.zip`.
     pub async fn start(aws: &Aws, binaries: &[&str]) -> Result<Self> {

@@ -12,7 +12,11 @@ use muster_reconciler::ports::{Pending, Scaling, Store};
 use serde_json::json;
 
 use super::{release::pending_actions, status::silence, terraform};
-use crate::{console::Consent, session::Session};
+use crate::{
+    console::Consent,
+    orchestrators::{Kind, handle},
+    session::Session,
+};
 
 pub const HOOKS: [(&str, HookKind); 2] =
     [("muster-launch", HookKind::Launch), ("muster-terminate", HookKind::Terminate)];
@@ -130,9 +134,11 @@ pub async fn unadopt(session: &Session, UnadoptArgs { group, consent }: UnadoptA
     if let Ok(records) = async { anyhow::Ok(session.table().await?.records().await?) }.await {
         let own = records.members.values().filter(|member| member.group == group.name && !member.phase.is_finished());
         for node in own.flat_map(|member| &member.cordoned) {
-            session
-                .console
-                .warn(&format!("Muster has closed a node; `nomad node eligibility -enable {node}` opens it"));
+            session.console.warn(&format!(
+                "Muster has closed a node; `{} {}` opens it",
+                Kind::of(&group.roles).open_node(),
+                handle(node)
+            ));
         }
     }
     apply(session, &group.name, &steps, false, consent).await

@@ -25,7 +25,7 @@ pub async fn run(session: &Session, Args { instance, by, consent }: Args) -> Res
     ensure!(phase != Phase::Bootstrapping, "the script on {instance} has its own time limit; raise ScriptTimeout");
     ensure!(
         phase != Phase::Draining || table.paused().await?.is_none(),
-        "Muster is paused, so Nomad would not be told; run `muster resume` first"
+        "Muster is paused, so the drain would not be changed; run `muster resume` first"
     );
     let deadline = member.deadline.filter(|_| phase.is_launching() || phase == Phase::Draining);
     let deadline = deadline

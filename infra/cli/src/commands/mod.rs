@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod env;
 pub mod explain;
 pub mod extend;
+pub mod inventory;
 pub mod pause;
 pub mod preview;
 pub mod reconcile;

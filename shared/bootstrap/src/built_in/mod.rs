@@ -1,11 +1,5 @@
 //! The built-in bootstrap: shell variables made from a pool's settings, and then the steps in `node/steps`.
 
-macro_rules! node_file {
-    ($path:literal) => {
-        include_str!(concat!("../../node/", $path))
-    };
-}
-
 mod agents;
 mod quote;
 mod version;
@@ -13,7 +7,7 @@ mod version;
 use muster_planner::{ConsulSettings, Credentials, NodeSettings, Storage, StoredSecret, Versions};
 
 pub use self::version::{BadVersion, Version};
-use crate::wrap::as_unix_text;
+use crate::text::{assignments, executable, without_comments};
 
 /// All that comes before the first agent is configured.
 const INSTALLATION: [&str; 6] = [
@@ -82,7 +76,7 @@ impl BuiltIn {
 
     /// The part of the script that differs from pool to pool.
     pub fn assignments(&self) -> String {
-        self.variables.iter().map(|(name, value)| format!("{name}={}\n", quote::shell(value))).collect()
+        assignments(&self.variables)
     }
 
     /// The value of one variable, such as `NOMAD_CONFIG`.
@@ -166,16 +160,4 @@ impl BuiltIn {
     fn set_or_blank(&mut self, name: &'static str, value: Option<impl ToString>) {
         self.set(name, value.map(|value| value.to_string()).unwrap_or_default());
     }
-}
-
-/// The room in a command is better spent on the user's steps. What ShellCheck needs of the whole script stays.
-fn without_comments(file: &str) -> String {
-    let is_comment = |line: &str| line.starts_with("# ") && !line.starts_with("# shellcheck ");
-    let file = file.trim_start_matches("# shellcheck shell=bash\n");
-    file.split_inclusive('\n').filter(|line| !is_comment(line.trim_start())).collect()
-}
-
-fn executable(script: &str) -> String {
-    let script = as_unix_text(script);
-    if script.starts_with("#!") { script } else { format!("#!/bin/sh\n{script}") }
 }

@@ -1,9 +1,4 @@
-//! Keeps text as text, in each language that it passes through.
-
-/// One word of shell.
-pub fn shell(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
+//! Keeps text as text, in the languages of the agents' configuration.
 
 /// A string of HCL. The agents read HCL 1, where `$${` is no escape, so `${` and `%{` lose their brace to one that is.
 pub fn hcl(text: &str) -> String {

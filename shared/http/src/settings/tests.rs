@@ -1,3 +1,5 @@
+use muster_planner::StoredSecret;
+
 use super::*;
 use crate::{CONSUL, NOMAD};
 

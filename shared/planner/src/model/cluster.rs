@@ -1,4 +1,4 @@
-//! What the orchestrator (Nomad) and the registry (Consul) know, in terms that fit any such system.
+//! What the orchestrator (Nomad, Kubernetes or Swarm) and the registry (Consul) know, in terms that fit any such system.
 
 use std::net::IpAddr;
 
@@ -46,6 +46,27 @@ pub struct Drain {
     pub scope: Scope,
 }
 
+impl Drain {
+    /// The drain as text, to be kept on a node whose system has no such thing as a deadline.
+    pub fn to_mark(self) -> String {
+        let scope = match self.scope {
+            Scope::Work => "work",
+            Scope::Everything => "everything",
+        };
+        format!("{scope} by {}", self.deadline)
+    }
+
+    /// Reads that text.
+    pub fn from_mark(mark: &str) -> Option<Self> {
+        let (scope, deadline) = match mark.split_once(" by ")? {
+            ("work", deadline) => (Scope::Work, deadline),
+            ("everything", deadline) => (Scope::Everything, deadline),
+            _ => return None,
+        };
+        Some(Self { deadline: deadline.parse().ok()?, scope })
+    }
+}
+
 /// Which tasks a drain stops.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,6 +88,8 @@ pub struct Task {
     pub stays_put: bool,
     /// Whether the orchestrator has ordered it to stop, or has given it up for lost.
     pub stopping: bool,
+    /// Whether the drain has to be sent again until it is stopping, since the orchestrator does not try by itself.
+    pub needs_prompting: bool,
 }
 
 impl Task {

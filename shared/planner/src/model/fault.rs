@@ -32,6 +32,10 @@ pub enum Service {
     Nomad,
     /// Consul.
     Consul,
+    /// Kubernetes.
+    Kubernetes,
+    /// Docker's Swarm mode.
+    Swarm,
 }
 
 impl fmt::Display for Service {
@@ -49,6 +53,8 @@ impl fmt::Display for Service {
             Self::Table => "DynamoDB",
             Self::Nomad => "Nomad",
             Self::Consul => "Consul",
+            Self::Kubernetes => "Kubernetes",
+            Self::Swarm => "Swarm",
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    GroupName, InstanceId, LifecycleState, PoolName, Remedy, Risk, Role, TargetGroup, Template, parse_duration,
+    GroupName, InstanceId, LifecycleState, PoolName, Remedy, Risk, Role, Service, TargetGroup, Template, parse_duration,
 };
 
 /// The tag whose value names the cluster that a group belongs to.
@@ -108,6 +108,23 @@ impl Group {
             templates: BTreeMap::new(),
             instances,
         }
+    }
+
+    /// Halts it if it has a role of another orchestrator, where its nodes would seem not to exist. Says whether it has.
+    pub fn confine_to(&mut self, orchestrator: Service) -> bool {
+        let is_foreign = |role: &&Role| role.orchestrator().is_some_and(|its| its != orchestrator);
+        let Some(role) = self.roles.iter().find(is_foreign) else { return false };
+        let own = Role::ALL.into_iter().filter(|role| role.service() == orchestrator).map(Role::as_str);
+        self.problems.push(format!(
+            "{ROLE_TAG}: {role} is a role in {}, and this cluster's function is for {orchestrator}; use {}",
+            role.service(),
+            Vec::from_iter(own).join(" or ")
+        ));
+        self.roles.clear();
+        if self.mode == Mode::Manage {
+            self.mode = Mode::Halted;
+        }
+        true
     }
 
     /// How many instances it has, or wants.
@@ -241,6 +258,20 @@ mod tests {
                 "{group:?}"
             );
             assert_eq!(Group { problems: Vec::new(), ..group }, usual);
+        }
+    }
+
+    #[test]
+    fn a_role_of_another_orchestrator_halts_the_group() {
+        for (roles, orchestrator, mode) in [
+            ("", Service::Kubernetes, Mode::Halted),
+            ("swarm-worker", Service::Nomad, Mode::Halted),
+            ("swarm-worker+kubernetes-node", Service::Swarm, Mode::Halted),
+            ("swarm-manager+consul-server", Service::Swarm, Mode::Manage),
+        ] {
+            let mut group = group(ROLE_TAG, roles);
+            group.confine_to(orchestrator);
+            assert_eq!((group.mode, group.problems.len()), (mode, usize::from(mode == Mode::Halted)), "{roles}");
         }
     }
 

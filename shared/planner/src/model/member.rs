@@ -159,6 +159,9 @@ pub struct Member {
     pub hooks: Vec<Hook>,
     /// Its bootstrap, in a pool.
     pub bootstrap: Option<Bootstrap>,
+    /// Whether it was chosen to start the cluster, which every other member joins.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub founder: bool,
     /// The signal that is still to be sent.
     pub signal: Option<Signal>,
     /// Why its launch, or its last update, failed.
@@ -230,6 +233,7 @@ impl Member {
             host: None,
             hooks: Vec::new(),
             bootstrap: None,
+            founder: false,
             signal: None,
             failure: None,
             departure: None,
@@ -280,7 +284,7 @@ impl Member {
         self.returned = self.departure.take().map(|departure| Return { from: departure.motive, at: now });
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
         self.advice = self.advice.map(|advice| Advice { begun: None, ..advice });
-        (self.deregistered, self.cleared) = (false, false);
+        (self.deregistered, self.cleared, self.founder) = (false, false, false);
     }
 
     /// Why it leaves, if it does.
@@ -301,6 +305,12 @@ impl Member {
     /// The servers that it is one of.
     pub fn councils(&self) -> Vec<Council> {
         self.roles.iter().filter_map(|role| role.council()).collect()
+    }
+
+    /// What an operator calls one of its councils.
+    pub fn name_of(&self, council: Council) -> String {
+        let role = self.roles.iter().find(|role| role.council() == Some(council));
+        role.map_or_else(|| council.to_string(), |role| role.service().to_string())
     }
 
     /// Whether it is a server.

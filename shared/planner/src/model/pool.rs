@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::settings::bounded;
-use crate::{Fingerprint, NodeSettings, PoolName};
+use crate::{Fingerprint, JoinSettings, NodeSettings, PoolName};
 
 /// A pool's settings.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +64,11 @@ impl Pool {
         }
     }
 
+    /// Whether one of its instances may start the cluster.
+    pub fn may_found(&self) -> bool {
+        matches!(&self.recipe, Recipe::Join(settings) if settings.server.as_ref().is_some_and(|server| server.may_found))
+    }
+
     /// The pool as an instance that enters the warm pool is given it, if there is anything to prepare.
     pub fn preparation(&self) -> Option<Self> {
         let recipe = match (&self.prepare, &self.recipe) {
@@ -71,7 +76,7 @@ impl Pool {
             (None, Recipe::BuiltIn(settings) | Recipe::Installation(settings)) => {
                 Recipe::Installation(settings.clone())
             }
-            (None, Recipe::Script(_)) => return None,
+            (None, Recipe::Script(_) | Recipe::Join(_)) => return None,
         };
         let seed = format!("{} {}", self.fingerprint, self.prepare.as_deref().unwrap_or_default());
         Some(Self { recipe, fingerprint: format!("{:016x}", stable_hash(&seed)).into(), ..self.clone() })
@@ -99,6 +104,8 @@ pub enum Recipe {
     Script(String),
     /// Muster's, with these settings.
     BuiltIn(Box<NodeSettings>),
+    /// The script that the orchestrator's port makes from these settings, and from the cluster as it is then.
+    Join(Box<JoinSettings>),
     /// The part of Muster's that installs, and starts nothing. It is never stored.
     #[serde(skip)]
     Installation(Box<NodeSettings>),
@@ -114,6 +121,16 @@ pub struct Gate {
     pub system_jobs: BTreeSet<String>,
     /// The ids of CSI node plugins.
     pub csi_plugins: BTreeSet<String>,
+}
+
+impl Gate {
+    /// The parts that an orchestrator with neither drivers nor plugins can never show to be healthy.
+    pub fn beyond_system_jobs(&self) -> impl Iterator<Item = String> {
+        self.drivers
+            .iter()
+            .chain(&self.csi_plugins)
+            .map(|name| format!("{name} (only RequiredSystemJobs applies here)"))
+    }
 }
 
 /// The versions that the servers run, such as `1.11.3`. Each is the lowest, and is read only if a recipe needs it.

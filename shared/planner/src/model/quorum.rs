@@ -7,7 +7,7 @@ use crate::{InstanceId, PeerId};
 /// A set of servers that decides by majority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Council {
-    /// Nomad's servers.
+    /// The orchestrator's servers.
     Orchestrator,
     /// Consul's.
     Registry,
@@ -16,7 +16,7 @@ pub enum Council {
 impl fmt::Display for Council {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Orchestrator => "Nomad",
+            Self::Orchestrator => "the orchestrator",
             Self::Registry => "Consul",
         })
     }
@@ -39,6 +39,8 @@ pub struct Peer {
     pub voter: bool,
     /// Whether it leads.
     pub leader: bool,
+    /// Whether it can be taken out of the peer set while it runs, and so is before it goes.
+    pub resigns: bool,
 }
 
 impl Peer {

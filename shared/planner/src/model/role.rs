@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Council;
+use crate::{Council, Service};
 
 /// What an instance runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,10 +18,25 @@ pub enum Role {
     NomadServer,
     /// A Consul server.
     ConsulServer,
+    /// A kubelet.
+    KubernetesNode,
+    /// A worker of a swarm.
+    SwarmWorker,
+    /// A manager of a swarm, which runs tasks too.
+    SwarmManager,
 }
 
 impl Role {
-    const ALL: [Self; 4] = [Self::NomadClient, Self::ConsulClient, Self::NomadServer, Self::ConsulServer];
+    /// Every role.
+    pub const ALL: [Self; 7] = [
+        Self::NomadClient,
+        Self::ConsulClient,
+        Self::NomadServer,
+        Self::ConsulServer,
+        Self::KubernetesNode,
+        Self::SwarmWorker,
+        Self::SwarmManager,
+    ];
 
     /// The role as the tag spells it.
     pub fn as_str(self) -> &'static str {
@@ -30,25 +45,43 @@ impl Role {
             Self::ConsulClient => "consul-client",
             Self::NomadServer => "nomad-server",
             Self::ConsulServer => "consul-server",
+            Self::KubernetesNode => "kubernetes-node",
+            Self::SwarmWorker => "swarm-worker",
+            Self::SwarmManager => "swarm-manager",
         }
+    }
+
+    /// The system that it is a part of.
+    pub fn service(self) -> Service {
+        match self {
+            Self::NomadClient | Self::NomadServer => Service::Nomad,
+            Self::ConsulClient | Self::ConsulServer => Service::Consul,
+            Self::KubernetesNode => Service::Kubernetes,
+            Self::SwarmWorker | Self::SwarmManager => Service::Swarm,
+        }
+    }
+
+    /// That system, unless it is the registry.
+    pub fn orchestrator(self) -> Option<Service> {
+        Some(self.service()).filter(|service| *service != Service::Consul)
     }
 
     /// Whether the orchestrator has a node for such an instance.
     pub fn takes_work(self) -> bool {
-        self == Self::NomadClient
+        matches!(self, Self::NomadClient | Self::KubernetesNode | Self::SwarmWorker | Self::SwarmManager)
     }
 
     /// Whether the registry, if there is one, must have an agent for it.
     pub fn needs_agent(self) -> bool {
-        self != Self::NomadServer
+        matches!(self, Self::NomadClient | Self::ConsulClient | Self::ConsulServer)
     }
 
     /// The servers that it is one of.
     pub fn council(self) -> Option<Council> {
         match self {
-            Self::NomadServer => Some(Council::Orchestrator),
+            Self::NomadServer | Self::SwarmManager => Some(Council::Orchestrator),
             Self::ConsulServer => Some(Council::Registry),
-            Self::NomadClient | Self::ConsulClient => None,
+            Self::NomadClient | Self::ConsulClient | Self::KubernetesNode | Self::SwarmWorker => None,
         }
     }
 

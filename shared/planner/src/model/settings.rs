@@ -3,9 +3,13 @@
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de};
 
+use crate::Service;
+
 /// The cluster-wide settings that bear on decisions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Settings {
+    /// The system behind the orchestrator's port.
+    pub orchestrator: Service,
     /// How long an instance of an adopted group may take to join.
     pub join_timeout: SignedDuration,
     /// How long a task that was forced to stop is given to do so.
@@ -21,6 +25,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            orchestrator: Service::Nomad,
             join_timeout: SignedDuration::from_mins(15),
             stop_grace: SignedDuration::from_mins(2),
             registration_grace: SignedDuration::from_mins(1),

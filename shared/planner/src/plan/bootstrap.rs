@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    founding,
     join::{evidence_time, fail},
     pass::{EVER, Hold, Pass, Step},
 };
@@ -115,7 +116,11 @@ fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<
 pub fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
     member.bootstrap =
         Some(Bootstrap { sent: pass.now, command: None, recipe: pool.fingerprint.clone(), succeeded: None });
-    let effect = if member.is_warming() { Effect::Prepare } else { Effect::Bootstrap };
+    let effect = match member.is_warming() {
+        true => Effect::Prepare,
+        false if founding::choose(pass, member, pool) => Effect::Found,
+        false => Effect::Bootstrap,
+    };
     pass.order(effect(member.instance.clone(), pool.name.clone()));
 }
 

@@ -17,6 +17,8 @@ use crate::{Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome,
 const BRIEF_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 /// A drain that is still there this long after its deadline has been overlooked, as an operator's forced one can be.
 const OVERLOOKED: SignedDuration = SignedDuration::from_secs(15);
+/// As often as an operator's own tools would ask.
+const PROMPT: SignedDuration = SignedDuration::from_secs(5);
 /// No hook waits longer.
 const LONGEST_HOOK: SignedDuration = SignedDuration::from_hours(48);
 /// Stands for no deadline, and can still be added to.
@@ -97,7 +99,24 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
         leave::give_up(pass, member, waiting_for(&tasks));
         return Ok(());
     }
+    prompt(pass, &tasks, deadline)?;
     Err(waiting_for(&tasks).into())
+}
+
+/// Keeps a drain going that does not go on by itself. Its clock runs meanwhile, as any other's does.
+fn prompt(pass: &mut Pass<'_>, tasks: &[Placed<'_>], deadline: Timestamp) -> Step {
+    let waiting = tasks.iter().filter(|(_, task)| task.needs_prompting && !task.stopping);
+    let mut drains: Vec<_> =
+        waiting.filter_map(|(node, _)| Some(Effect::Drain(node.id.clone(), node.drain?))).collect();
+    drains.dedup();
+    let mut step = Ok(());
+    for drain in drains {
+        pass.reached(deadline);
+        if let refused @ Hold::On(_) = pass.repeat(drain, PROMPT) {
+            step = Err(refused);
+        }
+    }
+    step
 }
 
 /// Someone else's drain keeps its own deadline. Only the hook's limit, a Spot warning and an operator change it.
@@ -159,7 +178,10 @@ pub fn waiting_for(tasks: &[Placed<'_>]) -> Wait {
 
 /// Whether the task will stop in time as things stand, or is not this stage's concern. Anyone's drain will do.
 fn is_told(member: &Member, (node, task): &Placed<'_>, wanted: Drain, now: Timestamp) -> bool {
-    is_in_force(member, node, wanted, now) || task.stopping || (task.system && wanted.scope == Scope::Work)
+    let is_unforced = task.needs_prompting && wanted.deadline <= now;
+    (is_in_force(member, node, wanted, now) && !is_unforced)
+        || task.stopping
+        || (task.system && wanted.scope == Scope::Work)
 }
 
 fn is_in_force(member: &Member, node: &Node, wanted: Drain, now: Timestamp) -> bool {

@@ -72,7 +72,7 @@ pub fn missing(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll:
         return Ok(Some(Wait::AgentNotAlive));
     }
     if let Some(council) = lacks_vote? {
-        return Ok(Some(Wait::NotVoter(council.to_string())));
+        return Ok(Some(Wait::NotVoter(member.name_of(council))));
     }
     let ready = nodes.iter().find(|node| node.status == NodeStatus::Ready);
     let pool = if member.bootstrap.is_some() { pass.pool(&member.group, EVER)? } else { None };
@@ -141,7 +141,7 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let peers = match (member.peers.len() < member.councils().len())
         .then(|| quorum::lacks_vote(pass, member, EVER, IDLE_POLL))
     {
-        Some(Ok(Some(council))) => Err(Wait::NotVoter(council.to_string()).into()),
+        Some(Ok(Some(council))) => Err(Wait::NotVoter(member.name_of(council)).into()),
         Some(Err(hold)) => Err(hold),
         Some(Ok(None)) | None => Ok(()),
     };

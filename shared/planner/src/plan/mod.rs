@@ -9,6 +9,7 @@ mod census;
 mod clean_up;
 mod cordon;
 mod drain;
+mod founding;
 mod hooks;
 mod join;
 mod leave;

@@ -68,12 +68,14 @@ pub struct Pass<'a> {
     tallies: BTreeMap<(Tally, GroupName), usize>,
     /// The server whose turn this plan has made it.
     pub chosen_server: Option<InstanceId>,
+    /// Whether this plan has chosen who starts the cluster.
+    pub has_founder: bool,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
-        let (plan, breakers, consumed, claimed, tallies, chosen_server) = Default::default();
-        Self { facts, now: facts.now, plan, breakers, consumed, claimed, tallies, chosen_server }
+        let (plan, breakers, consumed, claimed, tallies, chosen_server, has_founder) = Default::default();
+        Self { facts, now: facts.now, plan, breakers, consumed, claimed, tallies, chosen_server, has_founder }
     }
 
     pub fn finish(mut self, members: Vec<Member>) -> Plan {
@@ -178,6 +180,15 @@ impl<'a> Pass<'a> {
             self.reached(attempt.retry) && read_back
         });
         if is_due {
+            self.order(effect);
+        }
+        hold
+    }
+
+    /// Asks for an effect again `every` so often, whatever became of the last attempt.
+    pub fn repeat(&mut self, effect: Effect, every: SignedDuration) -> Hold {
+        let hold = self.trouble(&effect);
+        if self.facts.observed.attempts.get(&effect.target()).is_none_or(|last| self.reached(last.ended + every)) {
             self.order(effect);
         }
         hold

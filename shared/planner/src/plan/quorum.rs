@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     advice, hooks,
-    pass::{EVER, LAG, Pass, Step},
+    pass::{EVER, Hold, LAG, Pass, Step},
     ties, turn,
 };
 use crate::{
@@ -21,7 +21,10 @@ const REMOVAL_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Gives a server leave to go. No deadline overrides this, and it is asked again until the server has gone.
 pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    if !member.is_server() || is_wound_up(pass, member) || has_no_peer(pass, member)? {
+    if member.is_server() && is_wound_up(pass, member) {
+        return await_drains(pass, member);
+    }
+    if !member.is_server() || has_no_peer(pass, member)? {
         return Ok(());
     }
     if !member.cleared && member.motive() != Some(Motive::Abandoned) && !turn::is_pressed(pass, member) {
@@ -32,8 +35,19 @@ pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     take_turn(pass, member)?;
     member.cleared = true;
-    let steps: Vec<_> = member.councils().into_iter().map(|council| hand_over(pass, member, council)).collect();
+    let steps: Vec<_> = member.councils().into_iter().map(|council| step_down(pass, member, council)).collect();
     steps.into_iter().collect()
+}
+
+/// Servers that run work need each other's votes to see it end, even when all of them go.
+fn await_drains(pass: &mut Pass<'_>, member: &Member) -> Step {
+    let has_work = |other: &&Member| {
+        other.takes_work() && matches!(other.phase, Phase::InService | Phase::Cordoned | Phase::Draining)
+    };
+    match fellows(pass, member).find(has_work) {
+        Some(other) if !pass.out_of_time(member) => Err(Wait::ServerDraining(other.instance.clone()).into()),
+        _ => Ok(()),
+    }
 }
 
 /// Holds what Muster would do to a server by choice, until nothing else is happening to any.
@@ -116,7 +130,9 @@ fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     member.councils().into_iter().try_fold(true, |has_none, council| {
         let (own, others) = sides(pass, member, council)?;
         let is_anothers = |peer: &&Peer| peer.instance().is_some() || pass.claimed().peers.contains(&peer.id);
-        Ok(has_none && own.is_empty() && others.iter().filter(|peer| peer.alive).all(is_anothers))
+        let has_resigned = member.cleared && !member.peers.is_empty() && others.iter().any(|peer| peer.resigns);
+        let is_certain = has_resigned || others.iter().filter(|peer| peer.alive).all(is_anothers);
+        Ok(has_none && own.is_empty() && is_certain)
     })
 }
 
@@ -127,7 +143,20 @@ fn can_spare(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step
     let healthy = others.iter().filter(|peer| peer.is_healthy_voter()).count();
     // If none is known to be its own, any may be.
     let remaining = healthy.saturating_sub(usize::from(own.is_empty()));
-    if remaining > voters / 2 { Ok(()) } else { Err(Wait::Quorum(council.to_string()).into()) }
+    if remaining > voters / 2 { Ok(()) } else { Err(Wait::Quorum(member.name_of(council)).into()) }
+}
+
+/// Passes on the lead, and then the seat too if that can be done, unless the server will be back for it.
+fn step_down(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
+    hand_over(pass, member, council)?;
+    let keeps_seat = matches!(member.motive(), Some(Motive::Warmed | Motive::Standby));
+    let (own, _) = sides(pass, member, council)?;
+    let resigning = own.into_iter().filter(|peer| peer.resigns && !keeps_seat && ties::is_tied(member, peer));
+    let effects: Vec<_> = resigning.map(|peer| Effect::RemovePeer(council, peer.id.clone())).collect();
+    pass.perform_all(effects).map_err(|hold| match hold {
+        Hold::Reading => Wait::PeerRemains(member.name_of(council)).into(),
+        refused => refused,
+    })
 }
 
 /// Spares the cluster the seconds in which it would miss its leader. One try is made, since an election does as well.
@@ -179,7 +208,7 @@ fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> St
         None if !peer.alive => Err(pass.perform(effect)),
         _ if is_overdue => Ok(()),
         Some(Outcome::Done | Outcome::Failed(_)) if !peer.alive => Err(pass.perform(effect)),
-        _ => Err(Wait::PeerRemains(council.to_string()).into()),
+        _ => Err(Wait::PeerRemains(member.name_of(council)).into()),
     }
 }
 

@@ -12,6 +12,7 @@ mod world;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
@@ -33,7 +34,7 @@ use crate::{
     Cli, Cluster, Function,
     cluster::Image,
     lock,
-    site::{MARKER, Site, random_id},
+    site::{MARKER, SHARED, Site, random_id},
 };
 
 /// The name of the sandbox's cluster.
@@ -77,6 +78,16 @@ impl Aws {
     /// Starts it with no cluster, and instances that boot systemd. That works only under `scripts/test-hosts`.
     pub async fn with_systemd_hosts() -> Result<Self> {
         Self::start_on(Site::open_bridged()?, None).await
+    }
+
+    /// As [`Self::with_systemd_hosts`], from an image that has Docker.
+    pub async fn with_docker_hosts() -> Result<Self> {
+        Self::start_on(Site::open_with_docker()?, None).await
+    }
+
+    /// A directory that every instance sees, at this same path.
+    pub fn shared_directory(&self) -> PathBuf {
+        self.site.directory().join(SHARED)
     }
 
     /// Its own address. Instances get the following ones, in turn.

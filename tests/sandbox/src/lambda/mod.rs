@@ -141,6 +141,11 @@ impl Function {
         function
     }
 
+    /// The name that Lambda knows it by.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
     /// Leaves so many processes warm, each having answered `payload`. These do not count as invocations.
     pub async fn provision(&self, count: usize, payload: &Value) -> Result<()> {
         let version = lock(&self.0.version).clone();

@@ -7,20 +7,23 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// A bridge that lasts as long as the namespace which `scripts/test-hosts` makes.
 pub(super) struct Bridge {
     pub name: String,
     pub gateway: Ipv4Addr,
+    /// The tree that its hosts boot.
+    pub image: String,
 }
 
 impl Bridge {
-    pub fn create() -> Result<Self> {
+    /// `image` is the variable in which `scripts/test-hosts` names one of its images.
+    pub fn create(image: &str) -> Result<Self> {
         static COUNT: AtomicU8 = AtomicU8::new(0);
-        ensure!(env::var_os("MUSTER_TEST_IMAGE").is_some(), "hosts with systemd boot only under `make test-hosts`");
+        let image = env::var(image).context("hosts with systemd boot only under `make test-hosts`")?;
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        let bridge = Self { name: format!("muster{number}"), gateway: Ipv4Addr::new(10, 77, number, 1) };
+        let bridge = Self { name: format!("muster{number}"), gateway: Ipv4Addr::new(10, 77, number, 1), image };
         ip(&["link", "add", &bridge.name, "up", "type", "bridge"])?;
         bridge.add_address(bridge.gateway).map(|()| bridge)
     }

@@ -16,12 +16,17 @@ use tokio::process::{Child, Command};
 
 use super::{
     Agent, Site,
+    bridge::Bridge,
     process::{Process, kill_all},
 };
 use crate::{lock, programs::search_path};
 
 /// The variable by which a host knows its processes.
 const MARKER: &str = "MUSTER_SANDBOX_HOST";
+
+/// Those by which a task that is not Nomad's says where it runs, and what it is. A container inherits nothing.
+const TASK_HOST: &str = "SANDBOX_TASK_HOST";
+const TASK_JOB: &str = "SANDBOX_TASK_JOB";
 
 const BOOT: &str = include_str!("../../scripts/boot-host.sh");
 const ENTER: &str = include_str!("../../scripts/enter-host.sh");
@@ -44,14 +49,14 @@ pub struct Host {
     enabled: Arc<Mutex<[bool; 2]>>,
 }
 
-/// A Nomad task that has a live process, whatever Nomad says of it.
+/// A task that has a live process, whatever its orchestrator says of it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Task {
     /// The job's id.
     pub job: String,
     /// The task's name.
     pub name: String,
-    /// The allocation's id.
+    /// The allocation's id, in Nomad.
     pub allocation: String,
 }
 
@@ -77,10 +82,10 @@ impl Host {
     }
 
     /// Boots a system of its own, inside which its commands run from now on.
-    pub(super) fn boot(self, bridge: &str) -> Result<Self> {
+    pub(super) fn boot(self, bridge: &Bridge) -> Result<Self> {
         let mut command = self.command("sh");
         command.envs(env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"MUSTER_TEST_")));
-        self.spawn_logged(command.args(["-c", BOOT, "boot-host", bridge]), "console.log")?;
+        self.spawn_logged(command.args(["-c", BOOT, "boot-host", &bridge.name, &bridge.image]), "console.log")?;
         Ok(Self { has_systemd: true, ..self })
     }
 
@@ -122,7 +127,18 @@ impl Host {
                 allocation: process.variable("NOMAD_ALLOC_ID")?.into(),
             })
         };
-        self.processes().iter().filter_map(task).collect::<BTreeSet<_>>().into_iter().collect()
+        let other = |process: Process| {
+            let job = process.variable(TASK_JOB)?;
+            Some(Task { job: job.into(), name: job.into(), allocation: String::new() })
+        };
+        let others = if self.is_inert { Vec::new() } else { Process::marked(TASK_HOST, &self.name) };
+        let all = self
+            .processes()
+            .iter()
+            .filter_map(task)
+            .chain(others.into_iter().filter_map(other))
+            .collect::<BTreeSet<_>>();
+        all.into_iter().collect()
     }
 
     /// Runs a script with `sh` until it ends, and fails if it does. Its output goes to `script.log`.
@@ -176,7 +192,7 @@ impl Host {
     /// The last lines of each of its logs.
     pub fn log_tails(&self) -> String {
         let mut tails = String::new();
-        for log in ["console.log", "script.log", "consul.log", "nomad.log"] {
+        for log in ["console.log", "script.log", "consul.log", "nomad.log", "kubelet.log"] {
             let text = fs::read_to_string(self.directory.join(log)).unwrap_or_default();
             let lines: Vec<_> = text.lines().collect();
             if let Some(tail) = lines.rchunks(10).next() {

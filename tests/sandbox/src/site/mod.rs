@@ -30,6 +30,9 @@ const WATCHDOG: &str = include_str!("../../scripts/watchdog.sh");
 /// The variable by which the watchdog knows the site's processes.
 pub(crate) const MARKER: &str = "MUSTER_SANDBOX";
 
+/// `boot-host.sh` knows this name too.
+pub(crate) const SHARED: &str = "shared";
+
 /// Whoever listens on this port of a subnet's first address owns the subnet.
 const CLAIM_PORT: u16 = 4600;
 
@@ -58,12 +61,21 @@ impl Site {
 
     /// Opens one whose instances boot systemd.
     pub fn open_bridged() -> Result<Arc<Self>> {
-        let bridge = Bridge::create()?;
+        Self::open_with(Bridge::create("MUSTER_TEST_IMAGE")?)
+    }
+
+    /// Opens one whose instances boot systemd, and have Docker.
+    pub fn open_with_docker() -> Result<Arc<Self>> {
+        Self::open_with(Bridge::create("MUSTER_TEST_DOCKER_IMAGE")?)
+    }
+
+    fn open_with(bridge: Bridge) -> Result<Arc<Self>> {
         Self::open_on(bridge.gateway, TcpListener::bind((bridge.gateway, CLAIM_PORT))?, Some(bridge))
     }
 
     fn open_on(gateway: Ipv4Addr, claim: TcpListener, bridge: Option<Bridge>) -> Result<Arc<Self>> {
         let directory = tempfile::Builder::new().prefix("muster-").tempdir()?;
+        fs::create_dir(directory.path().join(SHARED))?;
         let watchdog = Command::new("sh")
             .args(["-c", WATCHDOG, "muster-watchdog"])
             .arg(directory.path())
@@ -107,7 +119,7 @@ impl Site {
     /// Adds a host that boots systemd, and has no agents until something installs them.
     pub fn boot_host(self: &Arc<Self>, name: &str) -> Result<Host> {
         let bridge = self.bridge.as_ref().context("the site has no bridge")?;
-        self.place_host(name)?.boot(&bridge.name)
+        self.place_host(name)?.boot(bridge)
     }
 
     /// Gives a new host the next address and a directory.

@@ -4,6 +4,7 @@ mod adopting;
 mod ami;
 mod bypassing;
 mod errors;
+mod inventory;
 mod preview;
 mod readme;
 mod seed;

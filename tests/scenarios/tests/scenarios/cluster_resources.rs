@@ -228,3 +228,29 @@ async fn settings_of_servers_and_storage_that_cannot_work_are_refused() -> Resul
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_swarm_gets_certificates_alone_and_its_pools_only_their_own_properties() -> Result<()> {
+    let (aws, function) = start().await?;
+    let mut secrets = CustomResource::new(&aws, &function, CLUSTER, "blue");
+    failed(secrets.set(json!({ "Orchestrator": "mesos" })).await, "must be nomad or swarm");
+    secrets.set(json!({ "Orchestrator": "swarm", "IssueCredentials": true })).await?;
+    let made = ["ca", "function", "operator", "server"]
+        .map(|holder| ["certificate", "key"].map(|part| format!("/muster/sandbox/{holder}-{part}")));
+    assert_eq!(Vec::from_iter(aws.parameters().into_keys()), made.concat());
+
+    let mut pool = CustomResource::new(&aws, &function, POOL, "blue");
+    for (properties, words) in [
+        (json!({ "SwarmRole": "leader" }), "must be manager or worker"),
+        (json!({ "SwarmRole": "worker", "FoundSwarm": true }), "for managers only"),
+        (json!({ "SwarmRole": "manager", "SwarmPort": 0 }), "must be a port"),
+        (json!({ "SwarmRole": "worker", "NomadVersion": "1.11.3" }), "NomadVersion"),
+        (json!({ "SwarmRole": "worker", "AfterScript": "#".repeat(40_000) }), "have a short step download the rest"),
+    ] {
+        failed(pool.set(properties).await, words);
+    }
+    pool.set(json!({ "Name": "managers", "SwarmRole": "manager", "FoundSwarm": "true", "SwarmPort": "2378" })).await?;
+    let stored = aws.table().get::<serde_json::Value>("pool#managers")?.context("no pool is stored")?;
+    assert_eq!(stored["join"]["server"], json!({ "may_found": true, "credentials": null, "port": 2378 }));
+    Ok(())
+}

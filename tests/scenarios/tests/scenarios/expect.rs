@@ -10,7 +10,12 @@ use muster_sandbox::{HookEnd, HookRun, Instance, Sandbox, throughout};
 pub const A_WHILE: Duration = Duration::from_secs(3);
 
 /// Waits for a hook to end, which it must do by this answer.
-pub async fn answered(sandbox: &Sandbox, instance: &Instance, kind: HookKind, verdict: Verdict) -> Result<HookEnd> {
+pub async fn answered<C>(
+    sandbox: &Sandbox<C>,
+    instance: &Instance,
+    kind: HookKind,
+    verdict: Verdict,
+) -> Result<HookEnd> {
     let what = format!("the {kind:?} hook of {} has ended", instance.id());
     let end = sandbox.eventually(&what, async || Ok(instance.hook_end(kind))).await?;
     ensure!(end.answer() == Some(verdict), "expected {verdict}, not {end:?}\n{}", sandbox.report());
@@ -18,7 +23,7 @@ pub async fn answered(sandbox: &Sandbox, instance: &Instance, kind: HookKind, ve
 }
 
 /// Waits for the terminate hook's answer, which must come with no task left.
-pub async fn released_empty(sandbox: &Sandbox, instance: &Instance) -> Result<HookEnd> {
+pub async fn released_empty<C>(sandbox: &Sandbox<C>, instance: &Instance) -> Result<HookEnd> {
     let end = answered(sandbox, instance, HookKind::Terminate, Verdict::Continue).await?;
     ensure!(end.tasks.is_empty(), "released while {:?} ran\n{}", end.tasks, sandbox.report());
     Ok(end)
@@ -31,7 +36,7 @@ pub async fn held(instance: &Instance, kind: HookKind) -> Result<()> {
 }
 
 /// Waits until the terminate hook has been pending for longer than it could be without heartbeats.
-pub async fn outlives_its_timeout(sandbox: &Sandbox, instance: &Instance, timeout: Duration) -> Result<()> {
+pub async fn outlives_its_timeout<C>(sandbox: &Sandbox<C>, instance: &Instance, timeout: Duration) -> Result<()> {
     let is_old = |hook: &HookRun| hook.heartbeats.iter().any(|beat| *beat > hook.began + timeout);
     let outcome = async || Ok(instance.hook(HookKind::Terminate).filter(|hook| is_old(hook) || !hook.is_pending()));
     let hook = sandbox.eventually("its hook has outlived its timeout", outcome).await?;
@@ -40,13 +45,13 @@ pub async fn outlives_its_timeout(sandbox: &Sandbox, instance: &Instance, timeou
 }
 
 /// Waits until the record gives a reason that `fits`.
-pub async fn waiting(sandbox: &Sandbox, instance: &Instance, fits: impl Fn(&Wait) -> bool) -> Result<Member> {
+pub async fn waiting<C>(sandbox: &Sandbox<C>, instance: &Instance, fits: impl Fn(&Wait) -> bool) -> Result<Member> {
     let record = async || Ok(Some(sandbox.member(instance.id())?).filter(|one| one.reason.as_ref().is_some_and(&fits)));
     sandbox.eventually(&format!("{} waits for the right reason", instance.id()), record).await
 }
 
 /// Waits until Auto Scaling has the instance in this state.
-pub async fn in_state(sandbox: &Sandbox, instance: &Instance, state: &str) -> Result<()> {
+pub async fn in_state<C>(sandbox: &Sandbox<C>, instance: &Instance, state: &str) -> Result<()> {
     sandbox
         .eventually(&format!("{} is {state}", instance.id()), async || Ok(instance.lifecycle_state() == Some(state)))
         .await
@@ -62,7 +67,7 @@ pub async fn cleaned_up(sandbox: &Sandbox, instance: &Instance) -> Result<Member
 }
 
 /// Waits until no invocation runs.
-pub async fn idle(sandbox: &Sandbox) -> Result<()> {
+pub async fn idle<C>(sandbox: &Sandbox<C>) -> Result<()> {
     sandbox.eventually("the function is idle", async || Ok(sandbox.lifecycle.is_idle())).await
 }
 

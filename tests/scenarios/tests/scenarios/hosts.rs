@@ -2,6 +2,7 @@
 
 mod cluster;
 mod network;
+mod swarm;
 
 use std::{fs, time::Duration};
 

@@ -5,13 +5,15 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result};
 use muster_sandbox::{Instance, Sandbox};
 
+use crate::platform::Platform;
+
 /// A job to run.
 pub struct JobSpec {
-    name: &'static str,
-    kind: &'static str,
-    copies: usize,
+    pub name: &'static str,
+    pub kind: &'static str,
+    pub copies: usize,
     lingers: bool,
-    is_pinned: bool,
+    pub is_pinned: bool,
 }
 
 impl JobSpec {
@@ -43,71 +45,24 @@ impl JobSpec {
     }
 
     /// Submits it, and waits until it runs on each of these instances.
-    pub async fn run_on(self, sandbox: &Sandbox, instances: &[&Instance]) -> Result<Job> {
-        let job = Job { name: self.name, directory: sandbox.cluster.directory().join(self.name) };
+    pub async fn run_on<P: Platform>(self, sandbox: &Sandbox<P>, instances: &[&Instance]) -> Result<Job> {
+        let job = Job { name: self.name, directory: sandbox.aws.shared_directory().join(self.name) };
         fs::create_dir(&job.directory)?;
         if !self.lingers {
             job.let_stop()?;
         }
-        let names = Vec::from_iter(instances.iter().map(|instance| instance.name()));
-        let nodes = if self.is_pinned { names.join("|") } else { ".".into() };
-        sandbox.cluster.run_job(&self.hcl(&nodes, job.directory.to_str().context("the path is not text")?)).await?;
+        P::submit(sandbox, &self, instances, job.directory.to_str().context("the path is not text")?).await?;
         let runs = async || {
-            let reported = sandbox.cluster.running_on(job.name).await?;
-            Ok(instances.iter().all(|on| job.has_mark("started", on) && reported.iter().any(|node| node == on.name())))
+            let reported = P::running_on(sandbox, job.name).await?;
+            Ok(instances.iter().all(|on| job.has_started_on(on) && reported.iter().any(|id| id == on.name())))
         };
         sandbox.eventually(&format!("{} runs", job.name), runs).await?;
         Ok(job)
     }
-
-    fn hcl(&self, nodes: &str, directory: &str) -> String {
-        let Self { name, kind, copies, .. } = self;
-        let placement = match *kind {
-            "service" => SERVICE_SETTINGS,
-            _ => "",
-        };
-        format!(
-            r#"
-job "{name}" {{
-  type = "{kind}"
-  constraint {{
-    attribute = "${{node.unique.name}}"
-    operator  = "regexp"
-    value     = "{nodes}"
-  }}
-  group "main" {{
-    count = {copies}
-    {placement}
-    task "main" {{
-      driver       = "raw_exec"
-      kill_signal  = "SIGTERM"
-      kill_timeout = "5m"
-      config {{
-        command = "/bin/sh"
-        args    = ["-c", {TASK:?}, "task", {directory:?}, "${{node.unique.name}}"]
-      }}
-    }}
-  }}
-}}"#
-        )
-    }
 }
 
-const SERVICE_SETTINGS: &str = r#"
-    spread {
-      attribute = "${node.unique.id}"
-      weight    = 100
-    }
-    update {
-      health_check     = "task_states"
-      min_healthy_time = "1s"
-    }
-    migrate {
-      health_check     = "task_states"
-      min_healthy_time = "1s"
-    }"#;
-
-const TASK: &str = r#"cd "$1"
+/// Takes the job's directory, and the instance's id.
+pub const TASK: &str = r#"cd "$1"
 trap 'touch "told-$2"; until [ -e may-stop ]; do sleep 0.2; done; exit' TERM
 touch "started-$2"
 while :; do sleep 600 & wait; done"#;
@@ -119,9 +74,14 @@ pub struct Job {
 }
 
 impl Job {
-    /// Whether it has a live process on the instance, whatever Nomad says.
+    /// Whether it has a live process on the instance, whatever its orchestrator says.
     pub fn runs_on(&self, instance: &Instance) -> bool {
         instance.host().tasks().iter().any(|task| task.job == self.name)
+    }
+
+    /// Whether it has ever run on the instance.
+    pub fn has_started_on(&self, instance: &Instance) -> bool {
+        self.has_mark("started", instance)
     }
 
     /// Whether its task on the instance has had its stop signal.
@@ -130,7 +90,7 @@ impl Job {
     }
 
     /// Waits for that signal.
-    pub async fn await_stop_signal(&self, sandbox: &Sandbox, instance: &Instance) -> Result<()> {
+    pub async fn await_stop_signal<C>(&self, sandbox: &Sandbox<C>, instance: &Instance) -> Result<()> {
         let what = format!("{} is told to stop on {}", self.name, instance.id());
         sandbox.eventually(&what, async || Ok(self.was_told_to_stop(instance))).await
     }

@@ -3,6 +3,8 @@
 mod clients;
 mod cluster;
 mod deploy;
+mod eks;
+mod mke;
 mod network;
 mod order;
 mod quick_start;

@@ -282,7 +282,13 @@ impl World {
         let allocations = self.known_node(id).into_iter().flat_map(|node| &node.allocations);
         allocations.filter(|one| !one.reported).map(|one| {
             let (system, stopping) = (self.is_system(one), one.ordered.is_some());
-            let task = Task { name: one.name.clone(), system, stays_put: !system && !self.is_serving(one), stopping };
+            let task = Task {
+                name: one.name.clone(),
+                system,
+                stays_put: !system && !self.is_serving(one),
+                stopping,
+                needs_prompting: false,
+            };
             (task, self.nomad.jobs[one.job].spec.hidden)
         })
     }

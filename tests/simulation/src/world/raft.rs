@@ -107,6 +107,7 @@ impl World {
             healthy: self.now < seat.heard + UNHEALTHY_AFTER,
             voter: seat.voter,
             leader: seat.instance == leader,
+            resigns: false,
         };
         Some(raft.seats.iter().map(list).collect())
     }

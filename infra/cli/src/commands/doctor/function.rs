@@ -11,7 +11,7 @@ use crate::session::Session;
 
 const CHECK: &str = "function";
 const COLD_START: Duration = Duration::from_secs(8);
-const UNSEEN: &str = "so Nomad and Consul are unchecked";
+const UNSEEN: &str = "so the orchestrator and Consul are unchecked";
 
 /// The function's findings, or why there are none.
 pub async fn ask(session: &Session, cluster: &str) -> Result<Checkup, Finding> {

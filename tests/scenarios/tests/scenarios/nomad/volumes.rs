@@ -86,7 +86,13 @@ async fn a_watch_polls_while_a_volume_is_held_and_blocks_again_afterwards() -> R
     let (tasks, cursor) = nomad.tasks(&node, None).await?;
     assert_eq!(
         tasks,
-        [Task { name: "volume payments/data[2]".into(), system: false, stays_put: true, stopping: true }]
+        [Task {
+            name: "volume payments/data[2]".into(),
+            system: false,
+            stays_put: true,
+            stopping: true,
+            needs_prompting: false
+        }]
     );
 
     let began = Instant::now();

@@ -1,0 +1,81 @@
+//! All that the function knows of each orchestrator.
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use muster_aws::{Aws, Product, SecretStores, TaggedServers};
+use muster_function::Env;
+use muster_http::SettingsError;
+use muster_planner::{Finding, Service};
+use muster_reconciler::ports::Orchestrator;
+
+/// An orchestrator that the function can be built for. A binary carries only the client of the one that it names.
+#[derive(Clone, Copy)]
+pub struct Platform {
+    pub(crate) service: Service,
+    pub(crate) connect: Connect,
+}
+
+/// Reads an orchestrator's settings for a cluster, and makes no call.
+pub type Connect = fn(&Aws, &str, Env) -> Result<Box<dyn Checked>, SettingsError>;
+
+/// An orchestrator, with its part of `muster doctor`.
+#[async_trait(?Send)]
+pub trait Checked: Orchestrator {
+    async fn findings(&self) -> Vec<Finding>;
+}
+
+impl Platform {
+    /// Nomad.
+    pub const NOMAD: Self = Self {
+        service: Service::Nomad,
+        connect: |aws, cluster, env| {
+            let servers = Rc::new(TaggedServers::new(aws, cluster, Product::Nomad, env));
+            Ok(Box::new(muster_nomad::Nomad::new(env, Rc::new(SecretStores::new(aws)), servers)?))
+        },
+    };
+
+    /// Kubernetes.
+    #[cfg(feature = "kubernetes")]
+    pub const KUBERNETES: Self = Self {
+        service: Service::Kubernetes,
+        connect: |aws, _, env| {
+            let identity = Rc::new(muster_aws::IamIdentity(aws.clone()));
+            Ok(Box::new(muster_kubernetes::Kubernetes::new(env, Rc::new(SecretStores::new(aws)), identity)?))
+        },
+    };
+
+    /// Docker's Swarm mode.
+    #[cfg(feature = "swarm")]
+    pub const SWARM: Self = Self {
+        service: Service::Swarm,
+        connect: |aws, cluster, env| {
+            let managers = Rc::new(TaggedServers::new(aws, cluster, Product::Swarm, env));
+            let safe = Rc::new(muster_aws::ClusterSafe::new(aws, cluster, env));
+            Ok(Box::new(muster_swarm::Swarm::new(env, Rc::new(SecretStores::new(aws)), managers, safe)?))
+        },
+    };
+}
+
+#[async_trait(?Send)]
+impl Checked for muster_nomad::Nomad {
+    async fn findings(&self) -> Vec<Finding> {
+        self.checkup().await
+    }
+}
+
+#[cfg(feature = "kubernetes")]
+#[async_trait(?Send)]
+impl Checked for muster_kubernetes::Kubernetes {
+    async fn findings(&self) -> Vec<Finding> {
+        self.checkup().await
+    }
+}
+
+#[cfg(feature = "swarm")]
+#[async_trait(?Send)]
+impl Checked for muster_swarm::Swarm {
+    async fn findings(&self) -> Vec<Finding> {
+        self.checkup().await
+    }
+}

@@ -1,0 +1,27 @@
+//! The settings of a bootstrap that joins by invitation, which the orchestrator gives as each instance needs it.
+
+use serde::{Deserialize, Serialize};
+
+/// The settings of a bootstrap that joins by invitation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinSettings {
+    /// What only a server has.
+    pub server: Option<ServerSettings>,
+    /// Whether the container engine is installed, if the image has none.
+    pub installs: bool,
+    /// The user's own first step.
+    pub before: Option<String>,
+    /// The user's own last step.
+    pub after: Option<String>,
+}
+
+/// What a server needs to join.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServerSettings {
+    /// Whether one of these servers starts the cluster, if there is none.
+    pub may_found: bool,
+    /// The path in Parameter Store of the certificates for its API. With none, the image must open the API.
+    pub credentials: Option<String>,
+    /// The port of that API.
+    pub port: u16,
+}

@@ -1,0 +1,72 @@
+//! Tasks as a swarm shows them, and the services that they belong to.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+};
+
+use bollard::{
+    models::{self, TaskState},
+    query_parameters::ListTasksOptions,
+};
+use muster_planner::Task;
+use muster_reconciler::ports::Result;
+
+use crate::managers::Managers;
+
+/// Services come and go for as long as the function is warm.
+const MAX_NAMES: usize = 10_000;
+
+/// The names of services, which never change, by id.
+#[derive(Default)]
+pub struct Services(RefCell<BTreeMap<String, String>>);
+
+impl Services {
+    /// The name of a task's service. One that has been removed is known by its id.
+    pub async fn name(&self, managers: &Managers, task: &models::Task) -> Result<String> {
+        let id = task.service_id.clone().unwrap_or_default();
+        if let Some(name) = self.0.borrow().get(&id) {
+            return Ok(name.clone());
+        }
+        let service =
+            managers.find("reading a service", async |docker| docker.inspect_service(&id, None).await).await?;
+        let name = service.and_then(|service| service.spec?.name).unwrap_or_else(|| id.clone());
+        let mut names = self.0.borrow_mut();
+        if names.len() >= MAX_NAMES {
+            names.clear();
+        }
+        Ok(names.entry(id).or_insert(name).clone())
+    }
+}
+
+/// The tasks that have not ended, of those that a filter matches. A node that is unknown has none.
+pub async fn unended(managers: &Managers, filter: &str, value: &str) -> Result<Vec<models::Task>> {
+    use TaskState::{COMPLETE, FAILED, ORPHANED, REJECTED, SHUTDOWN};
+    let options = ListTasksOptions { filters: Some(HashMap::from([(filter.into(), vec![value.into()])])) };
+    let listed = managers.find("listing tasks", async |docker| docker.list_tasks(Some(options.clone())).await).await?;
+    let has_ended =
+        |task: &models::Task| matches!(state(task), Some(COMPLETE | FAILED | ORPHANED | REJECTED | SHUTDOWN));
+    Ok(listed.into_iter().flatten().filter(|task| !has_ended(task)).collect())
+}
+
+pub fn state(task: &models::Task) -> Option<TaskState> {
+    task.status.as_ref()?.state
+}
+
+/// Only a replicated service's task has a slot. No task can be made to stop last, so none is a system task.
+pub fn read(task: &models::Task, service: String) -> Task {
+    let slot = task.slot.filter(|slot| *slot > 0);
+    Task {
+        name: slot.map_or(service.clone(), |slot| format!("{service}.{slot}")),
+        system: false,
+        stays_put: slot.is_none(),
+        stopping: matches!(task.desired_state, Some(TaskState::SHUTDOWN | TaskState::REMOVE)),
+        needs_prompting: false,
+    }
+}
+
+/// Since when the scheduler has found no room for it.
+pub fn unplaced_since(task: &models::Task) -> Option<jiff::Timestamp> {
+    let status = task.status.as_ref().filter(|status| status.state == Some(TaskState::PENDING))?;
+    status.err.as_ref().filter(|why| why.contains("no suitable node")).and(status.timestamp.as_ref())?.parse().ok()
+}
