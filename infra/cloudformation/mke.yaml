@@ -5,7 +5,7 @@ Metadata:
   AWS::CloudFormation::Interface:
     ParameterGroups:
       - Label: {default: Cluster}
-        Parameters: [ClusterName, VpcId, SubnetIds, SecurityGroupId]
+        Parameters: [ClusterName, VpcId, SubnetIds, SecurityGroupId, OverlayCidr]
       - Label: {default: Ways in}
         Parameters: [KeyPairName, AdminCidr, AdminSecurityGroupId, ApiCidr, PublicSubnetIds]
       - Label: {default: Release}
@@ -84,6 +84,11 @@ Parameters:
     Default: x86_64
     AllowedValues: [x86_64, arm64]
 
+  OverlayCidr:
+    Type: String
+    Description: The range of the swarm's own networks, outside the VPC's. It cannot change once the swarm is formed.
+    Default: 10.200.0.0/16
+    AllowedPattern: '([0-9]{1,3}\.){3}0/([89]|1[0-9]|2[0-3])'
   ManagerCount:
     Type: String
     Description: How many managers. Three outlive the loss of one, and five of two.
@@ -357,6 +362,7 @@ Resources:
       FoundSwarm: true
       Credentials: !Ref Secrets
       SwarmPort: "2378"
+      SwarmAddressPool: !Ref OverlayCidr
       # Launchpad takes any engine that it finds for MCR, and a host that is launched later never meets Launchpad.
       InstallDocker: false
       BeforeScript: !Sub |

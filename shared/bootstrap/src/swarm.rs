@@ -41,6 +41,7 @@ pub fn swarm_script(settings: &JoinSettings, entry: &Entry) -> String {
         ("TOKEN_REFERENCE", token),
         ("CREDENTIALS", server.and_then(|server| server.credentials.clone()).unwrap_or_default()),
         ("API_PORT", server.map(|server| server.port.to_string()).unwrap_or_default()),
+        ("ADDRESS_POOL", server.map(|server| server.address_pool.clone()).unwrap_or_default()),
         ("INSTALL_DOCKER", settings.installs.to_string()),
         ("BEFORE_SCRIPT", settings.before.as_deref().map(executable).unwrap_or_default()),
         ("AFTER_SCRIPT", settings.after.as_deref().map(executable).unwrap_or_default()),

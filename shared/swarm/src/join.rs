@@ -12,12 +12,11 @@ const MAX_MANAGERS: usize = 9;
 
 impl Swarm {
     pub(crate) async fn entry(&self, settings: &JoinSettings, may_found: bool) -> Result<Entry> {
-        let swarm = match self.managers.call(WHAT, async |docker| docker.inspect_swarm().await).await {
-            Ok(swarm) => swarm,
-            // The planner has found no trace of a swarm, and no manager knows better.
-            Err(fault) if may_found && fault.kind == FaultKind::Unavailable => return Ok(Entry::Found),
-            Err(fault) => return Err(fault),
-        };
+        // The planner has found no trace of a swarm, and no manager may know better.
+        if may_found && self.managers.are_vacant().await? {
+            return Ok(Entry::Found);
+        }
+        let swarm = self.managers.call(WHAT, async |docker| docker.inspect_swarm().await).await?;
         let tokens = swarm.join_tokens.and_then(|tokens| tokens.worker.zip(tokens.manager));
         let (worker, manager) = tokens.ok_or_else(|| fault(FaultKind::Denied, WHAT, "the swarm shows none"))?;
         // Both, since instances that Muster does not bootstrap may want theirs too.

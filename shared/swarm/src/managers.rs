@@ -9,6 +9,7 @@ use std::{
 };
 
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error};
+use futures::future::join_all;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -30,6 +31,8 @@ const LIST_LIFETIME: Duration = Duration::from_mins(5);
 /// The least time between searches, while they do not.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(2);
 const CHECK_ROUTE: &str = "check that the managers run, listen on that port, and admit the function's security group";
+const NONE_FOUND: &str = "no running manager was found by tag; \
+                          set DOCKER_HOST, or tag the managers with muster:cluster and muster:role=swarm-manager";
 
 pub struct Managers {
     pub settings: Settings,
@@ -91,7 +94,7 @@ impl Managers {
         let mut managers = Vec::from_iter(found.iter());
         managers.sort_by_key(|manager| manager.address != *self.favourite.borrow());
 
-        let mut cause = "no running manager was found by tag; set DOCKER_HOST, or tag the managers with muster:cluster and muster:role=swarm-manager".to_owned();
+        let mut cause = NONE_FOUND.to_owned();
         for Manager { address, docker } in managers {
             let answer = match timeout(ANSWER_TIMEOUT, send(docker)).await {
                 Ok(Ok(value)) => Ok(Ok(value)),
@@ -112,6 +115,16 @@ impl Managers {
         }
         self.is_in_doubt.set(true);
         Err(fault(FaultKind::Unavailable, what, cause))
+    }
+
+    /// Whether each of them says that it manages no swarm, or has yet to open its port. Silence proves nothing.
+    pub async fn are_vacant(&self) -> Result<bool> {
+        let is_vacant = async |manager: &Manager| match timeout(ANSWER_TIMEOUT, manager.docker.inspect_swarm()).await {
+            Ok(Err(Error::DockerResponseServerError { message, .. })) => message.contains("docker swarm init"),
+            Ok(Err(error)) => root_cause(&error).starts_with("Connection refused"),
+            Ok(Ok(_)) | Err(_) => false,
+        };
+        Ok(!join_all(self.search().await?.iter().map(is_vacant)).await.contains(&false))
     }
 
     /// Finds the managers, and reads the certificates again, in case those are what failed.

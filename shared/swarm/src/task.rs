@@ -41,12 +41,23 @@ impl Services {
 
 /// The tasks that have not ended, of those that a filter matches. A node that is unknown has none.
 pub async fn unended(managers: &Managers, filter: &str, value: &str) -> Result<Vec<models::Task>> {
-    use TaskState::{COMPLETE, FAILED, ORPHANED, REJECTED, SHUTDOWN};
     let options = ListTasksOptions { filters: Some(HashMap::from([(filter.into(), vec![value.into()])])) };
     let listed = managers.find("listing tasks", async |docker| docker.list_tasks(Some(options.clone())).await).await?;
-    let has_ended =
-        |task: &models::Task| matches!(state(task), Some(COMPLETE | FAILED | ORPHANED | REJECTED | SHUTDOWN));
     Ok(listed.into_iter().flatten().filter(|task| !has_ended(task)).collect())
+}
+
+fn has_ended(task: &models::Task) -> bool {
+    use TaskState::{ALLOCATED, COMPLETE, FAILED, NEW, ORPHANED, PENDING, REJECTED, SHUTDOWN};
+    match state(task) {
+        Some(COMPLETE | FAILED | ORPHANED | REJECTED | SHUTDOWN) => true,
+        // A global service's task that did not fit was never given to the node, which so will never end it.
+        Some(NEW | ALLOCATED | PENDING) => is_stopping(task),
+        _ => false,
+    }
+}
+
+fn is_stopping(task: &models::Task) -> bool {
+    matches!(task.desired_state, Some(TaskState::SHUTDOWN | TaskState::REMOVE))
 }
 
 pub fn state(task: &models::Task) -> Option<TaskState> {
@@ -60,7 +71,7 @@ pub fn read(task: &models::Task, service: String) -> Task {
         name: slot.map_or(service.clone(), |slot| format!("{service}.{slot}")),
         system: false,
         stays_put: slot.is_none(),
-        stopping: matches!(task.desired_state, Some(TaskState::SHUTDOWN | TaskState::REMOVE)),
+        stopping: is_stopping(task),
         needs_prompting: false,
     }
 }

@@ -39,37 +39,49 @@ configure_engine() {
     echo "$digest" >"$STATE/engine"
 }
 
-is_member() {
-    [ "$(docker info --format '{{.Swarm.LocalNodeState}}')" = active ]
+# A join that has timed out goes on in the background, and so does a member's engine as it starts.
+settled_state() {
+    local state
+    while state=$(docker info --format '{{.Swarm.LocalNodeState}}') && [ "$state" = pending ]; do
+        sleep 1
+    done
+    echo "$state"
 }
 
 # Any one manager may have gone since the list was made.
 join_any() {
     local manager
     for manager in $MANAGERS; do
-        # A join that has timed out goes on in the background.
-        is_member && return
-        docker swarm leave --force >/dev/null 2>&1 || true
+        # shellcheck disable=SC2016 # The inner shell expands it.
+        if ! timeout 3 bash -c ': >"/dev/tcp/${1%:*}/${1##*:}"' probe "$manager" 2>/dev/null; then
+            echo "The manager at $manager does not answer; check that it admits this instance"
+            continue
+        fi
         docker swarm join --advertise-addr "$INSTANCE_ADDRESS" --token "$1" "$manager" && return
+        case $(settled_state) in
+            active) return 0 ;;
+            inactive) ;;
+            # Never by force: a manager that had been given its vote would stay behind as a dead voter.
+            *) docker swarm leave || die "the engine has half joined" ;;
+        esac
     done
     return 1
 }
 
 enter_swarm() {
-    local token
-    # It is given time to start again. A node that has been in a swarm is never made to leave it.
-    if [ "$(docker info --format '{{.Swarm.LocalNodeState}}')" != inactive ] && [ -e "$STATE/joined" ]; then
-        retry is_member || die "the engine is in a swarm that it cannot reach"
-    elif is_member; then
+    local state token
+    state=$(settled_state)
+    if [ "$state" = active ]; then
         echo "The engine is in a swarm already"
+    elif [ "$state" != inactive ]; then
+        die "the engine is in a swarm that it cannot use: its state is $state"
     elif [ -z "$MANAGERS" ]; then
         # It would print a join token.
-        docker swarm init --advertise-addr "$INSTANCE_ADDRESS" >/dev/null
+        docker swarm init --advertise-addr "$INSTANCE_ADDRESS" --default-addr-pool "$ADDRESS_POOL" >/dev/null
     else
         token=$(stored "$TOKEN_REFERENCE")
         retry join_any "$token"
     fi
-    touch "$STATE/joined"
 }
 
 export STEP=prepare JOURNAL=

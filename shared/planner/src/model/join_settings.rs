@@ -24,4 +24,6 @@ pub struct ServerSettings {
     pub credentials: Option<String>,
     /// The port of that API.
     pub port: u16,
+    /// The range from which a cluster that it starts takes its own networks.
+    pub address_pool: String,
 }

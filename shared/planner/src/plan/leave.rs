@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{
     clean_up::{self, Presence},
     cordon::{self, Barrier},
-    drain, hooks, maintenance,
+    drain, founding, hooks, maintenance,
     pass::{EVER, Hold, Pass, Step},
     quorum, ties, turn, visit,
 };
@@ -35,6 +35,10 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
             Ok(())
         }
         Phase::Cordoned | Phase::Draining if pass.group(member).is_none() => Err(Wait::Unlisted.into()),
+        Phase::Cordoned if founding::is_stillborn(pass, member) => {
+            member.enter(Phase::Drained, Cause::NoNode, pass.now);
+            Ok(())
+        }
         Phase::Cordoned => {
             let step = gather(pass, member, barrier);
             within_limit(pass, member, step)
@@ -44,7 +48,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
             let step = drain::step(pass, member, barrier);
             within_limit(pass, member, step)
         }
-        Phase::Drained if dead => release(pass, member),
+        Phase::Drained if dead || founding::is_stillborn(pass, member) => release(pass, member),
         Phase::Drained => {
             if member.open_hooks().next().is_some() {
                 let step = if member.left.is_none() { confirm_empty(pass, member) } else { await_tie(pass, member) };

@@ -244,6 +244,7 @@ async fn a_swarm_gets_certificates_alone_and_its_pools_only_their_own_properties
         (json!({ "SwarmRole": "leader" }), "must be manager or worker"),
         (json!({ "SwarmRole": "worker", "FoundSwarm": true }), "for managers only"),
         (json!({ "SwarmRole": "manager", "SwarmPort": 0 }), "must be a port"),
+        (json!({ "SwarmRole": "manager", "SwarmAddressPool": "10.0.0.0/24" }), "from /8 to /23"),
         (json!({ "SwarmRole": "worker", "NomadVersion": "1.11.3" }), "NomadVersion"),
         (json!({ "SwarmRole": "worker", "AfterScript": "#".repeat(40_000) }), "have a short step download the rest"),
     ] {
@@ -251,6 +252,9 @@ async fn a_swarm_gets_certificates_alone_and_its_pools_only_their_own_properties
     }
     pool.set(json!({ "Name": "managers", "SwarmRole": "manager", "FoundSwarm": "true", "SwarmPort": "2378" })).await?;
     let stored = aws.table().get::<serde_json::Value>("pool#managers")?.context("no pool is stored")?;
-    assert_eq!(stored["join"]["server"], json!({ "may_found": true, "credentials": null, "port": 2378 }));
+    assert_eq!(
+        stored["join"]["server"],
+        json!({ "may_found": true, "credentials": null, "port": 2378, "address_pool": "10.200.0.0/16" })
+    );
     Ok(())
 }

@@ -17,7 +17,7 @@ use crate::{
     everywhere::{GROUP, removed, start},
     expect::{answered, held, outlives_its_timeout, released_empty, waiting},
     job::JobSpec,
-    platform::{Platform, pod_spec},
+    platform::{Platform, does_nothing_to, pod_spec},
 };
 
 type Rig = Sandbox<Kubernetes>;
@@ -197,7 +197,7 @@ async fn nothing_done_for_a_dead_instance_touches_the_one_that_has_its_nodes_nam
 
     // And calls for it that were already on their way.
     let adapter = access::adapter(&rig).await?;
-    access::does_nothing_to(&adapter, &stale).await?;
+    does_nothing_to(&adapter, &stale).await?;
     assert_eq!(rig.cluster.get(NODE).await?["metadata"]["uid"], uid);
     assert_eq!(Kubernetes::takes_work(&rig, &b).await?, Some(true));
     assert!(web.runs_on(&b) && !web.was_told_to_stop(&b));

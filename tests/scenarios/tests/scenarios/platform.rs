@@ -5,6 +5,9 @@ mod nomad;
 mod swarm;
 
 use anyhow::Result;
+use jiff::Timestamp;
+use muster_planner::{Drain, NodeId, Scope};
+use muster_reconciler::ports::Orchestrator;
 use muster_sandbox::{GroupSpec, Instance, Sandbox, SandboxBuilder};
 
 pub use self::{kubernetes::pod_spec, swarm::Swarm};
@@ -26,4 +29,14 @@ pub trait Platform: Sized {
 
     /// Whether the instance's node is ready and open to work, or `None` if it has no node.
     async fn takes_work(sandbox: &Sandbox<Self>, instance: &Instance) -> Result<Option<bool>>;
+}
+
+/// Makes every call for a node that is gone. Each must succeed, and find nothing.
+pub async fn does_nothing_to(adapter: &impl Orchestrator, node: &NodeId) -> Result<()> {
+    adapter.cordon(node).await?;
+    adapter.drain(node, Drain { deadline: Timestamp::UNIX_EPOCH, scope: Scope::Everything }).await?;
+    adapter.remove(node).await?;
+    assert_eq!(adapter.tasks(node, None).await?.0, []);
+    assert_eq!(adapter.nodes_by_id(&[node.clone()].into()).await?, []);
+    Ok(())
 }

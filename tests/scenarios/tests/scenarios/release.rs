@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use muster_planner::Checkup;
 use muster_sandbox::{
     Ami, Aws, Cli, CustomResource, Function, FunctionOptions, GroupSpec, SUBNETS, Sandbox, StackEngine, built_binary,
 };
@@ -124,6 +125,12 @@ async fn each_zip_answers_its_events() -> Result<()> {
     aws.terminate([&instance])?;
     released_empty(&sandbox, &instance).await?;
 
+    for (name, check) in [("lifecycle-kubernetes", "kubernetes"), ("lifecycle-swarm", "swarm")] {
+        let function = Function::of_program(aws, name, unpacked(name)?, FunctionOptions::for_cluster());
+        let checkup: Checkup = serde_json::from_value(function.invoke(serde_json::from_str(Checkup::REQUEST)?).await?)?;
+        assert!(checkup.findings.iter().any(|finding| finding.check == check), "{checkup:?}");
+    }
+
     let function = Function::of_program(aws, "ami-lookup", unpacked("ami-lookup")?, FunctionOptions::default());
     let image = aws.publish(Ami::new("111111111111", "web-1", 1), None);
     let mut lookup = CustomResource::new(aws, &function, "Custom::AmiLookup", "web");
@@ -164,4 +171,21 @@ async fn the_releases_command_works_outside_the_checkout() -> Result<()> {
 async fn the_command_from_cargo_install_works_too() -> Result<()> {
     let program = env::var_os("MUSTER_INSTALLED").context("MUSTER_INSTALLED is not set: run `make test-dist`")?;
     deploys_and_shows_status(Path::new(&program)).await
+}
+
+#[test]
+#[ignore = "needs `make test-dist`"]
+fn each_lifecycle_zip_holds_only_its_own_orchestrators_client() -> Result<()> {
+    let clients = [
+        ("lifecycle", "x-nomad-nexttoken"),
+        ("lifecycle-kubernetes", "/eviction?"),
+        ("lifecycle-swarm", "out of sequence"),
+    ];
+    let scratch = TempDir::new()?;
+    for (name, _) in clients {
+        let program = fs::read(bootstrap(&native().join(format!("functions/{name}.zip")), &scratch)?)?;
+        let held = clients.iter().filter(|(_, words)| String::from_utf8_lossy(&program).contains(words));
+        assert_eq!(Vec::from_iter(held.map(|(owner, _)| *owner)), [name]);
+    }
+    Ok(())
 }

@@ -1,16 +1,23 @@
 //! Real Docker engines in Swarm mode, each on a host of its own.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use anyhow::{Context, Result};
-use muster_planner::{HookKind::Terminate, Phase, Verdict, Wait};
-use muster_sandbox::{GroupSpec, Instance, Sandbox};
+use jiff::Timestamp;
+use muster_aws::{Aws, ClusterSafe, Product, SecretStores, TaggedServers};
+use muster_planner::{
+    Drain, Gate,
+    HookKind::{Launch, Terminate},
+    Phase, Scope, Verdict, Wait,
+};
+use muster_reconciler::ports::Orchestrator;
+use muster_sandbox::{CLUSTER, GroupSpec, Instance, Sandbox};
 
 use crate::{
-    everywhere::{GROUP, removed, scenarios},
+    everywhere::{GROUP, removed, scenarios, start},
     expect::{answered, held, released_empty, waiting},
     job::JobSpec,
-    platform::{Platform, Swarm},
+    platform::{Platform, Swarm, does_nothing_to},
 };
 
 scenarios!(Swarm, ignore = "needs `make test-hosts`");
@@ -27,7 +34,7 @@ async fn leader<'a>(sandbox: &Sandbox<Swarm>, managers: &'a [Instance]) -> Resul
         .context("none of them leads")
 }
 
-/// The script that a command carries as base64.
+/// The script that its command carried as base64, and what that printed.
 async fn script_on(instance: &Instance) -> Result<String> {
     instance.host().output("cat /var/lib/muster/bootstrap-*/script /var/lib/muster/bootstrap-*/output").await
 }
@@ -43,6 +50,7 @@ async fn managers_make_one_swarm_and_the_leaders_replacement_joins_through_the_l
     }
     let founders = sandbox.members()?.into_iter().filter(|member| member.founder).count();
     assert_eq!((swarms.len(), founders), (1, 1));
+    assert_eq!(info(&managers[0], "Cluster.DefaultAddrPool").await?, "[10.200.0.0/16]");
 
     // The tokens are the swarm's as it is now, too.
     Swarm::docker(&sandbox, "swarm join-token --rotate manager").await?;
@@ -143,4 +151,80 @@ async fn when_all_managers_go_each_waits_for_the_others_tasks() -> Result<()> {
     web.let_stop()?;
     released_empty(&sandbox, &busy).await?;
     answered(&sandbox, &spare, Terminate, Verdict::Continue).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs `make test-hosts`"]
+async fn a_founder_that_fails_is_abandoned_and_the_next_takes_its_place() -> Result<()> {
+    let sandbox = Swarm::prepare(Sandbox::builder()).await?;
+    let mark = sandbox.aws.shared_directory().join("has-failed");
+    Swarm::set_managers(&sandbox, &format!("! mkdir '{}'", mark.display())).await?;
+    let first = sandbox.aws.launch(Swarm::MANAGERS)?;
+    answered(&sandbox, &first, Launch, Verdict::Abandon).await?;
+
+    let next = async || Ok(sandbox.aws.instances(Swarm::MANAGERS).into_iter().find(Instance::is_in_service));
+    let next = sandbox.eventually("another is in service", next).await?;
+    assert!(sandbox.member(first.id())?.founder && sandbox.member(next.id())?.founder);
+    removed(&sandbox, &first).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs `make test-hosts`"]
+async fn a_task_that_never_fitted_does_not_hold_its_node() -> Result<()> {
+    let sandbox = start::<Swarm>(Sandbox::builder(), GroupSpec::pool(GROUP)).await?;
+    let [instance] = sandbox.launch_in_service(GROUP).await?;
+    let create =
+        "service create --name huge --mode global --reserve-memory 1000G --detach --no-resolve-image localhost:1/none";
+    Swarm::docker(&sandbox, create).await?;
+    let is_pending =
+        async || Ok(Swarm::docker(&sandbox, "service ps --no-trunc huge").await?.contains("insufficient resources"));
+    sandbox.eventually("it finds no room", is_pending).await?;
+
+    sandbox.aws.terminate([&instance])?;
+    released_empty(&sandbox, &instance).await?;
+    assert_eq!(sandbox.member(instance.id())?.left, None);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs `make test-hosts`"]
+async fn the_adapter_shows_what_it_has_sent_and_tells_an_operators_drain_apart() -> Result<()> {
+    let sandbox = Swarm::prepare(Sandbox::builder().without_schedule()).await?;
+    let [manager] = sandbox.launch_in_service(Swarm::MANAGERS).await?;
+    let (aws, settings) = (Aws::stand_in(sandbox.aws.endpoint()).await, Swarm::settings());
+    let env = &|name: &str| settings.get(name).cloned();
+    let managers = Rc::new(TaggedServers::new(&aws, CLUSTER, Product::Swarm, env));
+    let adapter = muster_swarm::Swarm::new(
+        env,
+        Rc::new(SecretStores::new(&aws)),
+        managers,
+        Rc::new(ClusterSafe::new(&aws, CLUSTER, env)),
+    )?;
+    let node = async || adapter.nodes(None).await?.0.pop().context("there is no node");
+    let id = node().await?.id;
+    assert_eq!(node().await?.instance.as_ref(), Some(manager.id()));
+
+    let gate = Gate { system_jobs: ["logs".to_owned()].into(), ..Gate::default() };
+    assert_eq!(adapter.unhealthy(&id, &gate).await?, ["service logs"]);
+    JobSpec::system("logs").run_on(&sandbox, &[&manager]).await?;
+    assert_eq!(adapter.unhealthy(&id, &gate).await?, [""; 0]);
+    // Docker would take the host's name for the node.
+    for unknown in ["0123456789abcdefghijklmno".into(), Swarm::host_name(&manager)] {
+        assert_eq!(adapter.nodes_by_id(&[unknown.into()].into()).await?, []);
+    }
+    does_nothing_to(&adapter, &"0123456789abcdefghijklmno".into()).await?;
+
+    assert_eq!(adapter.unplaced().await?, None);
+    let drain = Drain { deadline: Timestamp::MAX, scope: Scope::Work };
+    // Side by side, so that they meet each other's versions.
+    futures::try_join!(adapter.cordon(&id), adapter.drain(&id, drain), adapter.cordon(&id))?;
+    assert_eq!(node().await.map(|node| (node.cordoned, node.drain, node.foreign_drain))?, (true, Some(drain), None));
+    Swarm::docker(&sandbox, "service create --name homeless --detach --no-resolve-image localhost:1/none").await?;
+    sandbox.eventually("work has found no room", async || Ok(adapter.unplaced().await?)).await?;
+
+    adapter.restore(&id).await?;
+    assert_eq!(node().await.map(|node| (node.cordoned, node.drain))?, (false, None));
+    Swarm::docker(&sandbox, &format!("node update --availability drain {id}")).await?;
+    assert_eq!(node().await.map(|node| (node.cordoned, node.drain, node.foreign_drain.is_some()))?, (true, None, true));
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, num::NonZeroU32, rc::Rc};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use muster_aws::{IamIdentity, SecretStores};
-use muster_planner::{Checkup, Drain, Finding, HookKind, Level, NodeId, Scope, Wait};
+use muster_planner::{Checkup, Drain, Finding, HookKind, Level, Scope, Wait};
 use muster_reconciler::ports::Orchestrator;
 use muster_sandbox::{GroupSpec, Kubernetes, Sandbox};
 use serde_json::{Value, json};
@@ -28,16 +28,6 @@ pub async fn adapter(rig: &Rig) -> Result<muster_kubernetes::Kubernetes> {
     let adapter =
         muster_kubernetes::Kubernetes::new(&env, Rc::new(SecretStores::new(&aws)), Rc::new(IamIdentity(aws)))?;
     Ok(adapter.with_page_size(NonZeroU32::MIN.saturating_add(1)))
-}
-
-/// Makes every call for a node that is gone. Each must succeed, and find nothing.
-pub async fn does_nothing_to(adapter: &impl Orchestrator, node: &NodeId) -> Result<()> {
-    adapter.cordon(node).await?;
-    adapter.drain(node, Drain { deadline: Timestamp::UNIX_EPOCH, scope: Scope::Everything }).await?;
-    adapter.remove(node).await?;
-    assert_eq!(adapter.tasks(node, None).await?.0, []);
-    assert_eq!(adapter.nodes_by_id(&[node.clone()].into()).await?, []);
-    Ok(())
 }
 
 /// All that the function's checkup finds wrong, as text.

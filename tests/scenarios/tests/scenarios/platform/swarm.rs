@@ -1,5 +1,7 @@
 //! A swarm that Muster itself has started, of real engines under mutual TLS. It needs `make test-hosts`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use muster_sandbox::{Aws, CustomResource, Function, FunctionOptions, GroupSpec, Instance, Sandbox, SandboxBuilder};
 use serde_json::{Value, json};
@@ -19,25 +21,31 @@ impl Swarm {
     /// The managers' group.
     pub const MANAGERS: &str = "managers";
 
+    /// The settings that lead to its managers.
+    pub fn settings() -> BTreeMap<String, String> {
+        let names =
+            [("CACERT", "ca-certificate"), ("CLIENT_CERT", "function-certificate"), ("CLIENT_KEY", "function-key")];
+        names.map(|(setting, name)| (format!("MUSTER_SWARM_{setting}"), format!("ssm:{PREFIX}/{name}"))).into()
+    }
+
     /// Deploys Muster, with a group for managers that has none yet.
     pub async fn prepare(builder: SandboxBuilder) -> Result<Sandbox<Self>> {
         let aws = Aws::with_docker_hosts().await?;
         let resources = Function::deploy(&aws, "cluster", FunctionOptions::for_cluster())?;
         let properties = json!({ "Orchestrator": "swarm", "IssueCredentials": true });
         CustomResource::new(&aws, &resources, "Custom::MusterCluster", "secrets").set(properties).await?;
-        let settings =
-            [("CACERT", "ca-certificate"), ("CLIENT_CERT", "function-certificate"), ("CLIENT_KEY", "function-key")]
-                .map(|(setting, name)| (format!("MUSTER_SWARM_{setting}"), format!("ssm:{PREFIX}/{name}")));
-        let sandbox = builder.deploy(Self { resources }, aws, "lifecycle-swarm", settings.into())?;
+        let sandbox = builder.deploy(Self { resources }, aws, "lifecycle-swarm", Self::settings())?;
 
-        Self::set_pool(
-            &sandbox,
-            Self::MANAGERS,
-            json!({ "SwarmRole": "manager", "FoundSwarm": true, "Credentials": PREFIX }),
-        )
-        .await?;
+        Self::set_managers(&sandbox, "").await?;
         sandbox.aws.create_group(GroupSpec::pool(Self::MANAGERS).tag("muster:role", "swarm-manager"))?;
         Ok(sandbox)
+    }
+
+    /// Sets the managers' pool, with a first step.
+    pub async fn set_managers(sandbox: &Sandbox<Self>, before: &str) -> Result<()> {
+        let properties =
+            json!({ "SwarmRole": "manager", "FoundSwarm": true, "Credentials": PREFIX, "BeforeScript": before });
+        Self::set_pool(sandbox, Self::MANAGERS, properties).await
     }
 
     async fn set_pool(sandbox: &Sandbox<Self>, name: &str, mut properties: Value) -> Result<()> {
