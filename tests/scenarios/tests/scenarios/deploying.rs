@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const STACK: &str = "muster-blue";
+/// The zips and the two templates of the tests' release.
+const FILES: usize = StackEngine::FUNCTIONS.len() + 2;
 
 /// The controller's parameters and one resource, for tests that need no function to run.
 const SMALL: &str = "
@@ -98,7 +100,7 @@ async fn a_controller_is_created_left_alone_updated_and_found_by_status() -> Res
     let created = account.deployed(&format!("--bucket functions --parameters {file} -p LogLevel=debug --yes")).await?;
     assert!(has_step(&created, "add Table (AWS::DynamoDB::Table)"), "{created}");
     assert_eq!((&created["applied"], &created["outputs"]["ClusterName"]), (&json!(true), &json!("blue")));
-    assert_eq!(account.objects().await?, 5);
+    assert_eq!(account.objects().await?, FILES);
 
     let again = account.deploy("--yes").await?;
     assert_eq!((again.code, again.stderr.as_str()), (0, "Making a change set\nNothing needs to change.\n"));
@@ -142,7 +144,7 @@ async fn nothing_is_deployed_without_consent_and_a_new_zip_gets_a_new_prefix() -
     fs::write(account.path("functions/cluster.zip"), "PK, and newer")?;
     let newer = account.deployed("--dry-run").await?;
     assert!(newer["prefix"] != planned["prefix"] && has_step(&newer, "update the stack muster-blue"), "{newer}");
-    assert_eq!(account.objects().await?, 5);
+    assert_eq!(account.objects().await?, FILES);
     Ok(())
 }
 
@@ -199,7 +201,7 @@ async fn every_template_is_uploaded_once_under_the_prefix_that_deploy_uses() -> 
 
     let planned = upload("--dry-run").await?;
     assert_eq!(account.objects().await?, 0);
-    assert_eq!((upload("--yes").await?.stdout, account.objects().await?), (planned.stdout.clone(), 6));
+    assert_eq!((upload("--yes").await?.stdout, account.objects().await?), (planned.stdout.clone(), FILES + 1));
     assert_eq!(upload("--yes").await?.stderr, "Nothing needs to change.\n");
     assert_eq!(account.deployed("--bucket functions --dry-run").await?["prefix"], planned.stdout.trim_end());
     Ok(())
