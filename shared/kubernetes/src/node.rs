@@ -30,6 +30,10 @@ pub fn read(node: &core::Node) -> Node {
         drain: mark(node, DRAIN_KEY).and_then(Drain::from_mark),
         // Someone else's drain is only a cordon and some evictions, and leaves no record.
         foreign_drain: None,
+        drained_itself: false,
+        address: None,
+        reconnected: None,
+        balancing: muster_planner::Balancing::Unmanaged,
     }
 }
 

@@ -139,6 +139,10 @@ impl Stub {
             cordoned: self.scheduling_eligibility == "ineligible",
             drain: detail.drain.filter(|_| self.drain),
             foreign_drain: if self.drain { detail.foreign_drain } else { self.last_drain.foreign_start(None) },
+            drained_itself: false,
+            address: None,
+            reconnected: None,
+            balancing: muster_planner::Balancing::Unmanaged,
             id: self.id,
             name: self.name,
         }

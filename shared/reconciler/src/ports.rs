@@ -220,6 +220,12 @@ pub trait Quorum {
     /// The peer set, as the leader sees it. Without a leader, this is a fault.
     async fn peers(&self) -> Result<Vec<Peer>>;
 
+    /// The servers that gossip knows. It needs neither a leader nor the right to read their health, so it tells which
+    /// instances are servers also where no tag says so. Only each one's id, name, address and `alive` are meaningful.
+    async fn servers(&self) -> Result<Vec<Peer>> {
+        self.peers().await
+    }
+
     /// Makes a voter the leader. Says whether that was done: the version, or our token, may not allow it.
     async fn hand_over(&self, to: &PeerId) -> Result<bool>;
 
@@ -277,6 +283,12 @@ pub trait Orchestrator: Quorum {
     /// whatever the server's clock says. A deadline in the past forces at once. An unknown node is success.
     /// Where tasks [need prompting](Task::needs_prompting), each call asks them to stop once.
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()>;
+
+    /// Excludes a node from the orchestrator's own load balancers, or undoes Muster's own exclusion. It is called only
+    /// for a node whose [`Node::balancing`] calls for it. An unknown node is success.
+    async fn exclude_from_balancers(&self, _node: &NodeId, _excluded: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// Forgets a node whose instance is gone. An unknown node is success.
     async fn remove(&self, node: &NodeId) -> Result<()>;

@@ -26,6 +26,10 @@ pub fn read(node: &models::Node) -> Option<Node> {
         },
         cordoned: is_drained || spec.availability == Some(Availability::PAUSE),
         drain,
+        drained_itself: false,
+        address: None,
+        reconnected: None,
+        balancing: muster_planner::Balancing::Unmanaged,
         foreign_drain: node
             .updated_at
             .as_ref()

@@ -16,6 +16,9 @@ pub enum Risk {
     },
     /// An operator wants it replaced.
     Operator,
+    /// One that a later release has stored. This release does nothing about it.
+    #[serde(other)]
+    Unknown,
 }
 
 /// A [`Risk`] that a member runs, and what has been done about it.

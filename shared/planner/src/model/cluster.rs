@@ -24,6 +24,44 @@ pub struct Node {
     pub drain: Option<Drain>,
     /// When its latest drain began, if that is or was not Muster's.
     pub foreign_drain: Option<Timestamp>,
+    /// Whether its latest drain is one that its own agent began as it shut down. That is no foreign drain.
+    pub drained_itself: bool,
+    /// The address that it advertises.
+    pub address: Option<IpAddr>,
+    /// When it was last heard from again after being silent. It need only be known while the node is cordoned.
+    pub reconnected: Option<Timestamp>,
+    /// Whether the orchestrator's own load balancers use it.
+    pub balancing: Balancing,
+}
+
+impl Node {
+    /// A node that is open to work, and of which nothing more is known.
+    pub fn new(id: NodeId, name: String, status: NodeStatus) -> Self {
+        Self {
+            id,
+            name,
+            instance: None,
+            status,
+            cordoned: false,
+            drain: None,
+            foreign_drain: None,
+            drained_itself: false,
+            address: None,
+            reconnected: None,
+            balancing: Balancing::Unmanaged,
+        }
+    }
+}
+
+/// Whether the orchestrator's own load balancers send traffic through a node. A cordon does not stop that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Balancing {
+    /// The orchestrator has none, or someone else has excluded the node from them.
+    Unmanaged,
+    /// They may.
+    Included,
+    /// Muster excluded the node at this time.
+    ExcludedSince(Timestamp),
 }
 
 /// Whether a node is heard from.

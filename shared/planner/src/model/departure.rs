@@ -28,6 +28,9 @@ pub enum Motive {
     Standby,
     /// Its root volume is being replaced.
     Wiped,
+    /// A reason that a later release has stored. The instance's hooks and its group's listing decide what happens.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Motive {

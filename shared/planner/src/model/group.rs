@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    GroupName, InstanceId, LifecycleState, PoolName, Remedy, Risk, Role, Service, TargetGroup, Template, parse_duration,
+    Fault, GroupName, InstanceId, LifecycleState, PoolName, Remedy, Risk, Role, Service, TargetGroup, Template,
+    parse_duration,
 };
 
 /// The tag whose value names the cluster that a group belongs to.
@@ -58,6 +59,10 @@ pub struct Group {
     pub template: Option<Template>,
     /// What its instances were launched from.
     pub templates: BTreeMap<InstanceId, Template>,
+    /// How many units of the desired capacity each instance counts for. One that is left out counts for 1.
+    pub weights: BTreeMap<InstanceId, usize>,
+    /// Why its warm pool could not be listed. An instance that [`Self::instances`] lacks may then still be the group's.
+    pub incomplete: Option<Fault>,
     /// Tags that could not be used, each as a sentence with its fix.
     pub problems: Vec<String>,
     /// Its instances, with those of its warm pool.
@@ -106,6 +111,8 @@ impl Group {
             target_groups: Vec::new(),
             template: None,
             templates: BTreeMap::new(),
+            weights: BTreeMap::new(),
+            incomplete: None,
             instances,
         }
     }
@@ -138,6 +145,7 @@ impl Group {
             Risk::Rebalance => self.on_rebalance,
             Risk::Scheduled { .. } => self.on_scheduled_event,
             Risk::Operator => Remedy::Replace,
+            Risk::Unknown => Remedy::Ignore,
         }
     }
 }

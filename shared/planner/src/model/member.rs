@@ -47,6 +47,9 @@ pub enum Phase {
     CleanedUp,
     /// Alive, but no longer in a group of this cluster.
     Untracked,
+    /// A phase that a later release has stored. The record stays as it is until the instance leaves or launches.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Phase {
@@ -82,6 +85,7 @@ impl fmt::Display for Phase {
             Self::Parked => "parked",
             Self::CleanedUp => "cleaned up",
             Self::Untracked => "untracked",
+            Self::Unknown => "unknown",
         })
     }
 }

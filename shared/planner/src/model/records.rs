@@ -99,6 +99,7 @@ impl Notice {
             Self::Advised { instance, risk: Risk::Rebalance, .. } => format!("{instance}#rebalance"),
             Self::Advised { instance, risk: Risk::Scheduled { due }, .. } => format!("{instance}#scheduled#{due}"),
             Self::Advised { instance, risk: Risk::Operator, .. } => format!("{instance}#replace"),
+            Self::Advised { instance, risk: Risk::Unknown, .. } => format!("{instance}#unknown"),
             Self::Extended { instance, until, .. } => format!("{instance}#extended#{until}"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),
         }
@@ -141,6 +142,9 @@ pub struct Records {
     pub paused: Option<Timestamp>,
     /// Instances whose record is damaged or comes from a newer release, with the reason. They are left alone.
     pub unreadable: BTreeMap<InstanceId, String>,
+    /// Groups whose breaker is damaged or comes from a newer release, with the reason. Each counts as open, and is
+    /// never written.
+    pub unreadable_breakers: BTreeMap<GroupName, String>,
 }
 
 /// One write to the table.

@@ -174,6 +174,10 @@ impl World {
             cordoned: false,
             drain: None,
             foreign_drain: None,
+            drained_itself: false,
+            address: None,
+            reconnected: None,
+            balancing: muster_planner::Balancing::Unmanaged,
         };
         trace!(self, "{} registers as {}", listed.id, listed.name);
         self.nomad.index += 1;
