@@ -107,6 +107,13 @@ impl Quorum for Consul {
         Raft(&self.connection).peers().await
     }
 
+    async fn servers(&self) -> Result<Vec<Peer>> {
+        if self.connection.is_absent().await? {
+            return Ok(Vec::new());
+        }
+        members::servers(&self.connection).await
+    }
+
     async fn hand_over(&self, to: &PeerId) -> Result<bool> {
         Raft(&self.connection).hand_over(Request::post(&["operator", "raft", "transfer-leader"]), to).await
     }

@@ -67,6 +67,11 @@ impl Connection {
         self.roster.is_absent().await
     }
 
+    /// The region that calls are sent to, if one is set.
+    pub fn region(&self) -> Option<&str> {
+        self.settings.region.as_deref()
+    }
+
     /// Makes a call.
     pub async fn send(&self, request: Request<'_>) -> Result<Response, Fault> {
         self.call(&request, lane_of(&request), &[]).await.map_err(|error| self.fault(error, &request))

@@ -18,7 +18,7 @@ use crate::{
     drain,
     evaluation::{BLOCKED, Evaluation},
     health,
-    node::{self, Details, NODE_READ},
+    node::{Details, NODE_READ},
     servers, volume,
 };
 
@@ -99,7 +99,7 @@ impl Orchestrator for Nomad {
     }
 
     async fn nodes_by_id(&self, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
-        node::by_id(&self.connection, ids).await
+        self.details.by_id(&self.connection, ids).await
     }
 
     async fn unplaced(&self) -> Result<Option<Timestamp>> {
@@ -123,7 +123,7 @@ impl Orchestrator for Nomad {
             let cursor = if volumes.is_empty() { Cursor(index) } else { POLL };
             let tasks: Vec<_> = listed.iter().filter_map(Allocation::task).chain(volumes).collect();
             // Rights widened after the read began prove nothing about it, so they must be the same on both sides.
-            if tasks.iter().any(Task::is_unmoved_work)
+            if tasks.iter().any(|task| task.is_unmoved_work() && !task.stays_put)
                 || Some(self.access.prove(&self.connection).await?) == proof_before
             {
                 return Ok((tasks, cursor));
@@ -170,6 +170,10 @@ impl Orchestrator for Nomad {
 impl Quorum for Nomad {
     async fn peers(&self) -> Result<Vec<Peer>> {
         Raft(&self.connection).peers().await
+    }
+
+    async fn servers(&self) -> Result<Vec<Peer>> {
+        servers::all(&self.connection).await
     }
 
     async fn hand_over(&self, to: &PeerId) -> Result<bool> {

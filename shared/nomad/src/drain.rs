@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 
 const DEADLINE_KEY: &str = "muster_deadline";
 const DURATION_KEY: &str = "muster_duration_ns";
+/// The only `Meta` of the drain that `drain_on_shutdown` begins.
+const SHUTDOWN_META: (&str, &str) = ("message", "shutting down");
 
 const NO_DEADLINE: i64 = 0;
 /// A negative duration is documented to force a drain. But Nomad files it under the zero time, which it also takes
@@ -56,16 +58,29 @@ pub(crate) struct LastDrain {
     #[serde(default, deserialize_with = "crate::or_empty")]
     meta: BTreeMap<String, String>,
     started_at: Option<Timestamp>,
+    #[serde(default)]
+    status: String,
+    /// Who last began, changed or cancelled it.
+    #[serde(rename = "AccessorID", default)]
+    author: String,
 }
 
 impl LastDrain {
-    /// When it began, unless it is ours. That an operator has changed one of ours shows only while it is `under_way`.
+    /// Whether the node's agent began it as it shut down.
+    pub fn is_by_own_agent(&self) -> bool {
+        let has_its_meta = self.meta.iter().map(|(key, value)| (key.as_str(), value.as_str())).eq([SHUTDOWN_META]);
+        // An operator can give the same message, and only a token gives that away. A cancellation hides who began it.
+        let is_by_token = self.author.strip_prefix("token:").is_some_and(|accessor| accessor != "acls-disabled");
+        has_its_meta && (!is_by_token || self.status == "canceled")
+    }
+
+    /// When it began, unless it is ours or the agent's. That an operator has changed one of ours shows only while it is `under_way`.
     pub fn foreign_start(&self, under_way: Option<&Strategy>) -> Option<Timestamp> {
         let is_ours = match under_way {
             Some(strategy) => strategy.our_deadline(self).is_some(),
             None => self.meta.contains_key(DEADLINE_KEY),
         };
-        self.started_at.filter(|_| !is_ours)
+        self.started_at.filter(|_| !is_ours && !self.is_by_own_agent())
     }
 }
 

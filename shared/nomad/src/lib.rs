@@ -8,6 +8,7 @@ mod drain;
 mod evaluation;
 mod health;
 mod node;
+mod reconnection;
 mod servers;
 mod volume;
 

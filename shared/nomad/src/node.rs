@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::{BTreeSet, HashMap, HashSet},
+    net::{IpAddr, SocketAddr},
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,21 +16,20 @@ use serde::Deserialize;
 use crate::{
     NO_SUCH_NODE,
     drain::{LastDrain, Strategy},
+    reconnection::{Event, Reconnection},
 };
 
 pub(crate) const NODE_READ: &str = r#"node { policy = "read" }"#;
 /// Fewer than the connection allows, so that other reads pass a cold start's thousands.
 const READS_AT_ONCE: usize = 8;
 
-/// A node as the list shows it. A whole node has these fields too, but for the address.
+/// A node as the list shows it. A whole node has these fields too.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Stub {
     #[serde(rename = "ID")]
     id: NodeId,
     name: String,
-    #[serde(default)]
-    address: String,
     status: String,
     scheduling_eligibility: String,
     drain: bool,
@@ -46,6 +46,15 @@ struct FullNode {
     drain_strategy: Option<Strategy>,
     #[serde(default, deserialize_with = "crate::or_empty")]
     last_drain: LastDrain,
+    #[serde(rename = "HTTPAddr", default)]
+    http_address: String,
+    #[serde(default)]
+    status: String,
+    /// In seconds since 1970.
+    #[serde(default)]
+    status_updated_at: i64,
+    #[serde(default, deserialize_with = "crate::or_empty")]
+    events: Vec<Event>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,31 +64,33 @@ struct Attributes {
 }
 
 /// What a node's stub lacks.
+///
+/// It is read again after any change to the node. Hosts that share a node id overwrite each other's attributes, and
+/// may have the same name and address, so nothing else in the stub shows that the instance is still the same.
 #[derive(Clone)]
 struct Detail {
     instance: Option<InstanceId>,
+    /// From the same read as the instance, so that both are one host's.
+    address: Option<IpAddr>,
     drain: Option<Drain>,
     foreign_drain: Option<Timestamp>,
+    reconnection: Option<Reconnection>,
     /// Of the stub that it was read for.
     modify_index: u64,
-    address: String,
 }
 
 impl Detail {
-    fn new(stub: &Stub, full: FullNode) -> Self {
+    fn new(stub: &Stub, full: FullNode, earlier: Option<&Self>) -> Self {
+        let is_heard = status(&full.status) != NodeStatus::Silent;
+        let heard_by = Timestamp::from_second(full.status_updated_at).ok().filter(|_| is_heard);
         Self {
             instance: full.attributes.instance_id.and_then(|id| id.parse().ok()),
+            address: full.http_address.parse().ok().map(|socket: SocketAddr| socket.ip()),
             foreign_drain: full.last_drain.foreign_start(full.drain_strategy.as_ref()),
             drain: full.drain_strategy.map(|strategy| strategy.drain(&full.last_drain)),
+            reconnection: Reconnection::find(&full.events, heard_by, earlier.and_then(|earlier| earlier.reconnection)),
             modify_index: stub.modify_index,
-            address: stub.address.clone(),
         }
-    }
-
-    /// A node keeps its instance, unless its data directory is moved to another, which then has another address.
-    fn still_fits(&self, stub: &Stub) -> bool {
-        self.modify_index == stub.modify_index
-            || (self.instance.is_some() && !stub.drain && self.address == stub.address)
     }
 }
 
@@ -100,27 +111,35 @@ impl Details {
     }
 
     async fn node(&self, connection: &Connection, stub: Stub) -> Result<Option<Node>> {
-        let known = self.0.borrow().get(&stub.id).filter(|detail| detail.still_fits(&stub)).cloned();
-        if let Some(detail) = known {
-            return Ok(Some(stub.into_node(detail)));
+        let known = self.0.borrow().get(&stub.id).cloned();
+        if let Some(detail) = known.as_ref().filter(|detail| detail.modify_index == stub.modify_index) {
+            return Ok(Some(stub.into_node(detail.clone())));
         }
         let Some(response) = read(connection, &stub.id).await? else { return Ok(None) };
-        let detail = Detail::new(&stub, response.json()?);
+        let detail = Detail::new(&stub, response.json()?, known.as_ref());
         // Kept one by one, so that a call that is cut short still spares the next some work.
         self.0.borrow_mut().insert(stub.id.clone(), detail.clone());
         Ok(Some(stub.into_node(detail)))
     }
+
+    /// Reads these nodes and no others, less any that is unknown.
+    pub async fn by_id(&self, connection: &Connection, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
+        let reads = stream::iter(ids).map(async |id| {
+            let Some(response) = read(connection, id).await? else { return Ok(None) };
+            let stub: Stub = response.json()?;
+            let detail = Detail::new(&stub, response.json()?, self.0.borrow().get(id));
+            Ok(Some(stub.into_node(detail)))
+        });
+        Ok(reads.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
 }
 
-/// Reads these nodes and no others, less any that is unknown.
-pub(crate) async fn by_id(connection: &Connection, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
-    let reads = stream::iter(ids).map(async |id| {
-        let Some(response) = read(connection, id).await? else { return Ok(None) };
-        let stub: Stub = response.json()?;
-        let detail = Detail::new(&stub, response.json()?);
-        Ok(Some(stub.into_node(detail)))
-    });
-    Ok(reads.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+fn status(text: &str) -> NodeStatus {
+    match text {
+        "initializing" => NodeStatus::Starting,
+        "ready" => NodeStatus::Ready,
+        _ => NodeStatus::Silent,
+    }
 }
 
 async fn read(connection: &Connection, id: &NodeId) -> Result<Option<Response>> {
@@ -131,17 +150,13 @@ impl Stub {
     fn into_node(self, detail: Detail) -> Node {
         Node {
             instance: detail.instance.or_else(|| self.name.parse().ok()),
-            status: match self.status.as_str() {
-                "initializing" => NodeStatus::Starting,
-                "ready" => NodeStatus::Ready,
-                _ => NodeStatus::Silent,
-            },
+            status: status(&self.status),
             cordoned: self.scheduling_eligibility == "ineligible",
             drain: detail.drain.filter(|_| self.drain),
             foreign_drain: if self.drain { detail.foreign_drain } else { self.last_drain.foreign_start(None) },
-            drained_itself: false,
-            address: None,
-            reconnected: None,
+            drained_itself: self.last_drain.is_by_own_agent(),
+            address: detail.address,
+            reconnected: detail.reconnection.map(|reconnection| reconnection.at),
             balancing: muster_planner::Balancing::Unmanaged,
             id: self.id,
             name: self.name,

@@ -1,5 +1,7 @@
 //! The Nomad client against real agents, and against a stand-in for what they cannot be made to do.
 
+mod nodes;
+mod servers;
 mod volumes;
 
 use std::{
@@ -340,7 +342,9 @@ async fn an_empty_node_is_reported_only_to_a_token_that_sees_everything() -> Res
 
     run(&cluster, "ledger", "service", "payments").await?;
     run(&cluster, "logs", "system", "default").await?;
-    assert_eq!(jobs_on(&by_role, &id).await?, ["default/logs system", "payments/ledger"]);
+    // Batch work that the token can see does not excuse it from the proof.
+    run(&cluster, "report", "batch", "default").await?;
+    assert_eq!(jobs_on(&by_role, &id).await?, ["default/logs system", "default/report", "payments/ledger"]);
     let narrower = |rule: &str| format!("{POLICY}{rule}");
     for (rules, blind_spot) in [
         (POLICY.replace('*', "default"), r#""*""#),
@@ -385,7 +389,7 @@ async fn a_rotated_token_is_read_again_and_a_revoked_one_is_a_fault() -> Result<
 
 // A real agent has the attribute only on EC2.
 #[tokio::test]
-async fn a_nodes_instance_is_read_once_and_outranks_its_name() -> Result<()> {
+async fn a_nodes_instance_is_read_once_for_each_change_and_outranks_its_name() -> Result<()> {
     let stub = |id: &str, name: &str, status: &str, index: u64| {
         json!({
             "ID": id, "Name": name, "Status": status, "SchedulingEligibility": "eligible", "Drain": false,
@@ -420,7 +424,7 @@ async fn a_nodes_instance_is_read_once_and_outranks_its_name() -> Result<()> {
 
     assert_eq!(details_read_for(list(1)).await?, "a b purged");
     assert_eq!(details_read_for(list(1)).await?, "purged");
-    assert_eq!(details_read_for(list(2)).await?, "b purged");
+    assert_eq!(details_read_for(list(2)).await?, "a b purged");
     assert_eq!(details_read_for(json!([])).await?, "");
     assert_eq!(details_read_for(list(2)).await?, "a b purged");
 

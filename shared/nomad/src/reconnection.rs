@@ -1,0 +1,41 @@
+//! When a node came back after missing its heartbeats, as its last ten events show.
+//!
+//! A node that was purged or collected while it was down registers as a new one does, so its return does not show.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+const MISSED: &str = "Node heartbeat missed";
+const RETURNED: [&str; 2] = ["Node reregistered by heartbeat", "Node re-registered"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Event {
+    message: String,
+    timestamp: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reconnection {
+    /// When the node came back, or the latest that it can have.
+    pub at: Timestamp,
+    /// The event that shows it.
+    event: Timestamp,
+}
+
+impl Reconnection {
+    /// The node's latest. `heard_by` is its `StatusUpdatedAt`, unless it is silent now.
+    ///
+    /// Nomad records a return from `down`, but none from `disconnected`. That one is dated by `heard_by`, which each
+    /// cordon and drain moves on too, so the date that was `known` before is the better one.
+    pub fn find(events: &[Event], heard_by: Option<Timestamp>, known: Option<Self>) -> Option<Self> {
+        events.iter().rev().find_map(|event| {
+            let at = match event.message.as_str() {
+                MISSED => heard_by?.max(event.timestamp),
+                message if RETURNED.contains(&message) => event.timestamp,
+                _ => return None,
+            };
+            known.filter(|known| known.event == event.timestamp).or(Some(Self { at, event: event.timestamp }))
+        })
+    }
+}
