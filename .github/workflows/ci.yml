@@ -5,6 +5,7 @@ on:
     branches: [main]
     tags: ["v*"]
   pull_request:
+    types: [opened, synchronize, reopened, labeled]
   workflow_dispatch:
 
 permissions:
@@ -15,15 +16,60 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  test:
+  # Compiles no AWS SDK, so it answers first.
+  check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: ./.github/actions/prepare
-      - run: make test
+        with:
+          cache: check
+      - run: make check
+      - run: make breaks
+
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/prepare
+        with:
+          cache: test
+      - run: .ci/run
+
+  # This and the next are the rest of `make test-all`. A pull request gets them with the label `test-all`.
+  deployments:
+    if: github.event_name != 'pull_request' || contains(github.event.pull_request.labels.*.name, 'test-all')
+    needs: test
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/prepare
+        with:
+          cache: deployments
+      - run: make --keep-going test-upgrade test-smoke test-emulators
+
+  hosts:
+    if: github.event_name != 'pull_request' || contains(github.event.pull_request.labels.*.name, 'test-all')
+    needs: test
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/prepare
+        with:
+          cache: hosts
       - name: make test-hosts
         run: |
           # Root builds with the runner's toolchain and cache, and hands them back for saving.
@@ -33,7 +79,7 @@ jobs:
   # A release build takes most of an hour, so it runs for tags and on request.
   release:
     if: github.ref_type == 'tag' || github.event_name == 'workflow_dispatch'
-    needs: test
+    needs: [check, deployments, hosts]
     runs-on: ubuntu-24.04
     timeout-minutes: 240
     steps:
@@ -42,6 +88,8 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - uses: ./.github/actions/prepare
+        with:
+          cache: release
       - run: rustup target add aarch64-unknown-linux-gnu
       - run: make test-dist
       # An artifact loses its files' modes, and an archive keeps them.

@@ -1,6 +1,11 @@
 name: Prepare
 description: Installs Rust, and restores the programs and builds of an earlier run.
 
+inputs:
+  cache:
+    description: The name of the cache. One that does not exist yet starts from the one named `test`.
+    required: true
+
 runs:
   using: composite
   steps:
@@ -11,7 +16,15 @@ runs:
       with:
         path: |
           ~/.cache/muster/bin
+          ~/.cache/muster/breaks
+          ~/.cache/muster/previous
           ~/.cache/muster/python
           ~/.cache/muster/target
+          ~/.cache/muster/terraform
           ~/.cargo/registry
-        key: ${{ github.job }}-${{ hashFiles('Cargo.lock', 'scripts/install') }}
+        # After a change to Cargo.lock, most of an older build is still of use. Older programs are not: scripts/install
+        # would keep them.
+        key: ${{ inputs.cache }}-${{ hashFiles('scripts/install') }}-${{ hashFiles('Cargo.lock', 'Cargo.toml') }}
+        restore-keys: |
+          ${{ inputs.cache }}-${{ hashFiles('scripts/install') }}-
+          test-${{ hashFiles('scripts/install') }}-

@@ -83,10 +83,12 @@ fn assert_one_line(ran: &Ran, code: i32, words: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_controller_is_created_left_alone_updated_and_found_by_status() -> Result<()> {
     let account = Account::with(Template::CONTROLLER).await?;
+    // Compressed, since each deployment hashes every zip, which is slow in a debug build.
     for name in StackEngine::FUNCTIONS {
-        fs::write(account.path(&format!("functions/{name}.zip")), account.engine.zip(name).await?)?;
+        fs::write(account.path(&format!("functions/{name}.zip")), account.engine.small_zip(name).await?)?;
     }
     let (file, parameters) = (
         account.path("blue.json"),
@@ -120,6 +122,7 @@ async fn a_controller_is_created_left_alone_updated_and_found_by_status() -> Res
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn nothing_is_deployed_without_consent_and_a_new_zip_gets_a_new_prefix() -> Result<()> {
     let account = Account::with(SMALL).await?;
     let planned = account.deployed("--bucket functions --dry-run --yes").await?;
@@ -149,6 +152,7 @@ async fn nothing_is_deployed_without_consent_and_a_new_zip_gets_a_new_prefix() -
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_failure_names_its_resource_and_the_next_try_names_the_fix() -> Result<()> {
     let gone = "arn:aws:lambda:us-east-1:000000000000:function:gone";
     let account =
@@ -163,6 +167,7 @@ async fn a_failure_names_its_resource_and_the_next_try_names_the_fix() -> Result
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn each_mistake_gets_one_line_with_its_fix() -> Result<()> {
     let account = Account::with(Template::CONTROLLER).await?;
     for (arguments, code, words) in [
@@ -182,6 +187,7 @@ async fn each_mistake_gets_one_line_with_its_fix() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_release_brings_its_architecture() -> Result<()> {
     let account = Account::with(Template::CONTROLLER).await?;
     fs::write(account.path("ARCHITECTURE"), "arm64\r\n")?;
@@ -191,6 +197,7 @@ async fn a_release_brings_its_architecture() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn every_template_is_uploaded_once_under_the_prefix_that_deploy_uses() -> Result<()> {
     let account = Account::with(SMALL).await?;
     for name in ["network.yaml", "._network.yaml", "notes.txt"] {

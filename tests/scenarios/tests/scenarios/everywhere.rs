@@ -140,7 +140,7 @@ pub async fn a_spot_warning_empties_its_node_with_no_hook_and_no_schedule<P: Pla
 }
 
 pub async fn the_schedule_makes_up_for_lost_events<P: Platform>() -> Result<()> {
-    let sandbox = start::<P>(Sandbox::builder(), GroupSpec::pool(GROUP)).await?;
+    let sandbox = start::<P>(Sandbox::builder().schedule(Duration::from_secs(3)), GroupSpec::pool(GROUP)).await?;
     sandbox.aws.events().drop_all();
     let [instance] = sandbox.launch_in_service(GROUP).await?;
     let web = JobSpec::service("web").run_on(&sandbox, &[&instance]).await?;

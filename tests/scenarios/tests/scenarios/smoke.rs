@@ -57,6 +57,10 @@ impl Account {
         symlink(stand_ins.join("muster.sh"), account.path("dist/muster"))?;
         // The script also counts its tries, so its waits run out at once.
         symlink(stand_ins.join("sleep.sh"), account.path("bin/sleep"))?;
+        // A run starts jq about a hundred times, and jq 1.6 is slow to start. `make test` names a newer one.
+        if let Some(jq) = env::var_os("MUSTER_TEST_JQ") {
+            symlink(fs::canonicalize(jq).context("looking for MUSTER_TEST_JQ")?, account.path("bin/jq"))?;
+        }
         fs::write(account.path("dist/templates/cluster.yaml"), CLUSTER)?;
         let sums =
             Command::new("sha256sum").arg("templates/cluster.yaml").current_dir(account.path("dist")).output()?;

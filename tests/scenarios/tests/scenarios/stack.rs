@@ -7,6 +7,7 @@ use muster_sandbox::{ACCOUNT, Ami, Aws, StackEngine};
 const TEMPLATE: Option<&str> = Some(include_str!("stack.yaml"));
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_stack_is_created_updated_rolled_back_and_deleted() -> Result<()> {
     let aws = Aws::start().await?;
     let engine = StackEngine::start(&aws, &["ami-lookup", "cluster"]).await?;

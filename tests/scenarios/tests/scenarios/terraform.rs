@@ -58,6 +58,7 @@ impl Account {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn each_example_is_valid_and_so_is_its_module() -> Result<()> {
     let account = Account::with("controller/examples/basic").await?;
     let adopt = Tofu::init(&account.aws, &account.engine, "adopt/examples/basic").await?;

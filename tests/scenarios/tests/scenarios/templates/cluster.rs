@@ -144,6 +144,7 @@ async fn deploy(engine: &StackEngine, text: &str, parameters: &[(&str, &str)]) -
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn the_servers_stack_makes_every_secret_that_it_names_and_its_rule_can_renew_them() -> Result<()> {
     let aws = Aws::start().await?;
     let network = [("VpcId", VPC), ("SubnetIds", &SUBNETS.join(",")), ("SecurityGroupId", "sg-00000001")];
@@ -171,6 +172,7 @@ async fn the_servers_stack_makes_every_secret_that_it_names_and_its_rule_can_ren
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn one_stack_makes_a_whole_cluster_without_nat() -> Result<()> {
     let aws = Aws::start().await?;
     let engine = with_templates(&aws).await?;

@@ -40,6 +40,7 @@ async fn group_tags(engine: &StackEngine) -> Result<BTreeMap<String, String>> {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_controller_finds_its_vpc_makes_a_pass_and_outlives_a_group_that_names_it() -> Result<()> {
     let aws = Aws::start().await?;
     aws.publish(Ami::new("099720109477", "ubuntu-focal", 1), Some(UBUNTU));
@@ -74,6 +75,7 @@ async fn a_controller_finds_its_vpc_makes_a_pass_and_outlives_a_group_that_names
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_quick_start_parameter_file_makes_a_stack_with_a_controller_of_its_own() -> Result<()> {
     let aws = Aws::start().await?;
     let image = aws.publish(Ami::new("099720109477", "ubuntu-focal", 1), Some(UBUNTU));

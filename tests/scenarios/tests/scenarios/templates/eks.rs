@@ -232,6 +232,7 @@ fn the_examples_bastion_administers_its_three_clusters_and_not_the_account() -> 
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn bad_parameters_are_refused() -> Result<()> {
     let aws = Aws::start().await?;
     let engine = StackEngine::empty(&aws).await?;

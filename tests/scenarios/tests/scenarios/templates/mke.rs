@@ -224,6 +224,7 @@ async fn every_linux_host_installs_the_same_runtime_by_scripts_that_pass_shellch
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn the_stack_deploys_with_every_group_and_makes_the_certificates_that_it_names() -> Result<()> {
     let aws = Aws::start().await?;
     aws.publish(Ami::new("099720109477", "ubuntu-jammy", 1), Some(UBUNTU));

@@ -148,6 +148,7 @@ fn a_bastion_mounts_a_store_only_if_there_is_one() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_network_without_nat_deploys_in_three_zones_or_in_two_that_are_named() -> Result<()> {
     let aws = Aws::start().await?;
     let engine = StackEngine::empty(&aws).await?;
@@ -179,6 +180,7 @@ async fn a_network_without_nat_deploys_in_three_zones_or_in_two_that_are_named()
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn a_bastion_finds_its_image_either_way_and_refuses_bad_parameters() -> Result<()> {
     let aws = Aws::start().await?;
     let image = aws.publish(Ami::new("137112412989", "al2023-ami-2023", 1), Some(AL2023));

@@ -67,6 +67,7 @@ fn a_new_server_takes_over_the_address_and_can_read_no_parameter() -> Result<()>
 
 /// MiniStack has no FSx, EBS volumes or network interfaces in its stacks.
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn ministack_deploys_none_and_efs_and_keeps_the_file_system() -> Result<()> {
     let aws = Aws::start().await?;
     let engine = StackEngine::empty(&aws).await?;

@@ -71,6 +71,7 @@ fn assert_before(done: &[String], first: &str, second: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn it_makes_what_the_command_makes_and_no_hook_is_ever_unanswered() -> Result<()> {
     let account = Account::with("adopt").await?;
     let managed = account.setup_by_command("").await?;
@@ -102,6 +103,7 @@ async fn it_makes_what_the_command_makes_and_no_hook_is_ever_unanswered() -> Res
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn muster_reads_every_option_and_a_destroy_takes_the_hooks_first() -> Result<()> {
     let account = Account::with("adopt").await?;
     account.add_group("workers").await?;
@@ -139,6 +141,7 @@ async fn muster_reads_every_option_and_a_destroy_takes_the_hooks_first() -> Resu
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn it_takes_every_role_that_muster_knows() -> Result<()> {
     let account = Account::with("adopt").await?;
     account.add_group("workers").await?;
@@ -148,6 +151,7 @@ async fn it_takes_every_role_that_muster_knows() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn bad_values_are_refused() -> Result<()> {
     let bad = json!({
         "group_name": "arn:aws:autoscaling:us-east-1:000000000000:autoScalingGroup:workers",

@@ -86,6 +86,7 @@ fn empty_zip(comment: u8) -> Vec<u8> {
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn by_default_it_equals_the_template_serves_the_command_and_is_destroyed() -> Result<()> {
     let (account, dist) = (Account::with("controller").await?, TempDir::new()?);
     let (release, zip) = (dist.path().display().to_string(), dist.path().join("functions/lifecycle.zip"));
@@ -124,6 +125,7 @@ async fn by_default_it_equals_the_template_serves_the_command_and_is_destroyed()
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn with_every_option_it_equals_the_template_and_follows_its_bucket() -> Result<()> {
     let account = Account::with("controller").await?;
     let (template, mut variables) = (Template::new(Template::CONTROLLER, EVERY_OPTION)?, as_variables(EVERY_OPTION));
@@ -181,6 +183,7 @@ async fn with_every_option_it_equals_the_template_and_follows_its_bucket() -> Re
 }
 
 #[tokio::test]
+#[ignore = "needs `make test-emulators`"]
 async fn bad_values_are_refused() -> Result<()> {
     let account = Account::with("controller").await?;
     let bad = json!({

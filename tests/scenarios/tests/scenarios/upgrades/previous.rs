@@ -27,7 +27,7 @@ fn has_tasks(wait: &Wait) -> bool {
 }
 
 #[tokio::test]
-#[ignore = "needs MUSTER_PREVIOUS_LIFECYCLE"]
+#[ignore = "needs `make test-upgrade`"]
 async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
     let sandbox = Sandbox::builder().schedule(Duration::from_secs(3)).start().await?;
     sandbox.lifecycle.update_code(binary()?);
