@@ -1,6 +1,6 @@
 //! Nodes and managers as a swarm shows them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use bollard::models::{self, NodeSpec, NodeSpecAvailabilityEnum as Availability, NodeState, Reachability};
 use muster_planner::{Drain, InstanceId, Node, NodeStatus, Peer};
@@ -27,7 +27,7 @@ pub fn read(node: &models::Node) -> Option<Node> {
         cordoned: is_drained || spec.availability == Some(Availability::PAUSE),
         drain,
         drained_itself: false,
-        address: None,
+        address: address(node),
         reconnected: None,
         balancing: muster_planner::Balancing::Unmanaged,
         foreign_drain: node
@@ -68,6 +68,14 @@ pub fn set(spec: &mut NodeSpec, availability: Availability, drain: Option<Drain>
     labels.extend(drain.map(|drain| (DRAIN_LABEL.into(), drain.to_mark())));
 }
 
+/// The address from which the node reaches the managers. A manager reaches itself through a socket, and may then show
+/// none that is of use.
+fn address(node: &models::Node) -> Option<IpAddr> {
+    let seen = node.status.as_ref().and_then(|status| status.addr.as_ref()?.parse::<IpAddr>().ok());
+    let seen = seen.filter(|address| !address.is_unspecified() && !address.is_loopback());
+    seen.or_else(|| raft_address(node).map(|address| address.ip()))
+}
+
 fn host_name(node: &models::Node) -> &str {
     node.description.as_ref().and_then(|description| description.hostname.as_deref()).unwrap_or_default()
 }
@@ -78,4 +86,29 @@ fn instance(node: &models::Node) -> Option<InstanceId> {
     let engines = node.description.as_ref().and_then(|description| description.engine.as_ref()?.labels.as_ref());
     let labels = own.into_iter().chain(engines).filter_map(|labels| labels.get(INSTANCE_LABEL)).map(String::as_str);
     labels.chain(host_name(node).split('.').next()).find_map(|text| text.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manager_that_shows_no_address_is_known_by_its_raft_address() {
+        for (seen, raft, expected) in [
+            ("10.0.0.1", None, Some("10.0.0.1")),
+            ("0.0.0.0", Some("10.0.0.2:2377"), Some("10.0.0.2")),
+            ("127.0.0.1", Some("10.0.0.2:2377"), Some("10.0.0.2")),
+            ("", None, None),
+        ] {
+            let node = models::Node {
+                id: Some("id".into()),
+                spec: Some(NodeSpec::default()),
+                status: Some(models::NodeStatus { addr: Some(seen.into()), ..Default::default() }),
+                manager_status: raft
+                    .map(|raft| models::ManagerStatus { addr: Some(raft.into()), ..Default::default() }),
+                ..Default::default()
+            };
+            assert_eq!(read(&node).unwrap().address, expected.map(|address| address.parse().unwrap()), "{seen}");
+        }
+    }
 }
