@@ -18,6 +18,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::{
+    balancers,
     call::{Call, is_status},
     connection::Connection,
     node, pod,
@@ -29,6 +30,9 @@ const MAX_PAGES: usize = 200;
 const MAX_WRITES: usize = 3;
 /// Changes come in bursts, and one list serves for all of a burst.
 const SETTLE: Duration = Duration::from_millis(100);
+/// Stands for no version. The next read then follows after [`POLL_INTERVAL`], with no watch.
+const POLL: Cursor = Cursor(0);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A Kubernetes cluster. Keep it between invocations, with its connections.
 pub struct Kubernetes {
@@ -61,9 +65,8 @@ impl Kubernetes {
             kept.extend(page.items.into_iter().filter_map(&keep));
             request.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if request.continue_token.is_none() {
-                // A watch from 0 speaks at once, so a version that is no number makes the watch a poll.
                 let version = page.metadata.resource_version.and_then(|version| version.parse().ok());
-                return Ok((kept, Cursor(version.unwrap_or_default())));
+                return Ok((kept, version.map_or(POLL, Cursor)));
             }
         }
         Err(call.fault(FaultKind::Invalid, format!("the list did not end within {MAX_PAGES} pages")))
@@ -72,6 +75,10 @@ impl Kubernetes {
     /// Waits until a list may have changed. Only a new list is believed, so a watch that has lost its place is as good.
     async fn await_change<K: Listed>(&self, fields: &str, after: Option<Cursor>) -> Result<()> {
         let Some(Cursor(version)) = after else { return Ok(()) };
+        if after == Some(POLL) {
+            sleep(POLL_INTERVAL).await;
+            return Ok(());
+        }
         let call = Call::watch(format_args!("watching {}", K::plural(&())));
         let seconds = WATCH_WAIT.as_secs().try_into().unwrap_or(1);
         let request = WatchParams::default().fields(fields).timeout(seconds).disable_bookmarks();
@@ -120,16 +127,28 @@ impl Kubernetes {
         Err(call.fault(FaultKind::Unavailable, "it kept changing"))
     }
 
-    /// The pods that a drain of the node has to see end.
-    pub(crate) async fn work_on(&self, id: &NodeId) -> Result<(Vec<Pod>, Cursor)> {
-        let (mut pods, cursor) = self.list::<Pod, _>(&on_node(id), Some).await?;
+    /// What is on a node. One whose name has passed to another has nothing.
+    pub(crate) async fn contents(&self, id: &NodeId) -> Result<Contents> {
+        let (pods, cursor) = self.list(&on_node(id), |one: Pod| (!pod::has_ended(&one)).then_some(one)).await?;
         // Pods know their node by name alone. So this comes second, to show that the name had not yet passed on.
         let found = self.namesake(id).await?;
-        let (is_anothers, since) =
-            found.map(|found| (node::id(&found) != *id, node::draining_since(&found))).unwrap_or_default();
-        pods.retain(|one| !is_anothers && pod::is_work(one, since));
-        Ok((pods, cursor))
+        if found.as_ref().is_some_and(|found| node::id(found) != *id) {
+            return Ok(Contents { node: None, work: Vec::new(), spared: Vec::new(), cursor });
+        }
+        let since = found.as_ref().and_then(node::draining_since);
+        let (work, spared) = pods.into_iter().partition(|one| pod::is_work(one, since));
+        Ok(Contents { node: found, work, spared, cursor })
     }
+}
+
+/// A node, and its pods that have not ended.
+pub(crate) struct Contents {
+    node: Option<core::Node>,
+    /// The pods that a drain has to see end.
+    pub work: Vec<Pod>,
+    /// Those that it leaves alone.
+    spared: Vec<Pod>,
+    cursor: Cursor,
 }
 
 trait Listed: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + 'static {}
@@ -158,8 +177,15 @@ impl Orchestrator for Kubernetes {
 
     async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
         self.await_change::<Pod>(&on_node(node), after).await?;
-        let (pods, cursor) = self.work_on(node).await?;
-        Ok((pods.iter().map(pod::task).collect(), cursor))
+        let Contents { node, work, spared, cursor } = self.contents(node).await?;
+        // While an ordinary pod holds the node anyway, its claims need not be followed.
+        let volumes = match node.filter(|_| work.iter().all(pod::is_critical)) {
+            Some(node) => self.leaving_volumes(&node, &Vec::from_iter(work.iter().chain(&spared))).await?,
+            None => Vec::new(),
+        };
+        // No pod changes when a volume leaves, so a watch of the pods would miss that.
+        let cursor = if volumes.is_empty() { cursor } else { POLL };
+        Ok((work.iter().map(pod::task).chain(volumes).collect(), cursor))
     }
 
     async fn unhealthy(&self, node: &NodeId, gate: &Gate) -> Result<Vec<String>> {
@@ -188,6 +214,10 @@ impl Orchestrator for Kubernetes {
 
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
         self.drain_round(node, drain).await
+    }
+
+    async fn exclude_from_balancers(&self, id: &NodeId, excluded: bool) -> Result<()> {
+        self.change(id, "labelling", |found| balancers::patch(found, excluded)).await.map(drop)
     }
 
     async fn remove(&self, id: &NodeId) -> Result<()> {

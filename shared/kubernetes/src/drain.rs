@@ -7,7 +7,7 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, EvictParams, Preconditions},
 };
-use muster_planner::{Drain, NodeId};
+use muster_planner::{Drain, NodeId, Scope};
 use muster_reconciler::ports::Result;
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 const PODS_AT_ONCE: usize = 8;
 
 impl Kubernetes {
-    /// Marks the node, and asks once for each of its pods. One pod's failure holds up no other.
+    /// Marks the node, and asks once for each pod in the drain's scope. One pod's failure holds up no other.
     pub(crate) async fn drain_round(&self, id: &NodeId, drain: Drain) -> Result<()> {
         let mark = |found: &_| {
             let since = node::draining_since(found).unwrap_or_else(Timestamp::now);
@@ -28,9 +28,10 @@ impl Kubernetes {
         if !self.change(id, "draining", mark).await? {
             return Ok(());
         }
-        let (pods, _) = self.work_on(id).await?;
+        let pods = self.contents(id).await?.work;
         let is_overdue = drain.deadline <= Timestamp::now();
-        let running = stream::iter(pods.iter().filter(|one| !pod::is_stopping(one)));
+        let is_in_scope = |one: &Pod| drain.scope == Scope::Everything || !pod::is_critical(one);
+        let running = stream::iter(pods.iter().filter(|one| is_in_scope(one) && !pod::is_stopping(one)));
         let outcomes: Vec<_> = running.map(|one| self.stop(one, is_overdue)).buffered(PODS_AT_ONCE).collect().await;
         outcomes.into_iter().collect()
     }

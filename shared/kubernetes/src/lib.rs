@@ -4,6 +4,7 @@
 //! `drain` is one round of evictions. A node's name passes from instance to instance, so its id here is `name/uid`, and
 //! every write is made on condition of that uid.
 
+mod balancers;
 mod call;
 mod checkup;
 mod client;
@@ -11,5 +12,6 @@ mod connection;
 mod drain;
 mod node;
 mod pod;
+mod volume;
 
 pub use client::Kubernetes;

@@ -1,10 +1,14 @@
 //! Nodes as Kubernetes shows them, and the patches that close and open one.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use muster_planner::{Drain, InstanceId, Node, NodeId, NodeStatus};
 use serde_json::{Value, json};
+
+use crate::balancers;
 
 const DRAIN_KEY: &str = "muster/drain";
 const SINCE_KEY: &str = "muster/draining-since";
@@ -31,9 +35,10 @@ pub fn read(node: &core::Node) -> Node {
         // Someone else's drain is only a cordon and some evictions, and leaves no record.
         foreign_drain: None,
         drained_itself: false,
-        address: None,
+        address: address(node),
+        // A silent node's pods stay listed until its kubelet has ended them, so its return hides nothing.
         reconnected: None,
-        balancing: muster_planner::Balancing::Unmanaged,
+        balancing: balancers::read(node),
     }
 }
 
@@ -58,6 +63,12 @@ fn instance(node: &core::Node) -> Option<InstanceId> {
         Some(path) => path.rsplit('/').next()?.parse().ok(),
         None => node.metadata.name.as_ref()?.split('.').next()?.parse().ok(),
     }
+}
+
+/// Its first internal address, and an IPv4 one if it has both kinds, since that is what EC2 calls the private address.
+fn address(node: &core::Node) -> Option<IpAddr> {
+    let internal = node.status.as_ref()?.addresses.iter().flatten().filter(|one| one.type_ == "InternalIP");
+    internal.filter_map(|one| one.address.parse().ok()).min_by_key(IpAddr::is_ipv6)
 }
 
 fn status(node: &core::Node) -> NodeStatus {
@@ -110,6 +121,19 @@ mod tests {
             let found = node(name, json!({ "providerID": provider }), "True").instance;
             assert_eq!(found.as_ref().map(InstanceId::as_str), instance, "{name} {provider}");
         }
+    }
+
+    #[test]
+    fn the_address_is_the_first_internal_ipv4_one() {
+        let addresses = [
+            ("ExternalIP", "192.0.2.1"),
+            ("InternalIP", "fd00::1"),
+            ("InternalIP", "10.0.0.9"),
+            ("InternalIP", "10.0.0.2"),
+        ]
+        .map(|(kind, address)| json!({ "type": kind, "address": address }));
+        let node = serde_json::from_value(json!({ "status": { "addresses": addresses } })).unwrap();
+        assert_eq!(read(&node).address, Some([10, 0, 0, 9].into()));
     }
 
     #[test]

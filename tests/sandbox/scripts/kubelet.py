@@ -1,7 +1,10 @@
 """A stand-in for the kubelet, which needs a container runtime. It runs each pod's command as a plain process.
 
 It follows the kubelet's documented rules: it registers its node, renews a lease, reports its pods, gives a deleted pod
-SIGTERM and after its grace period SIGKILL, and only then removes the pod's object.
+SIGTERM and after its grace period SIGKILL, reports its last phase, unmounts its volumes, and only then removes the
+pod's object. A CSI volume is reported in use until its device is unmounted too, which comes last.
+
+A test holds up the two unmounts with the files `pods-busy` and `devices-busy`.
 
     kubelet.py ADDRESS CA TOKEN NODE_NAME PROVIDER_ID
 """
@@ -21,7 +24,7 @@ address, ca, token, name, provider_id = sys.argv[1:]
 server = HTTPSConnection(address, context=ssl.create_default_context(cafile=ca), timeout=10)
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 ROOM = {"cpu": "4", "memory": "4Gi", "pods": "110"}
-processes, told = {}, {}
+processes, told, devices = {}, {}, {}
 
 
 def call(method, path, body=None):
@@ -52,8 +55,30 @@ def report():
     conditions = conditions.get("conditions", []) if isinstance(conditions, dict) else []
     if not any(one["type"] == "Ready" and one["status"] == ready for one in conditions):
         condition = {"type": "Ready", "status": ready, "lastHeartbeatTime": now(), "lastTransitionTime": now()}
-        status = {"capacity": ROOM, "allocatable": ROOM, "conditions": [condition]}
+        addresses = [{"type": "InternalIP", "address": os.environ["INSTANCE_ADDRESS"]}]
+        status = {"capacity": ROOM, "allocatable": ROOM, "conditions": [condition], "addresses": addresses}
         call("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})
+
+
+def csi_volumes(pod):
+    claims = f"/api/v1/namespaces/{pod['metadata']['namespace']}/persistentvolumeclaims"
+    for volume in pod["spec"].get("volumes", []):
+        if "persistentVolumeClaim" in volume:
+            claim = call("GET", f"{claims}/{volume['persistentVolumeClaim']['claimName']}")
+            csi = call("GET", f"/api/v1/persistentvolumes/{claim['spec']['volumeName']}")["spec"].get("csi")
+            if csi:
+                yield f"kubernetes.io/csi/{csi['driver']}^{csi['volumeHandle']}"
+
+
+def report_volumes():
+    in_use = sorted({volume for volumes in devices.values() for volume in volumes})
+    call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"volumesInUse": in_use}})
+
+
+def report_phase(path, pod, phase):
+    if pod["status"]["phase"] != phase:
+        conditions = [{"type": "Ready", "status": str(phase == "Running"), "lastTransitionTime": now()}]
+        call("PATCH", path + "/status", {"status": {"phase": phase, "conditions": conditions}})
 
 
 def send(process, number):
@@ -68,11 +93,14 @@ def tend(pod):
     uid, path = metadata["uid"], f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
     process = processes.get(uid)
     has_ended = process is not None and process.poll() is not None
+    last_phase = "Succeeded" if has_ended and process.returncode == 0 else "Failed"
     if has_ended:
         send(process, signal.SIGKILL)
     if "deletionTimestamp" in metadata:
         if process is None or has_ended:
-            call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+            report_phase(path, pod, last_phase)
+            if not Path("pods-busy").exists():
+                call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
         elif uid not in told:
             told[uid] = time.monotonic()
             send(process, signal.SIGTERM)
@@ -80,13 +108,14 @@ def tend(pod):
             send(process, signal.SIGKILL)
         return
     if process is None:
+        volumes = list(csi_volumes(pod))
+        if volumes:
+            devices[uid] = volumes
+            report_volumes()
         variables = {one["name"]: one["value"] for one in container.get("env", [])}
         environment = {**os.environ, **variables, "SANDBOX_TASK_HOST": os.environ["INSTANCE_ID"]}
         processes[uid] = subprocess.Popen(container["command"], env=environment, start_new_session=True)
-    phase = "Succeeded" if has_ended else "Running"
-    if pod["status"]["phase"] != phase:
-        conditions = [{"type": "Ready", "status": str(not has_ended), "lastTransitionTime": now()}]
-        call("PATCH", path + "/status", {"status": {"phase": phase, "conditions": conditions}})
+    report_phase(path, pod, last_phase if has_ended else "Running")
 
 
 def tend_all():
@@ -95,6 +124,11 @@ def tend_all():
         tend(pod)
     for uid in set(processes) - {pod["metadata"]["uid"] for pod in pods}:
         send(processes.pop(uid), signal.SIGKILL)
+    unused = [uid for uid in devices if uid not in processes or processes[uid].poll() is not None]
+    if unused and not Path("pods-busy").exists() and not Path("devices-busy").exists():
+        for uid in unused:
+            del devices[uid]
+        report_volumes()
 
 
 is_registered, reported = False, 0

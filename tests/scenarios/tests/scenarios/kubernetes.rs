@@ -1,6 +1,8 @@
 //! What only Kubernetes does, against a real control plane and with the rights of `rbac.yaml`.
 
 mod access;
+mod traffic;
+mod volumes;
 
 use std::time::Duration;
 
@@ -40,7 +42,7 @@ async fn node_name(rig: &Rig, instance: &Instance) -> Result<Value> {
 async fn adopted(group: impl FnOnce(GroupSpec, String) -> GroupSpec) -> Result<Rig> {
     let rig = <Kubernetes as Platform>::start(Sandbox::builder().setting("MUSTER_JOIN_TIMEOUT", "20s")).await?;
     rig.aws.create_group(group(
-        GroupSpec::adopted(GROUP).tag("muster:role", "kubernetes-node"),
+        GroupSpec::adopted(GROUP).tag("muster:role", "kubernetes-node").tag("muster:maintenance-delay", "0s"),
         rig.cluster.start_kubelet(),
     ))?;
     Ok(rig)

@@ -18,7 +18,7 @@ use crate::{
     platform::pod_spec,
 };
 
-const ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/muster";
+pub const ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/muster";
 
 /// The adapter itself, with a stored kubeconfig and pages of two.
 pub async fn adapter(rig: &Rig) -> Result<muster_kubernetes::Kubernetes> {
@@ -31,7 +31,7 @@ pub async fn adapter(rig: &Rig) -> Result<muster_kubernetes::Kubernetes> {
 }
 
 /// All that the function's checkup finds wrong, as text.
-async fn ills(rig: &Rig) -> Result<String> {
+pub async fn ills(rig: &Rig) -> Result<String> {
     let checkup: Checkup =
         serde_json::from_value(rig.lifecycle.invoke(serde_json::from_str(Checkup::REQUEST)?).await?)?;
     let tell = |Finding { what, fix, .. }| format!("{what}; {}", fix.unwrap_or_default());
@@ -51,10 +51,8 @@ async fn the_role_holds_exactly_the_rights_that_the_doctor_asks_for() -> Result<
             granted.extend(texts(&rule["verbs"]).into_iter().map(|verb| (verb, resource.clone())));
         }
     }
-    assert_eq!(
-        granted,
-        muster_kubernetes::Kubernetes::RIGHTS.map(|(verb, resource)| (verb.into(), resource.into())).into()
-    );
+    let asked = muster_kubernetes::Kubernetes::RIGHTS.into_iter().chain(muster_kubernetes::Kubernetes::OPTIONAL_RIGHTS);
+    assert_eq!(granted, asked.map(|(verb, resource)| (verb.into(), resource.into())).collect());
     rig.eventually("nothing is wrong", async || Ok(ills(&rig).await?.is_empty())).await?;
 
     // Without the right to list pods, a node is not taken for empty.

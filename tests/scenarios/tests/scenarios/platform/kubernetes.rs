@@ -25,7 +25,7 @@ impl Platform for Kubernetes {
 
     async fn create_workers(sandbox: &Sandbox<Self>, name: &str, group: GroupSpec) -> Result<()> {
         sandbox.aws.table().put_pool(&Pool::new(name.into(), sandbox.cluster.start_kubelet()))?;
-        sandbox.aws.create_group(group.tag("muster:role", "kubernetes-node"))
+        sandbox.aws.create_group(group.tag("muster:role", "kubernetes-node").tag("muster:maintenance-delay", "0s"))
     }
 
     async fn submit(sandbox: &Sandbox<Self>, job: &JobSpec, _: &[&Instance], directory: &str) -> Result<()> {
