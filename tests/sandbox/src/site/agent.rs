@@ -1,12 +1,17 @@
 //! One agent's process, and the faults that can befall it.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use rustix::process::Signal;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Host,
     process::{Process, kill_all},
 };
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The Nomad or Consul agent of a host, whoever started it. Its tasks run on, whatever is done to it.
 pub struct Agent<'a> {
@@ -39,6 +44,15 @@ impl<'a> Agent<'a> {
     /// Ends it with SIGKILL.
     pub async fn kill(&self) -> Result<()> {
         kill_all(|| self.processes()).await
+    }
+
+    /// Sends it SIGTERM, as a system that shuts down does, and gives it time to end.
+    pub(super) async fn shut_down(&self) {
+        self.processes().iter().for_each(|process| process.signal(Signal::TERM));
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while self.is_running() && Instant::now() < deadline {
+            sleep(Duration::from_millis(100)).await;
+        }
     }
 
     /// Kills it and starts it again.

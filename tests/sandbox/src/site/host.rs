@@ -164,9 +164,10 @@ impl Host {
         kill_all(|| self.processes()).await
     }
 
-    /// Powers it off until [`start`](Self::start).
+    /// Shuts Nomad down, and powers it off until [`start`](Self::start).
     pub(crate) async fn stop(&self) -> Result<()> {
         *lock(&self.enabled) = [self.consul(), self.nomad()].map(|agent| agent.is_running());
+        self.nomad().shut_down().await;
         self.power_off().await
     }
 
