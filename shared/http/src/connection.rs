@@ -12,6 +12,7 @@ use crate::{
     credentials::{Credentials, Keyring},
     failure::Failure,
     limits::{Lane, Limits},
+    request::Reading,
     roster::Roster,
     settings::Settings,
     transport::{Transport, with_jitter},
@@ -80,11 +81,21 @@ impl Connection {
     /// Makes a call, and gives `None` for an error that holds one of the `phrases`. The status cannot tell: both
     /// products answer 500 for things that do not exist, and any proxy may answer 404.
     pub async fn send_unless(&self, request: Request<'_>, phrases: &[&str]) -> Result<Option<Response>, Fault> {
-        match self.call(&request, lane_of(&request), phrases).await {
-            Ok(response) => Ok(Some(response)),
-            Err(Error::Failed(failure)) if failure.says(phrases) => Ok(None),
-            Err(error) => Err(self.fault(error, &request)),
-        }
+        self.send_or_phrase(request, phrases).await.map(Result::ok)
+    }
+
+    /// Like [`send_unless`](Self::send_unless), but says which of the `phrases` the error holds.
+    pub async fn send_or_phrase<'p>(
+        &self,
+        request: Request<'_>,
+        phrases: &[&'p str],
+    ) -> Result<Result<Response, &'p str>, Fault> {
+        let error = match self.call(&request, lane_of(&request), phrases).await {
+            Ok(response) => return Ok(Ok(response)),
+            Err(error) => error,
+        };
+        let is_said = |phrase: &&str| matches!(&error, Error::Failed(failure) if failure.says(&[*phrase]));
+        phrases.iter().copied().find(is_said).map(Err).ok_or_else(|| self.fault(error, &request))
     }
 
     /// Makes a call that can be done without, and says whether the token and the server's version allowed it. An error
@@ -186,5 +197,9 @@ impl Connection {
 }
 
 fn lane_of(request: &Request<'_>) -> Lane {
-    if request.method == Method::GET { Lane::Read } else { Lane::Write }
+    match request.reading {
+        _ if request.method != Method::GET => Lane::Write,
+        Reading::Whole => Lane::Read,
+        Reading::ItemByItem(_) | Reading::HeadersOnly => Lane::List,
+    }
 }

@@ -19,6 +19,8 @@ pub(crate) enum Failure {
     /// With the start of the server's text.
     Status(StatusCode, String),
     TooLarge,
+    /// The answer is not the JSON expected.
+    Malformed,
 }
 
 impl Failure {
@@ -42,7 +44,7 @@ impl Failure {
 
     pub fn kind(&self) -> FaultKind {
         match self {
-            Self::Unusable(_) | Self::TooLarge => FaultKind::Invalid,
+            Self::Unusable(_) | Self::TooLarge | Self::Malformed => FaultKind::Invalid,
             Self::Unreachable(_) => FaultKind::Unavailable,
             Self::Tls(_) => FaultKind::Denied,
             Self::Status(status, _) => match status.as_u16() {
@@ -102,6 +104,7 @@ impl Failure {
                 self.fix_for(*status, names, request).map_or(answer.clone(), |fix| format!("{answer}; {fix}"))
             }
             Self::TooLarge => "the answer is too large to read".into(),
+            Self::Malformed => explain_malformed(product),
         };
         Fault::new(product.service, self.kind(), format!("{request}: {cause_and_fix}"))
     }
@@ -139,6 +142,11 @@ impl From<reqwest::Error> for Failure {
             _ => "the connection was lost".into(),
         })
     }
+}
+
+/// The decoder's own message would quote the body.
+pub(crate) fn explain_malformed(Product { service, variables, .. }: &Product) -> String {
+    format!("the answer is not the JSON expected; check that {} leads to {service}'s HTTP API", variables.address)
 }
 
 /// An error and all beneath it. The `source` of an I/O error skips the error that it wraps.

@@ -12,6 +12,8 @@ use tokio::{
 
 const WRITES: usize = 8;
 const READS: usize = 12;
+/// How many of the reads may be of lists, which can take long.
+const LISTS: usize = 8;
 const POLLS: usize = 4;
 const WATCHES: usize = 32;
 pub(crate) const IDLE_CONNECTIONS: usize = 8;
@@ -20,6 +22,8 @@ pub(crate) const IDLE_CONNECTIONS: usize = 8;
 pub(crate) enum Lane {
     Write,
     Read,
+    /// A read of a list of any length.
+    List,
     /// A read that stands in for a watch.
     Poll,
     /// A blocking query, which holds a [`WatchSlot`] and so never queues.
@@ -29,6 +33,7 @@ pub(crate) enum Lane {
 pub(crate) struct Limits {
     writes: Semaphore,
     reads: Semaphore,
+    lists: Semaphore,
     polls: Semaphore,
     /// Until when each slot is taken.
     watches: [Cell<Option<Instant>>; WATCHES],
@@ -39,19 +44,25 @@ impl Limits {
         Self {
             writes: Semaphore::new(WRITES),
             reads: Semaphore::new(READS),
+            lists: Semaphore::new(LISTS),
             polls: Semaphore::new(POLLS),
             watches: Default::default(),
         }
     }
 
-    pub async fn enter(&self, lane: Lane) -> Option<SemaphorePermit<'_>> {
-        let share = match lane {
-            Lane::Write => &self.writes,
-            Lane::Read => &self.reads,
-            Lane::Poll => &self.polls,
-            Lane::Watch => return None,
+    pub async fn enter(&self, lane: Lane) -> Vec<SemaphorePermit<'_>> {
+        let shares = match lane {
+            Lane::Write => vec![&self.writes],
+            Lane::Read => vec![&self.reads],
+            Lane::List => vec![&self.lists, &self.reads],
+            Lane::Poll => vec![&self.polls],
+            Lane::Watch => vec![],
         };
-        share.acquire().await.ok()
+        let mut permits = Vec::new();
+        for share in shares {
+            permits.extend(share.acquire().await.ok());
+        }
+        permits
     }
 
     /// A slot for a blocking query that the server will have answered by `until`, if one is free.

@@ -3,8 +3,19 @@
 use std::{fmt, time::Duration};
 
 use reqwest::{Method, Url};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
+
+use crate::fold::{Fold, Sink};
+
+/// What is done with the body of a successful answer.
+#[derive(Clone, Copy)]
+pub(crate) enum Reading<'a> {
+    Whole,
+    ItemByItem(&'a dyn Sink),
+    HeadersOnly,
+}
 
 /// A call beneath `/v1`. It must be safe to repeat.
 pub struct Request<'a> {
@@ -17,6 +28,9 @@ pub struct Request<'a> {
     pub(crate) reports_health: bool,
     /// The index that a blocking query waits to see passed, and until when.
     pub(crate) blocking: Option<(u64, Instant)>,
+    pub(crate) reading: Reading<'a>,
+    /// Whether the server may take long to begin its answer.
+    pub(crate) is_slow: bool,
 }
 
 impl<'a> Request<'a> {
@@ -30,6 +44,8 @@ impl<'a> Request<'a> {
             needs: None,
             reports_health: false,
             blocking: None,
+            reading: Reading::Whole,
+            is_slow: false,
         }
     }
 
@@ -66,6 +82,21 @@ impl<'a> Request<'a> {
     /// Names the ACL rule that allows it, for the fault if it is refused.
     pub fn needs(self, rule: &'static str) -> Self {
         Self { needs: Some(rule), ..self }
+    }
+
+    /// Passes the answer, a list of any length, through `fold`. The response then has no body.
+    pub fn fold<T: DeserializeOwned, S: Default, F: Fn(&mut S, T)>(self, fold: &'a Fold<T, S, F>) -> Self {
+        Self { reading: Reading::ItemByItem(fold), ..self }
+    }
+
+    /// Hangs up once the answer's headers are in. The response then has no body.
+    pub fn headers_only(self) -> Self {
+        Self { reading: Reading::HeadersOnly, ..self }
+    }
+
+    /// Waits longer for the answer to begin, since a server encodes all of a long list before it sends any.
+    pub fn slow(self) -> Self {
+        Self { is_slow: true, ..self }
     }
 
     /// How much longer the server may hold its answer back.

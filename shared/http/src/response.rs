@@ -4,7 +4,7 @@ use muster_planner::{Fault, FaultKind};
 use reqwest::{header::HeaderMap, tls::TlsInfo};
 use serde::de::DeserializeOwned;
 
-use crate::Product;
+use crate::{Product, failure::explain_malformed};
 
 /// A successful answer. It has no `Debug`, since it may hold jobs and their secrets.
 pub struct Response {
@@ -18,15 +18,9 @@ pub struct Response {
 impl Response {
     /// The body, decoded.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Fault> {
-        // The decoder's own message would quote the body.
         serde_json::from_slice(&self.body).map_err(|_| {
-            let Product { service, variables, .. } = self.product;
-            let fix = format!("check that {} leads to {service}'s HTTP API", variables.address);
-            Fault::new(
-                *service,
-                FaultKind::Invalid,
-                format!("{}: the answer is not the JSON expected; {fix}", self.call),
-            )
+            let detail = format!("{}: {}", self.call, explain_malformed(self.product));
+            Fault::new(self.product.service, FaultKind::Invalid, detail)
         })
     }
 

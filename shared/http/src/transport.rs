@@ -12,17 +12,26 @@ use secrecy::zeroize::Zeroizing;
 use tokio::{net::lookup_host, time::timeout};
 
 use crate::{
-    Product, Request, Response, SettingsError, credentials::Credentials, failure::Failure, limits::IDLE_CONNECTIONS,
+    Product, Request, Response, SettingsError,
+    credentials::Credentials,
+    failure::Failure,
+    fold::{Decoder, Sink},
+    limits::IDLE_CONNECTIONS,
+    request::Reading,
     settings::Settings,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Until the answer begins, on top of any wait that the request asks for.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+const SLOW_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a body that is held whole, and for each part of one that is not.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Only so that an endless list ends.
+const LIST_TIMEOUT: Duration = Duration::from_mins(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-/// Generous, since each of a node's allocations comes with its whole job.
-const MAX_BODY_BYTES: usize = 64 << 20;
+/// The most that is held at once: a whole body, or one item of a list.
+pub(crate) const MAX_BODY_BYTES: usize = 64 << 20;
 
 pub(crate) struct Transport {
     product: &'static Product,
@@ -87,9 +96,16 @@ impl Transport {
             outgoing = outgoing.json(&make());
         }
 
-        let patience = with_jitter(request.wait()) + ANSWER_TIMEOUT;
+        let patience = with_jitter(request.wait()) + if request.is_slow { SLOW_ANSWER_TIMEOUT } else { ANSWER_TIMEOUT };
         let mut answer = timeout(patience, outgoing.send()).await.map_err(|_| Failure::timed_out())??;
-        let body = timeout(BODY_TIMEOUT, read_body(&mut answer)).await.map_err(|_| Failure::timed_out())??;
+        let body = match request.reading {
+            Reading::ItemByItem(sink) if answer.status().is_success() => {
+                timeout(LIST_TIMEOUT, read_items(&mut answer, sink)).await.map_err(|_| Failure::timed_out())??;
+                Vec::new()
+            }
+            Reading::HeadersOnly if answer.status().is_success() => Vec::new(),
+            _ => timeout(BODY_TIMEOUT, read_body(&mut answer)).await.map_err(|_| Failure::timed_out())??,
+        };
         // The 429 of a rate limit has a text body.
         let is_bad_news =
             request.reports_health && answer.status() == StatusCode::TOO_MANY_REQUESTS && body.starts_with(b"{");
@@ -116,6 +132,14 @@ async fn read_body(answer: &mut reqwest::Response) -> Result<Vec<u8>, Failure> {
         body.extend_from_slice(&chunk);
     }
     Ok(body)
+}
+
+async fn read_items(answer: &mut reqwest::Response, sink: &dyn Sink) -> Result<(), Failure> {
+    let mut decoder = Decoder::new(sink);
+    while let Some(chunk) = timeout(BODY_TIMEOUT, answer.chunk()).await.map_err(|_| Failure::timed_out())?? {
+        decoder.push(&chunk)?;
+    }
+    decoder.finish()
 }
 
 fn headers(product: &Product, server: &Url, credentials: &Credentials) -> Result<HeaderMap, SettingsError> {
