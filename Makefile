@@ -69,8 +69,8 @@ test-emulators: build ## Deploy the templates and the Terraform modules to MiniS
 	$(NEXTEST) $(ALL) --profile emulators --run-ignored only $(ONLY)
 
 test-smoke: build ## Test the smoke script with this machine's jq, where `make test` takes a quicker one
-	@scripts/install cargo-nextest nomad consul
-	$(NEXTEST) $(ALL) --filterset 'test(/^smoke::/)' $(ONLY)
+	@scripts/install cargo-nextest
+	$(NEXTEST) $(ALL) --filterset 'test(/^smoke::/) - test(in_a_real_drain)' $(ONLY)
 
 test-upgrade: agents build ## Upgrade from the PREVIOUS release in mid-drain, and roll back to it
 	@scripts/install cargo-nextest

@@ -80,6 +80,10 @@ async fn scaling(ports: Ports<'_>, orchestrator: Service) -> Vec<Finding> {
     let mut groups = read.await;
     let mut findings = vec![Finding::of("auto scaling", &groups, "the function reads the groups")];
     for group in groups.iter_mut().flatten() {
+        findings.extend(group.incomplete.as_ref().map(|fault| {
+            let finding = Finding::failed("warm pools", fault);
+            Finding { what: format!("the function cannot see all of {}: {}", group.name, finding.what), ..finding }
+        }));
         if let Some(problem) = group.confine_to(orchestrator).then(|| group.problems.last()).flatten() {
             let (what, fix) = problem.rsplit_once("; ").unwrap_or((problem, "mend the tag"));
             findings.push(Finding::fault("roles", format!("{}: {what}", group.name), fix));

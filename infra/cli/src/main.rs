@@ -6,6 +6,7 @@ mod exit;
 mod orchestrators;
 mod release;
 mod session;
+mod unreadable;
 mod words;
 
 use std::process::ExitCode;
@@ -15,7 +16,8 @@ use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use self::{
     commands::{
-        adopt, ami, deploy, doctor, env, explain, extend, inventory, pause, preview, reconcile, replace, status, upload,
+        adopt, ami, clear, deploy, doctor, env, explain, extend, inventory, pause, preview, reconcile, replace, status,
+        upload,
     },
     console::Console,
     session::{Session, Target},
@@ -62,6 +64,8 @@ enum Command {
     Pause(pause::Args),
     /// End a pause, and close every breaker
     Resume(pause::Args),
+    /// Remove items of the table that this release cannot read
+    Clear(clear::Args),
     /// Answer an instance's hooks now, whatever still runs on it
     Release(commands::release::Args),
     /// Print the hosts that are in service, for Launchpad or Ansible
@@ -92,6 +96,7 @@ async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Reconcile(args) => reconcile::run(session, args).await,
         Command::Pause(args) => pause::pause(session, args).await,
         Command::Resume(args) => pause::resume(session, args).await,
+        Command::Clear(args) => clear::run(session, args).await,
         Command::Release(args) => commands::release::run(session, args).await,
         Command::Inventory(args) => inventory::run(session, *args).await,
         Command::Ami(args) => ami::run(session, args).await,

@@ -49,7 +49,7 @@ pub fn advice(member: &Member) -> String {
                 kind.show_tasks()
             );
         }
-        Some(Wait::NodeSilent(_) | Wait::Namesake(_)) => {
+        Some(Wait::NodeSilent(_) | Wait::NodeDown | Wait::Namesake(_)) => {
             return format!("Check the instance's agent. If nothing on it matters: `muster release {id}`.");
         }
         Some(Wait::AgentOffline | Wait::ScriptNotStarted) => {
@@ -61,10 +61,15 @@ pub fn advice(member: &Member) -> String {
         Some(Wait::NodeCordoned) => {
             return format!("Open its node with `{}`, or the launch will fail.", kind.open_node());
         }
-        Some(Wait::BreakerOpen) => "Mend what fails its group's launches, and then run `muster resume`.",
-        Some(Wait::Paused) => "Run `muster resume`.",
+        Some(Wait::SharedNode(_)) => "Build its image without the agent's data directory, and replace this instance.",
+        Some(Wait::BreakerOpen | Wait::LaunchesFailing) => {
+            "Mend what fails its group's launches, and then run `muster resume`."
+        }
+        Some(Wait::Paused | Wait::BreakerUnreadable(_)) => "Run `muster resume`.",
         Some(Wait::Queued(_)) => "Wait, or raise its group's muster:max-drains.",
-        Some(Wait::Replacement) => "Wait. If no instance is being launched, read its group's activity history.",
+        Some(Wait::Replacement | Wait::GroupShort) => {
+            "Wait. If no instance is being launched, read its group's activity history."
+        }
         Some(Wait::Quorum(_)) => "Bring a healthy server in. Releasing this one would cost the cluster its quorum.",
         Some(Wait::ServerJoining(other) | Wait::ServerLeaving(other) | Wait::ServerDraining(other)) => {
             return format!("Wait, or see `muster explain {other}`.");

@@ -41,4 +41,4 @@ pub use servers::{Product, TaggedServers};
 pub use stacks::CloudFormation;
 pub use subnets::vpcs_of;
 pub use survey::{GroupSetup, survey};
-pub use table::Table;
+pub use table::{ItemKind, Table, UnreadableItem};

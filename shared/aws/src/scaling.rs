@@ -10,8 +10,7 @@ use aws_sdk_autoscaling::{
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::SignedDuration;
 use muster_planner::{
-    Action, CLUSTER_TAG, FaultKind, Group, GroupName, HookKind, HookSpec, InstanceId, LifecycleState, Rollout, Service,
-    Verdict,
+    Action, CLUSTER_TAG, Group, GroupName, HookKind, HookSpec, InstanceId, LifecycleState, Rollout, Service, Verdict,
 };
 use muster_reconciler::ports::{Pending, Result, Scaling};
 
@@ -66,13 +65,12 @@ impl AutoScaling {
             Ok((page.instances.unwrap_or_default(), next_token(page.next_token)))
         });
         match warm.await {
-            // A role without this right must not cost the whole cluster its drains.
-            Err(fault) if fault.kind == FaultKind::Denied => {
-                let mut group = read_group(group, &[])?;
-                group.problems.push(format!("its warm pool cannot be seen: {}", fault.detail));
-                Ok(group)
+            Ok(warm) => read_group(group, &warm),
+            // One group's warm pool, or a role without this right, must not cost the whole cluster its drains.
+            Err(fault) => {
+                tracing::warn!(group = name, error = fault.detail, "the warm pool cannot be listed");
+                Ok(Group { incomplete: Some(fault), ..read_group(group, &[])? })
             }
-            warm => read_group(group, &warm?),
         }
     }
 }
@@ -206,13 +204,22 @@ pub(crate) fn read_group(group: &AutoScalingGroup, warm: &[Instance]) -> Result<
     let (name, states) = (group.auto_scaling_group_name().zip(instances().map(read_instance).collect()))
         .ok_or_else(|| describe_call().invalid("a group lacks its name or an instance's id"))?;
     let origin = |instance| Some((read_instance(instance)?.0, rollout::instance_template(instance)?));
-    Ok(Group {
+    let mut read = Group {
         desired: group.desired_capacity().and_then(|desired| desired.try_into().ok()),
         target_groups: group.target_group_arns().iter().map(|arn| arn.as_str().into()).collect(),
         template: rollout::group_template(group),
         templates: instances().filter_map(origin).collect(),
+        weights: instances().filter_map(read_weight).collect(),
         ..Group::new(name.into(), |key| tag(group, key), states)
-    })
+    };
+    read.check_tag_keys(group.tags().iter().filter_map(|tag| tag.key()));
+    Ok(read)
+}
+
+/// Only a group with a mixed instances policy gives weights, each from 1 to 999.
+fn read_weight(instance: &Instance) -> Option<(InstanceId, usize)> {
+    let weight = instance.weighted_capacity()?.trim().parse().ok().filter(|weight| *weight > 0)?;
+    Some((instance.instance_id()?.parse().ok()?, weight))
 }
 
 fn read_instance(instance: &Instance) -> Option<(InstanceId, LifecycleState)> {
@@ -227,4 +234,24 @@ pub(crate) fn read_hook(hook: &LifecycleHook, kind: HookKind) -> Option<HookSpec
         heartbeat_timeout: SignedDuration::from_secs(hook.heartbeat_timeout()?.into()),
         global_timeout: SignedDuration::from_secs(hook.global_timeout()?.into()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_instance_has_its_own_weight_or_none() {
+        let weights = [Some("4"), None, Some("0"), Some("heavy"), Some("999")];
+        let instances = Vec::from_iter(weights.into_iter().enumerate().map(|(number, weight)| {
+            Instance::builder()
+                .instance_id(format!("i-{number:08}"))
+                .set_weighted_capacity(weight.map(Into::into))
+                .build()
+        }));
+        let group = AutoScalingGroup::builder().auto_scaling_group_name("web").set_instances(Some(instances)).build();
+        let weights = read_group(&group, &[]).unwrap().weights;
+        let weights = Vec::from_iter(weights.iter().map(|(instance, weight)| (instance.as_str(), *weight)));
+        assert_eq!(weights, [("i-00000000", 4), ("i-00000004", 999)]);
+    }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use async_trait::async_trait;
 use aws_sdk_ec2::types::{Filter, Instance};
 use muster_http::{Servers, setting};
-use muster_planner::{CLUSTER_TAG, Fault, FaultKind, ROLE_TAG, Service};
+use muster_planner::{CLUSTER_TAG, Fault, FaultKind, ROLE_TAG, Role, Service};
 use muster_reconciler::ports::Result;
 
 use crate::{
@@ -35,7 +35,7 @@ pub struct TaggedServers {
 
 /// What marks an instance as a server.
 enum Mark {
-    Role { cluster: String, role: &'static str },
+    Role { cluster: String, role: Role },
     Tag { key: String, value: String },
 }
 
@@ -44,9 +44,9 @@ impl TaggedServers {
     /// A bad setting becomes the fault of every search.
     pub fn new(aws: &Aws, cluster: &str, product: Product, env: &dyn Fn(&str) -> Option<String>) -> Self {
         let (service, role, tag_setting) = match product {
-            Product::Nomad => (Service::Nomad, "nomad-server", "MUSTER_NOMAD_SERVER_TAG"),
-            Product::Consul => (Service::Consul, "consul-server", "MUSTER_CONSUL_SERVER_TAG"),
-            Product::Swarm => (Service::Swarm, "swarm-manager", "MUSTER_SWARM_MANAGER_TAG"),
+            Product::Nomad => (Service::Nomad, Role::NomadServer, "MUSTER_NOMAD_SERVER_TAG"),
+            Product::Consul => (Service::Consul, Role::ConsulServer, "MUSTER_CONSUL_SERVER_TAG"),
+            Product::Swarm => (Service::Swarm, Role::SwarmManager, "MUSTER_SWARM_MANAGER_TAG"),
         };
         let mark = match setting(env, tag_setting) {
             None => Ok(Mark::Role { cluster: cluster.to_owned(), role }),
@@ -90,7 +90,13 @@ impl Mark {
     fn filters(&self) -> Vec<Filter> {
         let tag = |key: &str, value: &str| filter(&format!("tag:{key}"), [value]);
         match self {
-            Self::Role { cluster, role } => vec![tag(CLUSTER_TAG, cluster), tag(ROLE_TAG, &format!("*{role}*"))],
+            Self::Role { cluster, role } => {
+                // A role may be in any letter case, and filters know only one. What follows the hyphen starts with
+                // another letter in a server's role than in a client's, which keeps thousands of clients out.
+                let (_, kind) = role.as_str().split_once('-').unwrap_or_default();
+                let patterns = [kind.to_owned(), kind.to_uppercase()].map(|kind| format!("*-{kind:.1}*"));
+                vec![tag(CLUSTER_TAG, cluster), filter(&format!("tag:{ROLE_TAG}"), patterns)]
+            }
             Self::Tag { key, value } => vec![tag(key, value)],
         }
     }
@@ -99,8 +105,9 @@ impl Mark {
         let tag = |key: &str| instance.tags().iter().find(|tag| tag.key() == Some(key)).and_then(|tag| tag.value());
         match self {
             Self::Role { cluster, role } => {
-                let mut roles = tag(ROLE_TAG).unwrap_or_default().split('+');
-                tag(CLUSTER_TAG) == Some(cluster) && roles.any(|each| each.trim() == *role)
+                // One by one, so that a role of a later release does not hide the server's other roles.
+                let mut roles = tag(ROLE_TAG).unwrap_or_default().split('+').flat_map(Role::parse_all).flatten();
+                tag(CLUSTER_TAG) == Some(cluster) && roles.any(|each| each == *role)
             }
             Self::Tag { key, value } => tag(key) == Some(value),
         }

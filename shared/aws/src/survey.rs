@@ -2,7 +2,7 @@
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LifecycleHook, RetentionAction};
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_planner::{CLUSTER_TAG, Group, GroupName, HookKind, HookSpec, Service, Verdict};
+use muster_planner::{CLUSTER_TAG, Group, GroupName, HookKind, HookSpec, Service, Verdict, intended_tag};
 use muster_reconciler::ports::Result;
 
 use crate::{
@@ -19,6 +19,8 @@ pub struct GroupSetup {
     pub group: Group,
     /// Whether it has the cluster's tag.
     pub is_tagged: bool,
+    /// The key and value of a tag that would be the cluster's but for a slip in the key, letter case or spaces.
+    pub near_miss: Option<(String, String)>,
     /// Whether it keeps an instance whose terminate hook is abandoned.
     pub retains: bool,
     /// Its hooks that are named as Muster's, each with its default result.
@@ -34,18 +36,32 @@ pub async fn survey(aws: &Aws, cluster: &str) -> Result<Vec<GroupSetup>> {
         Ok((page.auto_scaling_groups.unwrap_or_default(), next_token(page.next_token)))
     });
     let mut groups = groups.await?;
-    groups.retain(|group| tag(group, CLUSTER_TAG).is_none_or(|owner| owner == cluster || owner.trim().is_empty()));
+    let is_own_or_free = |owner: &str| owner.trim().is_empty() || is_alike(owner, cluster);
+    groups.retain(|group| tag(group, CLUSTER_TAG).is_none_or(is_own_or_free));
     let read = async |listed: &AutoScalingGroup| {
         let group = read_group(listed, &[])?;
         let triggers = listed.instance_lifecycle_policy().and_then(|policy| policy.retention_triggers());
+        let is_tagged = tag(listed, CLUSTER_TAG) == Some(cluster);
         Ok(GroupSetup {
-            is_tagged: tag(listed, CLUSTER_TAG) == Some(cluster),
+            is_tagged,
+            near_miss: near_miss(listed, cluster).filter(|_| !is_tagged),
             retains: triggers.and_then(|triggers| triggers.terminate_hook_abandon()) == Some(&RetentionAction::Retain),
             hooks: hooks(aws, &group.name).await,
             group,
         })
     };
     stream::iter(&groups).map(read).buffered(SIDE_BY_SIDE).try_collect().await
+}
+
+fn is_alike(value: &str, cluster: &str) -> bool {
+    value.trim().eq_ignore_ascii_case(cluster.trim())
+}
+
+fn near_miss(group: &AutoScalingGroup, cluster: &str) -> Option<(String, String)> {
+    let mut tags = group.tags().iter().filter_map(|tag| tag.key().zip(tag.value()));
+    let (key, value) =
+        tags.find(|(key, value)| intended_tag(key).unwrap_or(key) == CLUSTER_TAG && is_alike(value, cluster))?;
+    Some((key.to_owned(), value.to_owned()))
 }
 
 async fn hooks(aws: &Aws, group: &GroupName) -> Result<Vec<(HookSpec, Verdict)>> {

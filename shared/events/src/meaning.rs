@@ -54,12 +54,14 @@ pub(crate) fn eventbridge(object: &Map<String, Value>) -> Result<Event> {
             let entities = detail()?.get("affectedEntities").and_then(Value::as_array).into_iter().flatten();
             let affected = entities.filter_map(|entity| fields::instance(entity.get("entityValue")?));
             match hint(kind, affected.chain(resources(object)?)) {
-                Event::Hint(instances) if health::announces_disruption(detail()?) => {
-                    let at = time()?;
-                    let risk = Risk::Scheduled { due: health::start(detail()?).unwrap_or(at) };
-                    Event::Notices(
-                        instances.into_iter().map(|instance| Notice::Advised { instance, at, risk }).collect(),
-                    )
+                Event::Hint(instances) if health::is_about_disruption(detail()?) => {
+                    let (detail, at) = (detail()?, time()?);
+                    let due = health::start(detail);
+                    let notice = |instance| match health::is_over_for(detail, &instance) {
+                        true => Notice::Cancelled { instance, at, due },
+                        false => Notice::Advised { instance, at, risk: Risk::Scheduled { due: due.unwrap_or(at) } },
+                    };
+                    Event::Notices(instances.into_iter().map(notice).collect())
                 }
                 other => other,
             }

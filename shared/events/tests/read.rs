@@ -99,6 +99,13 @@ fn samples() -> Vec<(Value, Event)> {
         |id| bridge("aws.ssm", "EC2 Command Invocation Status-change Notification", json!({ "instance-id": id }));
     let scheduled = |due: &str| Risk::Scheduled { due: due.parse().unwrap() };
     let due = |time| Event::Notices(vec![advised(INSTANCE, scheduled(time))]);
+    let cancelled = |due: &str| {
+        Event::Notices(vec![Notice::Cancelled {
+            instance: instance(),
+            at: TIME.parse().unwrap(),
+            due: due.parse().ok(),
+        }])
+    };
     let april = "2026-04-01T02:00:00Z";
     let leading = |course| hook_to(course, HookKind::Terminate, Some(TOKEN));
     vec![
@@ -113,7 +120,9 @@ fn samples() -> Vec<(Value, Event)> {
         (health("eventTypeCode", json!("AWS_EC2_ODCR_EXPIRY")), hint()),
         (health("eventTypeCategory", json!("issue")), hint()),
         (health("service", json!("EBS")), hint()),
-        (health("statusCode", json!("closed")), hint()),
+        (health("statusCode", json!("closed")), cancelled(april)),
+        (health("affectedEntities", json!([{ "entityValue": INSTANCE, "status": "RESOLVED" }])), cancelled(april)),
+        (health("affectedEntities", json!([{ "entityValue": INSTANCE, "status": "PENDING" }])), due(april)),
         (
             with(health("endTime", Value::Null), "resources", json!([INSTANCE, "i-ffffffff"])),
             Event::Notices(vec![advised(INSTANCE, scheduled(april)), advised("i-ffffffff", scheduled(april))]),
@@ -228,7 +237,7 @@ fn published_samples_are_read_as_their_names_say() {
             }
             Ok(Event::Notice(Notice::Advised { .. })) => name.contains("rebalance"),
             Ok(Event::Notices(_)) => name.contains("health-scheduled"),
-            Ok(Event::Notice(Notice::Extended { .. })) => false,
+            Ok(Event::Notice(Notice::Cancelled { .. } | Notice::Extended { .. })) => false,
             Ok(Event::Notice(Notice::Ended { .. })) => name.contains("terminate-successful"),
             Ok(Event::Notice(Notice::Interrupted { .. })) => name.contains("spot-interruption"),
             Ok(Event::Ignored(_)) => name.contains("test-notification"),

@@ -38,6 +38,7 @@ pub fn read(node: &core::Node) -> Node {
         address: address(node),
         // A silent node's pods stay listed until its kubelet has ended them, so its return hides nothing.
         reconnected: None,
+        registered: None,
         balancing: balancers::read(node),
     }
 }

@@ -4,32 +4,30 @@ use std::{collections::BTreeSet, num::NonZeroU32, rc::Rc, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use muster_http::{Connection, NOMAD, Raft, Request, Response, Secrets, Servers, SettingsError};
+use muster_http::{Connection, Fold, NOMAD, Raft, Request, Response, Secrets, Servers, SettingsError};
 use muster_planner::{Drain, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId, Service, Task};
 use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Result, WATCH_WAIT};
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    NO_SUCH_NODE,
+    NO_SUCH_NODE, READ_JOB,
     access::Access,
-    allocation::Allocation,
+    disk::Copies,
     drain,
     evaluation::{BLOCKED, Evaluation},
     health,
     node::{Details, NODE_READ},
-    servers, volume,
+    servers,
+    tasks::Histories,
 };
 
 const NODE_WRITE: &str = r#"node { policy = "write" }"#;
-const READ_JOB: &str = r#"namespace "*" { capabilities = ["read-job"] }"#;
+const STILL_DRAINING: &str = "while it is draining";
 const DEFAULT_PAGE_SIZE: u32 = 500;
 const MAX_PAGES: usize = 200;
-/// One read to learn the token's rights, one to use them, and one in case they change just then.
-const MAX_TASK_READS: usize = 3;
-/// Given while a volume is held, since its release wakes no query for allocations. No index is 0.
-const POLL: Cursor = Cursor(0);
+/// Given while a volume or a disk is awaited, since its release wakes no query for the node's allocations. No index is 0.
+pub(crate) const POLL: Cursor = Cursor(0);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A Nomad region. Keep it between invocations: it remembers which instance each node runs on.
@@ -37,6 +35,8 @@ pub struct Nomad {
     pub(crate) connection: Connection,
     details: Details,
     pub(crate) access: Access,
+    pub(crate) histories: Histories,
+    pub(crate) copies: Copies,
     page_size: u32,
 }
 
@@ -48,7 +48,14 @@ impl Nomad {
         servers: Rc<dyn Servers>,
     ) -> std::result::Result<Self, SettingsError> {
         let connection = Connection::new(&NOMAD, env, secrets, servers)?;
-        Ok(Self { connection, details: Details::default(), access: Access::default(), page_size: DEFAULT_PAGE_SIZE })
+        Ok(Self {
+            connection,
+            details: Details::default(),
+            access: Access::default(),
+            histories: Histories::default(),
+            copies: Copies::default(),
+            page_size: DEFAULT_PAGE_SIZE,
+        })
     }
 
     /// Sets how many items are listed per request.
@@ -56,7 +63,7 @@ impl Nomad {
         Self { page_size: items.get(), ..self }
     }
 
-    async fn read(&self, request: Request<'_>, after: Option<Cursor>) -> Result<Response> {
+    pub(crate) async fn read(&self, request: Request<'_>, after: Option<Cursor>) -> Result<Response> {
         match after {
             Some(POLL) => {
                 sleep(POLL_INTERVAL).await;
@@ -71,9 +78,10 @@ impl Nomad {
         self.connection.send_unless(request.needs(NODE_WRITE), NO_SUCH_NODE).await.map(drop)
     }
 
-    async fn all_pages<T: DeserializeOwned>(
+    async fn all_pages<'a, T>(
         &self,
-        request: impl Fn() -> Request<'static>,
+        request: impl Fn() -> Request<'a>,
+        items_of: impl Fn(&Response) -> Result<Vec<T>>,
         after: Option<Cursor>,
     ) -> Result<(Vec<T>, Cursor)> {
         let list = || request().query("per_page", self.page_size);
@@ -82,7 +90,7 @@ impl Nomad {
         let cursor = Cursor(page.index());
         let mut items = Vec::new();
         for _ in 0..MAX_PAGES {
-            items.extend(page.json::<Vec<T>>()?);
+            items.extend(items_of(&page)?);
             let Some(next) = page.header("x-nomad-nexttoken") else { return Ok((items, cursor)) };
             page = self.read(list().query("next_token", next), None).await?;
         }
@@ -94,8 +102,11 @@ impl Nomad {
 #[async_trait(?Send)]
 impl Orchestrator for Nomad {
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
-        let (stubs, cursor) = self.all_pages(|| Request::get(&["nodes"]).needs(NODE_READ), after).await?;
-        Ok((self.details.complete(&self.connection, stubs).await?, cursor))
+        let (stubs, cursor) =
+            self.all_pages(|| Request::get(&["nodes"]).needs(NODE_READ), Response::json, after).await?;
+        let nodes = self.details.complete(&self.connection, stubs).await?;
+        self.histories.retain(&nodes);
+        Ok((nodes, cursor))
     }
 
     async fn nodes_by_id(&self, ids: &BTreeSet<NodeId>) -> Result<Vec<Node>> {
@@ -103,34 +114,24 @@ impl Orchestrator for Nomad {
     }
 
     async fn unplaced(&self) -> Result<Option<Timestamp>> {
-        let blocked =
-            || Request::get(&["evaluations"]).query("namespace", "*").query("status", BLOCKED).needs(READ_JOB);
+        let latest =
+            Fold::new(|latest: &mut Option<Timestamp>, one: Evaluation| *latest = one.blocked_since().max(*latest));
+        let blocked = || {
+            Request::get(&["evaluations"])
+                .query("namespace", "*")
+                .query("status", BLOCKED)
+                .needs(READ_JOB)
+                .fold(&latest)
+        };
+        let of_each_page = self.all_pages(blocked, |_| Ok(Vec::from_iter(latest.take())), None);
         // Evaluations are hidden as allocations are.
-        let (proof, listed) = futures::join!(self.access.prove(&self.connection), self.all_pages(blocked, None));
+        let (proof, listed) = futures::join!(self.access.prove(&self.connection), of_each_page);
         proof?;
-        Ok(listed?.0.iter().filter_map(Evaluation::blocked_since).max())
+        Ok(listed?.0.into_iter().max())
     }
 
-    async fn tasks(&self, node: &NodeId, mut after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
-        let allocations = || Request::get(&["node", node.as_str(), "allocations"]).needs(NODE_READ);
-        for _ in 0..MAX_TASK_READS {
-            let proof_before = self.access.last_proof();
-            let (listed, index) = {
-                let response = self.read(allocations(), after.take()).await?;
-                (response.json::<Vec<Allocation>>()?, response.index())
-            };
-            let volumes = volume::held(&self.connection, listed.iter().flat_map(Allocation::claims)).await?;
-            let cursor = if volumes.is_empty() { Cursor(index) } else { POLL };
-            let tasks: Vec<_> = listed.iter().filter_map(Allocation::task).chain(volumes).collect();
-            // Rights widened after the read began prove nothing about it, so they must be the same on both sides.
-            if tasks.iter().any(|task| task.is_unmoved_work() && !task.stays_put)
-                || Some(self.access.prove(&self.connection).await?) == proof_before
-            {
-                return Ok((tasks, cursor));
-            }
-        }
-        let detail = format!("{}: the token's rights kept changing while it was read", allocations());
-        Err(Fault::new(Service::Nomad, FaultKind::Unavailable, detail))
+    async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
+        self.read_tasks(node, after).await
     }
 
     async fn unhealthy(&self, node: &NodeId, gate: &Gate) -> Result<Vec<String>> {
@@ -153,7 +154,22 @@ impl Orchestrator for Nomad {
 
     async fn restore(&self, node: &NodeId) -> Result<()> {
         let request = Request::put(&["node", node.as_str(), "drain"]);
-        self.write(request.body(|| json!({ "DrainSpec": null, "MarkEligible": true }))).await
+        self.write(request.body(|| json!({ "DrainSpec": null, "MarkEligible": false }))).await?;
+        // A call of its own, since before Nomad 1.11.2 only this one wakes the jobs that wait for room.
+        let request =
+            Request::put(&["node", node.as_str(), "eligibility"]).body(|| json!({ "Eligibility": "eligible" }));
+        // Never sent again after a refusal: the other drain may be over by then, and its node must stay cordoned.
+        match self
+            .connection
+            .send_or_phrase(request.needs(NODE_WRITE), &[NO_SUCH_NODE, &[STILL_DRAINING]].concat())
+            .await?
+        {
+            Err(STILL_DRAINING) => {
+                let detail = format!("node {node} stays cordoned, since another drain has just begun on it");
+                Err(Fault::new(Service::Nomad, FaultKind::Unavailable, detail))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {

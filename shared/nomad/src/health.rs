@@ -1,13 +1,13 @@
 //! What a launch gate can ask of a node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use muster_http::{Connection, Request};
+use muster_http::{Connection, Fold, Request};
 use muster_planner::{Gate, NodeId};
 use muster_reconciler::ports::Result;
 use serde::Deserialize;
 
-use crate::node::NODE_READ;
+use crate::{node::NODE_READ, tasks::allocations};
 
 #[derive(Deserialize)]
 struct Node {
@@ -48,14 +48,17 @@ impl Allocation {
 
 pub(crate) async fn unhealthy(connection: &Connection, id: &NodeId, gate: &Gate) -> Result<Vec<String>> {
     let node: Node = connection.send(Request::get(&["node", id.as_str()]).needs(NODE_READ)).await?.json()?;
-    let allocations: Vec<Allocation> = match gate.system_jobs.is_empty() {
-        true => Vec::new(),
-        false => connection.send(Request::get(&["node", id.as_str(), "allocations"]).needs(NODE_READ)).await?.json()?,
-    };
+    let fold = Fold::new(|healthy: &mut BTreeSet<String>, one: Allocation| {
+        healthy.extend(gate.system_jobs.iter().filter(|job| one.is_healthy_copy_of(job)).cloned());
+    });
+    if !gate.system_jobs.is_empty() {
+        connection.send(allocations(id).slow().fold(&fold)).await?;
+    }
+    let healthy_jobs = fold.take();
     let lacks = |all: &BTreeMap<String, Health>, name: &str| all.get(name).is_none_or(|one| one.healthy != Some(true));
     let drivers = gate.drivers.iter().filter(|name| lacks(&node.drivers, name));
     let plugins = gate.csi_plugins.iter().filter(|name| lacks(&node.csi_plugins, name));
-    let jobs = gate.system_jobs.iter().filter(|job| !allocations.iter().any(|one| one.is_healthy_copy_of(job)));
+    let jobs = gate.system_jobs.iter().filter(|job| !healthy_jobs.contains(*job));
     let named = |kind: &'static str| move |name: &String| format!("{kind} {name}");
     Ok(drivers.map(named("driver")).chain(plugins.map(named("CSI plugin"))).chain(jobs.map(named("job"))).collect())
 }

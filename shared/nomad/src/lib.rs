@@ -4,18 +4,23 @@ mod access;
 mod allocation;
 mod checkup;
 mod client;
+mod disk;
 mod drain;
 mod evaluation;
 mod health;
+mod listing;
 mod node;
 mod reconnection;
 mod servers;
+mod tasks;
 mod volume;
 
 pub use client::Nomad;
 
 /// What Nomad says of an unknown node: with a 404 to a read, and a 500 to a write.
 const NO_SUCH_NODE: &[&str] = &["node not found"];
+
+const READ_JOB: &str = r#"namespace "*" { capabilities = ["read-job"] }"#;
 
 /// Reads Go's `null` as the zero value that it stands for.
 fn or_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>

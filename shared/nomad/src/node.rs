@@ -16,12 +16,12 @@ use serde::Deserialize;
 use crate::{
     NO_SUCH_NODE,
     drain::{LastDrain, Strategy},
-    reconnection::{Event, Reconnection},
+    reconnection::{Event, Reconnection, registration},
 };
 
 pub(crate) const NODE_READ: &str = r#"node { policy = "read" }"#;
 /// Fewer than the connection allows, so that other reads pass a cold start's thousands.
-const READS_AT_ONCE: usize = 8;
+pub(crate) const READS_AT_ONCE: usize = 8;
 
 /// A node as the list shows it. A whole node has these fields too.
 #[derive(Deserialize)]
@@ -75,6 +75,7 @@ struct Detail {
     drain: Option<Drain>,
     foreign_drain: Option<Timestamp>,
     reconnection: Option<Reconnection>,
+    registered: Option<Timestamp>,
     /// Of the stub that it was read for.
     modify_index: u64,
 }
@@ -89,6 +90,7 @@ impl Detail {
             foreign_drain: full.last_drain.foreign_start(full.drain_strategy.as_ref()),
             drain: full.drain_strategy.map(|strategy| strategy.drain(&full.last_drain)),
             reconnection: Reconnection::find(&full.events, heard_by, earlier.and_then(|earlier| earlier.reconnection)),
+            registered: registration(&full.events),
             modify_index: stub.modify_index,
         }
     }
@@ -157,6 +159,7 @@ impl Stub {
             drained_itself: self.last_drain.is_by_own_agent(),
             address: detail.address,
             reconnected: detail.reconnection.map(|reconnection| reconnection.at),
+            registered: detail.registered,
             balancing: muster_planner::Balancing::Unmanaged,
             id: self.id,
             name: self.name,

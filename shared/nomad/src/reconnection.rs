@@ -1,10 +1,9 @@
-//! When a node came back after missing its heartbeats, as its last ten events show.
-//!
-//! A node that was purged or collected while it was down registers as a new one does, so its return does not show.
+//! When a node registered, and when it came back after missing its heartbeats, as its last ten events show.
 
 use jiff::Timestamp;
 use serde::Deserialize;
 
+const REGISTERED: &str = "Node registered";
 const MISSED: &str = "Node heartbeat missed";
 const RETURNED: [&str; 2] = ["Node reregistered by heartbeat", "Node re-registered"];
 
@@ -13,6 +12,10 @@ const RETURNED: [&str; 2] = ["Node reregistered by heartbeat", "Node re-register
 pub(crate) struct Event {
     message: String,
     timestamp: Timestamp,
+}
+
+pub(crate) fn registration(events: &[Event]) -> Option<Timestamp> {
+    events.iter().find(|event| event.message == REGISTERED).map(|event| event.timestamp)
 }
 
 #[derive(Clone, Copy)]

@@ -13,10 +13,11 @@ use serde::{Deserialize, de::IgnoredAny};
 const BLIND_WAIT: SignedDuration = SignedDuration::from_mins(1);
 
 /// An ended allocation's use of a volume.
-pub(crate) struct Claim<'a> {
-    pub namespace: &'a str,
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub namespace: String,
     pub volume: String,
-    pub allocation: &'a str,
+    pub allocation: String,
     /// When the allocation last changed.
     pub changed: Timestamp,
 }
@@ -32,22 +33,22 @@ struct Volume {
 }
 
 /// One task for each volume on which any of the claims still stands.
-pub(crate) async fn held(connection: &Connection, claims: impl Iterator<Item = Claim<'_>>) -> Result<Vec<Task>> {
+pub(crate) async fn held(connection: &Connection, claims: &[Claim]) -> Result<Vec<Task>> {
     let mut by_volume = BTreeMap::<_, Vec<_>>::new();
     for claim in claims {
-        by_volume.entry((claim.namespace, claim.volume.clone())).or_default().push(claim);
+        by_volume.entry((&claim.namespace, &claim.volume)).or_default().push(claim);
     }
     let reads = by_volume.iter().map(|((namespace, id), claims)| task(connection, namespace, id, claims));
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
 
-async fn task(connection: &Connection, namespace: &str, id: &str, claims: &[Claim<'_>]) -> Result<Option<Task>> {
+async fn task(connection: &Connection, namespace: &str, id: &str, claims: &[&Claim]) -> Result<Option<Task>> {
     let request = Request::get(&["volume", "csi", id]).query("namespace", namespace);
     let (is_held, note) = match connection.send_unless(request, &["volume not found"]).await {
         Ok(Some(response)) => {
             let Volume { read_allocs, write_allocs } = response.json()?;
-            let stands = |id| read_allocs.contains_key(id) || write_allocs.contains_key(id);
-            (claims.iter().any(|claim| stands(claim.allocation)), "")
+            let stands = |id: &String| read_allocs.contains_key(id) || write_allocs.contains_key(id);
+            (claims.iter().any(|claim| stands(&claim.allocation)), "")
         }
         Ok(None) => (false, ""),
         Err(fault) if fault.kind == FaultKind::Denied => (

@@ -45,6 +45,8 @@ pub enum Effect {
     Cordon(NodeId),
     /// End a node's drain, and open it to work again.
     Restore(NodeId),
+    /// Exclude a node from the orchestrator's load balancers, or with `false` undo that.
+    Exclude(NodeId, bool),
     /// Empty a node.
     Drain(NodeId, Drain),
     /// Forget the node of an instance that is gone.
@@ -68,6 +70,7 @@ impl Effect {
             Self::RemovePeer(_, peer) => Target::Peer(peer.clone()),
             Self::Signal(_, instance, _) => Target::Signal(instance.clone()),
             Self::Cordon(node) | Self::Restore(node) => Target::Eligibility(node.clone()),
+            Self::Exclude(node, _) => Target::Balancing(node.clone()),
             Self::Drain(node, drain) => Target::Drain(node.clone(), drain.scope),
             Self::RemoveNode(node) => Target::Node(node.clone()),
             Self::RemoveAgent(agent) => Target::Agent(agent.id.clone()),
@@ -94,6 +97,8 @@ impl fmt::Display for Effect {
             Self::Drain(node, Drain { scope: Scope::Work, deadline }) => write!(f, "drain node {node} by {deadline}"),
             Self::Drain(node, Drain { scope: Scope::Everything, .. }) => write!(f, "stop system tasks of node {node}"),
             Self::Restore(node) => write!(f, "restore node {node}"),
+            Self::Exclude(node, true) => write!(f, "exclude node {node} from load balancers"),
+            Self::Exclude(node, false) => write!(f, "include node {node} in load balancers"),
             Self::RemoveNode(node) => write!(f, "remove node {node}"),
             Self::RemoveAgent(agent) => write!(f, "remove agent {:?}", agent.name),
         }
@@ -121,6 +126,8 @@ pub enum Target {
     Signal(InstanceId),
     /// Whether a node takes new work.
     Eligibility(NodeId),
+    /// Whether load balancers use a node.
+    Balancing(NodeId),
     /// One stage of a node's drain.
     Drain(NodeId, Scope),
     /// A node's existence.
@@ -151,4 +158,8 @@ pub struct Attempt {
     pub ended: Timestamp,
     /// When it may be tried again.
     pub retry: Timestamp,
+    /// How many attempts this holder has made at the target.
+    pub tries: u32,
+    /// How many attempts in a row have failed, this one included.
+    pub failures: u32,
 }

@@ -47,17 +47,21 @@ pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Met
     let is_stranded = |notice: &&Notice| matches!(notice, Notice::Hook { at, .. } if *at + TROUBLE_LASTS <= now);
     let stuck = hooks().filter(|(member, hook)| is_stuck(member, hook, now)).count()
         + notices.iter().filter(is_stranded).count();
+    let open =
+        records.breakers.values().filter(|breaker| breaker.is_open()).count() + records.unreadable_breakers.len();
     vec![
         (Metric::OldestHook, oldest.as_secs_f64()),
         (Metric::StuckHooks, stuck as f64),
-        (Metric::OpenBreakers, records.breakers.values().filter(|breaker| breaker.is_open()).count() as f64),
+        (Metric::OpenBreakers, open as f64),
         (Metric::HeldServers, records.members.values().filter(|member| is_held_server(member)).count() as f64),
     ]
 }
 
 fn is_stuck(member: &Member, hook: &Hook, now: Timestamp) -> bool {
-    let is_trouble =
-        matches!(member.reason, Some(Wait::Unreadable(_) | Wait::Refused(_) | Wait::BadSettings(_) | Wait::Paused));
+    let is_trouble = matches!(
+        member.reason,
+        Some(Wait::Unreadable(_) | Wait::Refused(_) | Wait::BadSettings(_) | Wait::BreakerUnreadable(_) | Wait::Paused)
+    );
     let waited = now.duration_since(hook.since);
     (is_trouble && waited >= TROUBLE_LASTS) || hook.limit.is_some_and(|limit| waited >= limit.duration_since(now))
 }

@@ -1,6 +1,6 @@
 //! What the holder has learnt since it took the lease.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -44,6 +44,8 @@ pub enum Read {
     Traffic(AgentId, String),
     /// A council's servers.
     Peers(Council),
+    /// Which servers a council's gossip knows, without their health.
+    Servers(Council),
 }
 
 /// The last answer to a [`Read`], and whether a later try failed.
@@ -117,6 +119,12 @@ pub struct Observed {
     pub traffic: BTreeMap<AgentId, Seen<Traffic>>,
     /// See [`Read::Peers`].
     pub peers: BTreeMap<Council, Seen<Vec<Peer>>>,
+    /// See [`Read::Servers`].
+    pub servers: BTreeMap<Council, Seen<Vec<Peer>>>,
+    /// The epoch of the holder's lease.
+    pub epoch: u64,
+    /// The targets of the effects that are under way.
+    pub running: BTreeSet<Target>,
     /// The last finished attempt at each target.
     pub attempts: BTreeMap<Target, Attempt>,
 }

@@ -27,7 +27,7 @@ pub fn prospect<'a>(
     };
     let Some(Machine { host, .. }) = machine else { return found };
     if found.nodes.is_empty() {
-        found.nodes.extend(nodes.named_like(host).find(|node| node.status != NodeStatus::Silent));
+        found.nodes.extend(nodes.found_at(host).find(|node| node.status != NodeStatus::Silent));
         found.is_by_name |= !found.nodes.is_empty();
     }
     if found.agents.is_empty() {

@@ -56,6 +56,7 @@ pub struct Nodes {
     by_id: BTreeMap<NodeId, Node>,
     by_instance: Index<InstanceId, NodeId>,
     anonymous: Index<String, NodeId>,
+    anonymous_by_address: Index<IpAddr, NodeId>,
 }
 
 impl Nodes {
@@ -73,9 +74,10 @@ impl Nodes {
         !self.anonymous.0.is_empty()
     }
 
-    /// The nodes known only by a name that is this host's.
-    pub(crate) fn named_like<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a Node> + use<'a> {
-        self.anonymous.under_name_of(host).iter().filter_map(|id| self.get(id))
+    /// The nodes that name no instance, and have this host's name or address. One that has both comes twice.
+    pub(crate) fn found_at<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let by_address = host.address.map(|address| self.anonymous_by_address.under(&address)).unwrap_or_default();
+        self.anonymous.under_name_of(host).iter().chain(by_address).filter_map(|id| self.get(id))
     }
 }
 
@@ -85,7 +87,12 @@ impl From<Vec<Node>> for Nodes {
         for node in nodes {
             match &node.instance {
                 Some(instance) => all.by_instance.add(instance.clone(), node.id.clone()),
-                None => all.anonymous.add(label(&node.name), node.id.clone()),
+                None => {
+                    all.anonymous.add(label(&node.name), node.id.clone());
+                    if let Some(address) = node.address {
+                        all.anonymous_by_address.add(address, node.id.clone());
+                    }
+                }
             }
             all.by_id.insert(node.id.clone(), node);
         }

@@ -1,9 +1,6 @@
 //! Carries out a plan's effects, side by side, and notes how each went.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    future::pending,
-};
+use std::{collections::BTreeMap, future::pending, mem::discriminant};
 
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use muster_planner::{Agent, Attempt, Effect, InstanceId, Outcome, PoolName, Target};
@@ -20,14 +17,12 @@ const EFFECTS_AT_ONCE: usize = 128;
 
 pub struct Actor<'a> {
     cx: &'a Context<'a>,
-    running: BTreeSet<Target>,
-    tries: BTreeMap<Target, u32>,
     flights: FuturesUnordered<LocalBoxFuture<'a, Vec<(Effect, Outcome)>>>,
 }
 
 impl<'a> Actor<'a> {
     pub fn new(cx: &'a Context<'a>) -> Self {
-        Self { cx, running: BTreeSet::new(), tries: BTreeMap::new(), flights: FuturesUnordered::new() }
+        Self { cx, flights: FuturesUnordered::new() }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -39,7 +34,7 @@ impl<'a> Actor<'a> {
         let mut batches = BTreeMap::<(PoolName, Errand), Vec<InstanceId>>::new();
         for effect in effects {
             let has_room = self.flights.len() < EFFECTS_AT_ONCE || matches!(effect.target(), Target::Script(_));
-            if !has_room || !self.running.insert(effect.target()) {
+            if !has_room || !self.cx.observed.borrow_mut().running.insert(effect.target()) {
                 continue;
             }
             let call = match effect.clone() {
@@ -69,6 +64,9 @@ impl<'a> Actor<'a> {
                 }
                 Effect::Cordon(node) => done(async move { ports.orchestrator.cordon(&node).await }),
                 Effect::Restore(node) => done(async move { ports.orchestrator.restore(&node).await }),
+                Effect::Exclude(node, excluded) => {
+                    done(async move { ports.orchestrator.exclude_from_balancers(&node, excluded).await })
+                }
                 Effect::Drain(node, drain) => done(async move { ports.orchestrator.drain(&node, drain).await }),
                 Effect::RemoveNode(node) => done(async move { ports.orchestrator.remove(&node).await }),
                 Effect::RemoveAgent(agent) => done(async move { ports.registry.remove(&agent).await }),
@@ -96,11 +94,17 @@ impl<'a> Actor<'a> {
         for (effect, outcome) in ended {
             log::effect(&effect, &outcome);
             let target = effect.target();
-            let tries = self.tries.entry(target.clone()).or_default();
-            *tries += 1;
-            let attempt = Attempt { effect, outcome, ended: now, retry: now + self.cx.backoff(*tries) };
-            self.running.remove(&target);
-            self.cx.observed.borrow_mut().attempts.insert(target, attempt);
+            let observed = &mut *self.cx.observed.borrow_mut();
+            let tries = observed.attempts.get(&target).map_or(0, |last| last.tries) + 1;
+            let earlier =
+                observed.attempts.get(&target).filter(|last| discriminant(&last.effect) == discriminant(&effect));
+            let failures = match outcome {
+                Outcome::Failed(_) => earlier.map_or(0, |last| last.failures) + 1,
+                Outcome::Done | Outcome::Declined => 0,
+            };
+            let attempt = Attempt { effect, outcome, ended: now, retry: now + self.cx.backoff(tries), tries, failures };
+            observed.running.remove(&target);
+            observed.attempts.insert(target, attempt);
         }
     }
 }

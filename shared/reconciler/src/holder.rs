@@ -27,6 +27,7 @@ const SLOW_PLAN: SignedDuration = SignedDuration::from_millis(3);
 pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
     cx.heart.cover_cluster();
     for setbacks in 0.. {
+        cx.observed.borrow_mut().epoch = tenure.epoch();
         // The lease comes first, so that nothing runs on old knowledge once it has lapsed.
         match first(tenure.keep(cx), Holder::new(cx, tenure).run()).await {
             Interruption::Relieved => return,

@@ -1,8 +1,14 @@
 //! An event only wakes the reconciler: what concerns others is dropped, and what only the event knows is stored.
 
-use futures::{future::try_join_all, join};
+use std::rc::Rc;
+
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, Shared, try_join_all},
+    join, try_join,
+};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Action, FaultKind, InstanceId, Member, Mode, Notice, first_drains};
+use muster_planner::{Action, Cause, FaultKind, Groups, InstanceId, Member, Mode, Node, Notice, Phase, first_drains};
 use tracing::{debug, info};
 
 use crate::{Event, context::Context, log, ports::Result};
@@ -11,8 +17,17 @@ use crate::{Event, context::Context, log, ports::Result};
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(48);
 const FIRST_DRAIN_PATIENCE: SignedDuration = SignedDuration::from_secs(3);
 
+/// The cluster's groups. They are read only for an instance with no record, and once for a whole event.
+type Listing<'a> = Shared<LocalBoxFuture<'a, Result<Rc<Groups>>>>;
+
 /// Takes in one event, and says whether it calls for a pass. It is safe to repeat.
 pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
+    let listing = async {
+        let mut groups = cx.ports.scaling.groups().await?;
+        groups.iter_mut().for_each(|group| _ = group.confine_to(cx.settings.orchestrator));
+        Ok(Rc::new(Groups::from(groups)))
+    };
+    let listing: Listing<'_> = listing.boxed_local().shared();
     let concerns_us = match event {
         Event::Tick => return Ok(true),
         Event::Ignored(what) => {
@@ -21,11 +36,12 @@ pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
         }
         Event::Hint(instances) => any_unfinished(cx, instances).await?,
         Event::Notice(notice @ Notice::Interrupted { .. }) => {
-            return interrupt(cx, &with_plausible_time(notice, cx.now())).await;
+            return interrupt(cx, &with_plausible_time(notice, cx.now()), listing).await;
         }
-        Event::Notice(notice) => store(cx, &with_plausible_time(notice, cx.now())).await?,
+        Event::Notice(notice) => store(cx, &with_plausible_time(notice, cx.now()), &listing).await?,
         Event::Notices(notices) => {
-            let stored = notices.iter().map(async |notice| store(cx, &with_plausible_time(notice, cx.now())).await);
+            let stored =
+                notices.iter().map(async |notice| store(cx, &with_plausible_time(notice, cx.now()), &listing).await);
             try_join_all(stored).await?.contains(&true)
         }
     };
@@ -42,6 +58,7 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     let (Notice::Hook { at, .. }
     | Notice::Interrupted { at, .. }
     | Notice::Advised { at, .. }
+    | Notice::Cancelled { at, .. }
     | Notice::Extended { at, .. }
     | Notice::Ended { at, .. }) = &mut notice;
     // A time from before any hook could have begun is a placeholder, and must not make the hook look overdue.
@@ -51,11 +68,15 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     notice
 }
 
-async fn store(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
+async fn store(cx: &Context<'_>, notice: &Notice, listing: &Listing<'_>) -> Result<bool> {
     let is_news = match notice {
         Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
-        Notice::Interrupted { .. } | Notice::Advised { .. } | Notice::Extended { .. } => {
-            addressee(cx, notice).await?.is_some()
+        Notice::Interrupted { .. } | Notice::Advised { .. } | Notice::Cancelled { .. } | Notice::Extended { .. } => {
+            match member(cx, notice.instance()).await? {
+                Some(member) => is_news_to(&member, notice),
+                // The notice must not be lost for want of a listing, which the planner makes again.
+                None => listing.clone().await.map_or(true, |groups| newcomer(cx, &groups, notice).is_some()),
+            }
         }
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
         Notice::Hook { action, at, .. } => is_new_hook(cx, notice, action, *at).await?,
@@ -89,28 +110,61 @@ async fn is_new_hook(cx: &Context<'_>, notice: &Notice, action: &Action, at: Tim
 }
 
 /// The one change that needs no lease: a Spot warning's own drain cannot wait for a holder that may be dead.
-async fn interrupt(cx: &Context<'_>, notice: &Notice) -> Result<bool> {
-    let Some((member, reclaim)) = addressee(cx, notice).await?.zip(notice.reclaim()) else { return Ok(false) };
-    let orchestrator = cx.ports.orchestrator;
-    let nodes = cx.until(cx.now() + FIRST_DRAIN_PATIENCE, orchestrator.nodes_by_id(&member.nodes));
-    let (stored, paused, nodes) = join!(cx.ports.store.add_notice(notice), cx.ports.store.paused(), nodes);
-    stored?;
-    let nodes = if paused?.is_some() { None } else { nodes };
-    let drain = async {
-        let drains = first_drains(&member, &nodes.transpose()?.unwrap_or_default(), reclaim);
-        try_join_all(drains.iter().map(|(node, drain)| orchestrator.drain(node, *drain))).await
+async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> Result<bool> {
+    let member = match member(cx, notice.instance()).await? {
+        Some(member) if is_news_to(&member, notice) => Some(member),
+        Some(_) => return Ok(false),
+        None => match listing.await {
+            Ok(groups) if groups.listing(notice.instance()).is_some() => match newcomer(cx, &groups, notice) {
+                None => return Ok(false),
+                member => member,
+            },
+            // A listing may lack an instance for a while after its node has registered.
+            Ok(_) if !may_have_node(cx, notice.instance()).await => return Ok(false),
+            _ => None,
+        },
     };
-    let (drained, bumped) = join!(cx.until(cx.now() + FIRST_DRAIN_PATIENCE, drain), cx.ports.store.bump());
-    // The holder makes up for a failure.
+    let (stored, drains) = join!(cx.ports.store.add_notice(notice), async {
+        let (Some(member), Some(reclaim)) = (&member, notice.reclaim()) else { return Ok(Vec::new()) };
+        let (paused, nodes) =
+            join!(cx.ports.store.paused(), cx.until(cx.now() + FIRST_DRAIN_PATIENCE, nodes(cx, member)));
+        // The holder makes up for a failure.
+        let nodes = nodes.and_then(|nodes| nodes.inspect_err(log::fault).ok()).unwrap_or_default();
+        paused.map(|paused| if paused.is_some() { Vec::new() } else { first_drains(member, &nodes, reclaim) })
+    });
+    // The drain goes out even if the notice could not be stored, which is then tried again.
+    let sent = drains.iter().flatten().map(|(node, drain)| cx.ports.orchestrator.drain(node, *drain));
+    let (drained, bumped) = join!(cx.until(cx.now() + FIRST_DRAIN_PATIENCE, try_join_all(sent)), cx.ports.store.bump());
     if let Some(Err(fault)) = drained {
         log::fault(&fault);
     }
-    bumped.map(|()| true)
+    stored.and(drains).and(bumped).map(|()| true)
 }
 
-/// The member that a notice is news to.
-async fn addressee(cx: &Context<'_>, notice: &Notice) -> Result<Option<Member>> {
-    Ok(member(cx, notice.instance()).await?.filter(|member| member.managed && !member.already_knows(notice)))
+/// The nodes that may be the member's. With none on record, that is every node that is on nobody else's.
+async fn nodes(cx: &Context<'_>, member: &Member) -> Result<Vec<Node>> {
+    if !member.nodes.is_empty() {
+        return cx.ports.orchestrator.nodes_by_id(&member.nodes).await;
+    }
+    let ((mut nodes, _), records) = try_join!(cx.ports.orchestrator.nodes(None), cx.ports.store.records())?;
+    let others = || records.members.values().filter(|other| other.instance != member.instance);
+    nodes.retain(|node| member.owns(node) && !others().any(|other| other.nodes.contains(&node.id)));
+    Ok(nodes)
+}
+
+async fn may_have_node(cx: &Context<'_>, instance: &InstanceId) -> bool {
+    let nodes = cx.until(cx.now() + FIRST_DRAIN_PATIENCE, cx.ports.orchestrator.nodes(None)).await;
+    !matches!(nodes, Some(Ok((nodes, _))) if nodes.iter().all(|node| node.instance.as_ref() != Some(instance)))
+}
+
+fn is_news_to(member: &Member, notice: &Notice) -> bool {
+    member.managed && !member.already_knows(notice)
+}
+
+/// Stands in for the record of an instance that has none, if a group that Muster manages lists it.
+fn newcomer(cx: &Context<'_>, groups: &Groups, notice: &Notice) -> Option<Member> {
+    let (group, _) = groups.listing(notice.instance()).filter(|(group, _)| group.mode == Mode::Manage)?;
+    Some(Member::new(notice.instance().clone(), group.name.clone(), Phase::InService, Cause::Found, cx.now()))
 }
 
 async fn any_unfinished(cx: &Context<'_>, instances: &[InstanceId]) -> Result<bool> {

@@ -62,4 +62,7 @@ pub fn unreadable(records: &Records) {
     for (instance, problem) in &records.unreadable {
         error!(instance = instance.as_str(), problem, "unreadable record: the instance is left alone");
     }
+    for (group, problem) in &records.unreadable_breakers {
+        error!(group = group.as_str(), problem, "unreadable breaker: it counts as open");
+    }
 }

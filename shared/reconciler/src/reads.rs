@@ -34,6 +34,7 @@ pub enum Source {
     Agents,
     Traffic(AgentId, String),
     Peers(Council),
+    Servers(Council),
 }
 
 pub struct Answer {
@@ -76,6 +77,7 @@ impl Source {
             Read::Unplaced => Self::Unplaced,
             Read::Traffic(agent, name) => Self::Traffic(agent.clone(), name.clone()),
             Read::Peers(council) => Self::Peers(*council),
+            Read::Servers(council) => Self::Servers(*council),
         }
     }
 
@@ -86,7 +88,7 @@ impl Source {
             Self::Machines | Self::Online | Self::Runs | Self::Pending(_) => 1_000,
             Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) | Self::Unhealthy(..) => 500,
             Self::Rollout(_) | Self::Unplaced => 500,
-            Self::Agents | Self::Traffic(..) | Self::Peers(_) => 100,
+            Self::Agents | Self::Traffic(..) | Self::Peers(_) | Self::Servers(_) => 100,
             Self::Nodes | Self::Tasks(_) => 20,
         })
     }
@@ -142,6 +144,11 @@ impl Source {
                 Self::Peers(council) => Answer::new(ports.quorum(council).peers().await, move |observed, peers| {
                     observed.peers.entry(council).or_default().update(peers, asked);
                 }),
+                Self::Servers(council) => {
+                    Answer::new(ports.quorum(council).servers().await, move |observed, servers| {
+                        observed.servers.entry(council).or_default().update(servers, asked);
+                    })
+                }
                 Self::Pools => {
                     Answer::new(ports.store.pools().await, move |observed, pools| observed.pools.update(pools, asked))
                 }

@@ -29,6 +29,7 @@ pub fn read(node: &models::Node) -> Option<Node> {
         drained_itself: false,
         address: address(node),
         reconnected: None,
+        registered: None,
         balancing: muster_planner::Balancing::Unmanaged,
         foreign_drain: node
             .updated_at

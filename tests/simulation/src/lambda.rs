@@ -130,7 +130,11 @@ impl Lambda {
         let skew = world.dice.secs(-most..=most);
         trace!(world, "  {id} begins, its clock off by {skew:#}, with {events:?}");
 
-        let link = Rc::new(Link::new(self.stage.clone(), id.clone(), skew, true));
+        let warnings = deliveries.iter().filter_map(|delivery| match &delivery.event {
+            Event::Notice(Notice::Interrupted { instance, .. }) => Some(instance.clone()),
+            _ => None,
+        });
+        let link = Rc::new(Link::new(self.stage.clone(), id.clone(), skew, true, warnings.collect()));
         let invocation = Invocation { id, deadline: link.now() + TIMEOUT, from_queue, events };
         let (own, settings) = (link.clone(), world.settings);
         let future = async move { handle(own.ports(), settings, invocation).await }.boxed_local();

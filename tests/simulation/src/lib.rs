@@ -4,6 +4,7 @@
 //! takes nothing on the word of Muster's records.
 
 mod dice;
+mod happenings;
 mod judge;
 mod lambda;
 mod ports;
@@ -13,7 +14,7 @@ mod time;
 mod weather;
 pub mod world;
 
-pub use judge::Violation;
+pub use judge::{Coverage, Excuse, Violation};
 pub use ports::Link;
 pub use simulation::Simulation;
 pub use story::{Outcome, play};

@@ -99,7 +99,7 @@ impl Simulation {
 
     /// Ports for a test to call by itself. The judge does not watch them.
     pub fn link(&self) -> Link {
-        Link::new(self.stage.clone(), "the test".into(), SignedDuration::ZERO, false)
+        Link::new(self.stage.clone(), "the test".into(), SignedDuration::ZERO, false, Vec::new())
     }
 
     /// Runs a future that calls a [`Link`]. The world moves, but the function is not invoked.

@@ -11,15 +11,16 @@ use jiff::SignedDuration;
 use muster_planner::{Council, Service, Settings};
 
 use crate::{
-    Odds, Simulation, Trouble, Violation, Weather,
+    Coverage, Odds, Simulation, Trouble, Violation, Weather,
     dice::Dice,
+    happenings::{self, nature},
     mins, secs,
-    world::{EndedBy, GroupSpec, HookRun, Instance, JobKind, JobSpec, Nature, Owner, Removers, World, trace},
+    world::{EndedBy, GroupSpec, HookRun, JobKind, JobSpec, Nature, Owner, Removers, World, trace},
 };
 
 /// Beyond the longest drain: late events, a launch's timeouts, two stop graces, an instance that EC2 has forgotten, and
-/// those that leave one after another.
-const TIME_TO_SETTLE: SignedDuration = mins(45);
+/// those that leave, or fail to launch, one after another.
+const TIME_TO_SETTLE: SignedDuration = mins(75);
 
 /// How a story ended.
 pub struct Outcome {
@@ -29,6 +30,8 @@ pub struct Outcome {
     pub trace: String,
     /// How many hooks Muster answered.
     pub answers: usize,
+    /// How much was checked.
+    pub coverage: Coverage,
 }
 
 /// Plays the story of a seed.
@@ -38,7 +41,8 @@ pub fn play(seed: u64, traced: bool) -> Outcome {
         .unwrap_or_else(|_| Some(Violation { promise: 6, what: "the function panicked".into() }));
     let is_answered = |hook: &&HookRun| matches!(hook.end, Some((_, EndedBy::Muster(_))));
     let answers = simulation.world().instances.iter().flat_map(|instance| &instance.hooks).filter(is_answered).count();
-    Outcome { violation, trace: simulation.trace(), answers }
+    let coverage = std::mem::take(&mut simulation.world().judge.coverage);
+    Outcome { violation, trace: simulation.trace(), answers, coverage }
 }
 
 fn tell(simulation: &Simulation) -> Result<(), Violation> {
@@ -48,10 +52,10 @@ fn tell(simulation: &Simulation) -> Result<(), Violation> {
     if simulation.world().dice.chance(0.25) {
         simulation.use_queue();
     }
-    let happenings = simulation.world().dice.count(2..=7);
+    let happenings = simulation.world().dice.count(2..=8);
     for _ in 0..happenings {
         let delay = simulation.world().dice.secs(1..=storm.as_secs());
-        simulation.later(delay, happen);
+        happenings::schedule(simulation, delay);
     }
     simulation.run_until(storm + secs(1), |_| false)?;
 
@@ -68,6 +72,7 @@ fn tell(simulation: &Simulation) -> Result<(), Violation> {
     let settle = || simulation.run_until(longest_drain * 2 + TIME_TO_SETTLE, is_done);
     // What has finished must also stay finished.
     if settle()? && !simulation.run_until(mins(3), |_| false)? && settle()? {
+        simulation.world().count_finished();
         return Ok(());
     }
     Err(simulation.world().unfinished().unwrap_or(Violation { promise: 6, what: "the function never rests".into() }))
@@ -80,12 +85,15 @@ fn build(world: &mut World) {
     for index in 0..world.dice.count(1..=3) {
         let group = group(&mut world.dice, index, world.has_consul);
         let group = world.create_group(group);
-        for _ in 0..world.dice.count(1..=3) {
+        // Only in a large group is a tenth more than one.
+        let size = if index == 0 && world.dice.chance(0.04) { 20..=30 } else { 1..=3 };
+        for _ in 0..world.dice.count(size) {
             let nature = nature(&mut world.dice, 0.1);
             world.add_veteran(group, nature);
         }
     }
     world.detach_takes = secs(world.dice.one_of([0, 0, 15]));
+    world.poststop_takes = secs(world.dice.one_of([0, 8, 45]));
     if world.dice.chance(0.3) {
         add_servers(world);
     }
@@ -97,6 +105,16 @@ fn build(world: &mut World) {
         let spec = JobSpec { kind, stops_in: secs(dice.one_of([0, 1, 5, 10, 40, 9000])), hidden: dice.chance(0.4) };
         world.run_job(spec);
     }
+    require_system_job(world);
+}
+
+/// Has some pools hold their launches until a system job runs on the node.
+fn require_system_job(world: &mut World) {
+    let Some(job) = world.nomad.jobs.iter().position(|job| job.spec.kind == JobKind::System) else { return };
+    for pool in world.groups.iter_mut().filter_map(|group| group.pool.as_mut()).filter(|_| world.dice.chance(0.5)) {
+        pool.gate.system_jobs.insert(format!("job-{job}"));
+        world.table.pools.insert(pool.name.clone(), Ok(pool.clone()));
+    }
 }
 
 fn add_servers(world: &mut World) {
@@ -106,7 +124,12 @@ fn add_servers(world: &mut World) {
         dice.one_of([&[Orchestrator][..], &[Registry], &[Orchestrator, Registry], &[Orchestrator, Registry]]);
     let councils = if world.has_consul { councils } else { &[Orchestrator] };
     let size = dice.one_of([3, 3, 3, 5]);
-    let group = GroupSpec { name: "servers".into(), retains: dice.chance(0.5), ..group(dice, 0, false) };
+    let group = GroupSpec {
+        name: "servers".into(),
+        retains: dice.chance(0.5),
+        has_mistyped_role_key: dice.chance(0.2),
+        ..group(dice, 0, false)
+    };
     let pool = group.pool.clone().map(|pool| muster_planner::Pool { name: "servers".into(), ..pool });
     world.removers = dice.one_of([Removers::Autopilot, Removers::Muster, Removers::Both]);
     let group = world.create_group(GroupSpec { pool, ..group.of_servers(councils, size) });
@@ -138,35 +161,18 @@ fn group(dice: &mut Dice, index: usize, has_consul: bool) -> GroupSpec {
         drain_deadline: secs(deadline),
         balancer_delay: secs(dice.one_of([0, 0, 0, 20, 120])),
         anonymous: dice.chance(0.25),
-        takes_work: !has_consul || dice.chance(0.9),
+        has_custom_names: dice.chance(0.5),
+        takes_work: index == 0 || !has_consul || dice.chance(0.8),
+        has_wrong_role: index > 0 && has_consul && dice.chance(0.1),
+        replaces_losses: dice.chance(0.7),
+        drains_on_shutdown: dice.chance(0.3),
+        max_drains_percent: dice.one_of([None, None, None, Some(10)]),
         stops_warm: dice.chance(0.5),
         has_services: dice.chance(0.3),
         max_drains: dice.one_of([None, None, None, Some(1)]),
         on_rebalance: dice.one_of(["ignore", "cordon", "cordon", "replace"]),
         ..group
     }
-}
-
-fn nature(dice: &mut Dice, odds_of_flaw: f64) -> Nature {
-    let mut nature = Nature {
-        shown_after: secs(dice.one_of([0, 0, 5, 60])),
-        forgotten_after: secs(if dice.chance(0.05) { 0 } else { 3600 }),
-        ssm_after: dice.secs(0..=40),
-        script_takes: dice.secs(1..=30),
-        script_fails: false,
-        joins_after: dice.secs(1..=40),
-    };
-    if dice.chance(odds_of_flaw) {
-        // About as long as a timeout, so that it comes good just as it is given up.
-        let too_long = if dice.chance(0.5) { Nature::NEVER } else { dice.secs(100..=220) };
-        match dice.count(0..=4) {
-            0 => nature.ssm_after = too_long,
-            1 => nature.script_takes = too_long,
-            2 => nature.script_fails = true,
-            _ => nature.joins_after = too_long,
-        }
-    }
-    nature
 }
 
 fn forecast(world: &mut World, storm: SignedDuration) {
@@ -192,103 +198,6 @@ fn forecast(world: &mut World, storm: SignedDuration) {
         (trouble, start..start + dice.secs(10..=360))
     };
     let spells = (0..dice.count(0..=3)).map(|_| spell(dice)).collect();
-    world.weather = Weather { spells, odds, skew: secs(dice.one_of([0, 0, 2, 15])) };
+    world.weather = Weather { spells, odds, skew: secs(dice.one_of([0, 0, 2, 15])), late_call: None };
     trace!(world, "for {storm:#}: {:?}", world.weather);
-}
-
-fn happen(world: &mut World) {
-    let pick = |world: &mut World, fits: fn(&Instance) -> bool| {
-        world.dice.pick((0..world.instances.len()).filter(|&place| fits(&world.instances[place])))
-    };
-    let rest = if world.dice.chance(0.25) { Nature::NEVER } else { world.dice.secs(30..=300) };
-    let serves = |one: &Instance| one.is_staying() && one.is_in_service();
-    let client = pick(world, serves).filter(|&place| world.group_of(place).councils.is_empty());
-    match world.dice.count(0..=21) {
-        0..=2 => {
-            let (group, odds_of_flaw) =
-                (world.dice.count(0..=world.groups.len() - 1), world.dice.one_of([0.0, 0.2, 0.9]));
-            for _ in 0..world.dice.count(1..=3) {
-                let nature = nature(&mut world.dice, odds_of_flaw);
-                world.launch(group, nature);
-            }
-        }
-        3..=6 => {
-            for _ in 0..world.dice.count(1..=3) {
-                pick(world, Instance::is_staying).into_iter().for_each(|place| world.terminate(place));
-            }
-        }
-        7 => {
-            // Its address goes straight to another, of any group.
-            let Some(place) = pick(world, Instance::is_alive) else { return };
-            let (hook, group) = (world.dice.chance(0.5), world.dice.count(0..=world.groups.len() - 1));
-            world.kill(place, hook);
-            let nature = nature(&mut world.dice, 0.2);
-            world.launch(group, nature);
-        }
-        8 => {
-            let duration = world.dice.secs(10..=240);
-            pick(world, Instance::is_alive).into_iter().for_each(|place| world.cut_off(place, duration));
-        }
-        9 => pick(world, |one| one.is_alive() && one.reclaim.is_none())
-            .into_iter()
-            .for_each(|place| world.interrupt(place)),
-        10 => (0..world.groups.len()).for_each(|group| world.change_recipe(group)),
-        11 => {
-            let (group, nature) = (world.dice.count(0..=world.groups.len() - 1), nature(&mut world.dice, 0.2));
-            if world.groups[group].councils.is_empty() {
-                world.launch_warm(group, nature, rest);
-            }
-        }
-        12 => client.into_iter().for_each(|place| world.park(place, rest)),
-        13 => client.into_iter().for_each(|place| world.stand_by(place, rest)),
-        14 => pick(world, serves).into_iter().for_each(|place| world.replace_root(place)),
-        15 => pick(world, Instance::is_parked).into_iter().for_each(|place| world.terminate(place)),
-        16 => (0..2).for_each(|_| pick(world, serves).into_iter().for_each(|place| world.recommend_rebalance(place))),
-        17 => pick(world, serves).into_iter().for_each(|place| world.schedule_retirement(place)),
-        18 => client.into_iter().for_each(|place| refresh(world, place)),
-        19 => client.into_iter().for_each(|place| meddle(world, place)),
-        20 => {
-            let Some(group) = world.groups.iter().position(|group| !group.councils.is_empty()) else { return };
-            if world.dice.chance(0.1) {
-                (world.groups[group].least, world.capacities[group].owed) = (0, Vec::new());
-            }
-            for place in 0..world.instances.len() {
-                if world.instances[place].group == group && world.instances[place].is_staying() {
-                    world.terminate(place);
-                }
-            }
-        }
-        _ => {
-            let Some(place) = pick(world, |instance| instance.hooks.iter().any(HookRun::is_pending)) else { return };
-            let at = world.now + world.dice.secs(0..=240);
-            world.instances[place].hooks.iter_mut().for_each(|hook| hook.others_answer = Some(at));
-        }
-    }
-}
-
-/// Begins a refresh that launches first, and is cancelled after this instance.
-fn refresh(world: &mut World, place: usize) {
-    let (now, group) = (world.now, world.instances[place].group);
-    if world.groups[group].refresh.is_none() {
-        world.groups[group].refresh = Some(now..now + world.dice.secs(60..=300));
-        world.launch(group, Nature::SOUND);
-        world.instances[place].doomed = Some(now + world.dice.secs(30..=120));
-    }
-}
-
-/// An operator closes a node, or an autoscaler drains one and then scales in. Nomad does not say who made a cordon, so
-/// they keep off a node that Muster has, or has just had, its own reason to close.
-fn meddle(world: &mut World, place: usize) {
-    let instance = &world.instances[place];
-    let is_contested = world.group_of(place).refresh.is_some()
-        || instance.rebalanced.or(instance.returned).is_some()
-        || !instance.is_sound();
-    if is_contested || world.node_of(place).is_none_or(|node| node.listed.cordoned) {
-        return;
-    }
-    let within = world.dice.one_of([None, Some(0), Some(60), Some(400)]).map(secs);
-    world.take_over_node(place, within);
-    if within.is_some() {
-        world.instances[place].doomed = Some(world.now + world.dice.secs(0..=60));
-    }
 }

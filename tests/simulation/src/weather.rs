@@ -48,6 +48,8 @@ pub struct Weather {
     pub odds: Odds,
     /// How far an invocation's clock may be off, either way.
     pub skew: SignedDuration,
+    /// The next call whose line in the trace starts with this text fails, and arrives so much later all the same.
+    pub late_call: Option<(&'static str, SignedDuration)>,
 }
 
 impl Weather {

@@ -147,7 +147,7 @@ pub async fn unadopt(session: &Session, UnadoptArgs { group, consent }: UnadoptA
 /// The group and its hooks, unless it is another cluster's.
 async fn own_or_free(session: &Session, name: &GroupName) -> Result<(AnyGroup, Vec<HookSpec>)> {
     let (cluster, group) = (session.cluster().await?, session.group(name).await?);
-    if let Some(other) = group.tags.get(CLUSTER_TAG).filter(|other| **other != cluster) {
+    if let Some(other) = group.tags.get(CLUSTER_TAG).filter(|other| **other != cluster && !other.trim().is_empty()) {
         bail!("{name} belongs to the cluster {other:?}; run `muster unadopt` with that as --cluster first");
     }
     Ok((group, session.scaling().await?.hooks(name).await?))

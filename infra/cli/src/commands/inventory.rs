@@ -7,17 +7,15 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::{Result, bail};
 use muster_aws::{Adoption, AnyGroup, Ec2};
-use muster_planner::{CLUSTER_TAG, GroupName, InstanceId, LifecycleState, MachineState, Member, Phase, Role};
+use muster_planner::{
+    CLUSTER_TAG, CONNECTION_TAG, GroupName, INTERFACE_TAG, InstanceId, LAUNCHPAD_ROLE_TAG, LifecycleState,
+    MachineState, Member, Phase, Role, USER_TAG,
+};
 use muster_reconciler::ports::{Compute, Store};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::session::Session;
-
-const USER_TAG: &str = "muster:user";
-const CONNECTION_TAG: &str = "muster:connection";
-const INTERFACE_TAG: &str = "muster:interface";
-const LAUNCHPAD_ROLE_TAG: &str = "muster:launchpad-role";
 
 #[derive(clap::Args)]
 #[command(after_help = "A group's tags say how its hosts are reached: muster:user, muster:connection (ssh or winrm), \
@@ -140,7 +138,7 @@ async fn hosts(session: &Session, cluster: &str, access: &Access) -> Result<Vec<
             connection,
             user: tag(USER_TAG).or(usual_user),
             interface: tag(INTERFACE_TAG),
-            launchpad_role: tag(LAUNCHPAD_ROLE_TAG),
+            launchpad_role: tag(LAUNCHPAD_ROLE_TAG).map(|role| role.to_lowercase()),
         });
     }
     Ok(hosts)

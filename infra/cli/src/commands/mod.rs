@@ -2,6 +2,7 @@
 
 pub mod adopt;
 pub mod ami;
+pub mod clear;
 pub mod deploy;
 pub mod doctor;
 pub mod env;

@@ -25,7 +25,7 @@ pub async fn resume(session: &Session, Args { consent }: Args) -> Result<()> {
     let (cluster, table) = (session.cluster().await?, session.table().await?);
     let (paused, records) = futures::try_join!(table.paused(), table.records())?;
     let tripped = records.breakers.values().filter(|breaker| breaker.is_open() || breaker.failed_recipe.is_some());
-    let groups: Vec<_> = tripped.map(|breaker| &breaker.group).collect();
+    let groups: Vec<_> = tripped.map(|breaker| &breaker.group).chain(records.unreadable_breakers.keys()).collect();
 
     let mut plan = Vec::from_iter(paused.map(|_| format!("end the pause of {cluster}")));
     plan.extend(groups.iter().map(|group| {

@@ -47,7 +47,8 @@ struct Outlook {
 pub async fn run(session: &Session, Args { group, role }: Args) -> Result<()> {
     let (aws, console) = (session.aws().await?, &session.console);
     let AnyGroup { group, tags } = session.group(&group).await?;
-    let cluster = tags.get(CLUSTER_TAG).or(session.target.cluster.as_ref()).cloned().unwrap_or_default();
+    let tagged = tags.get(CLUSTER_TAG).filter(|cluster| !cluster.trim().is_empty());
+    let cluster = tagged.or(session.target.cluster.as_ref()).cloned().unwrap_or_default();
     let env = &|name: &str| std::env::var(name).ok();
     let roles = role.unwrap_or(group.roles.clone());
     let kind = Kind::of(&roles);

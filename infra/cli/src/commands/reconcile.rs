@@ -25,10 +25,14 @@ pub async fn run(session: &Session, Args { consent }: Args) -> Result<()> {
         session.start_pass().await?;
         session.console.progress("Waiting for the pass to begin");
         let taken = async {
-            while table.lease().await?.epoch == before {
+            loop {
+                // A lease that cannot be read has no holder, and another epoch at each read.
+                let lease = table.lease().await?;
+                if lease.epoch != before && !lease.holder.is_empty() {
+                    return Ok(());
+                }
                 sleep(POLL).await;
             }
-            Ok(())
         };
         timeout(PATIENCE, taken)
             .await

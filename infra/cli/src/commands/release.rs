@@ -5,6 +5,7 @@ use futures::{StreamExt, stream};
 use muster_planner::{Action, Group, HookKind, HookSpec, InstanceId, Records, Verdict};
 use muster_reconciler::ports::{Pending, Scaling, Store};
 
+use super::status::incomplete;
 use crate::{console::Consent, session::Session};
 
 const ANSWERS_AT_ONCE: usize = 8;
@@ -39,6 +40,7 @@ pub fn pending_actions<'a>(group: &'a Group, hooks: &'a [HookSpec]) -> impl Iter
 pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args) -> Result<()> {
     let (cluster, scaling, console) = (session.cluster().await?, session.scaling().await?, &session.console);
     let mut groups = scaling.groups().await?;
+    groups.iter().filter_map(incomplete).for_each(|problem| console.warn(&problem));
     if let Some(id) = &instance {
         groups.retain(|group| group.instances.contains_key(id));
         ensure!(

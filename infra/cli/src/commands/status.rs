@@ -7,13 +7,15 @@ use std::{
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Fault, Group, Member, Phase, Records};
+use muster_aws::{ItemKind, UnreadableItem};
+use muster_planner::{Fault, Finding, Group, Member, Phase, Records};
 use muster_reconciler::ports::{Scaling, Store};
 use serde_json::{Value, json};
 
 use crate::{
     console::{BAD, BOLD, Console, NOTABLE, PLAIN},
     session::Session,
+    unreadable,
     words::{reason, span},
 };
 
@@ -65,10 +67,11 @@ pub struct Status {
 impl Status {
     pub async fn read(session: &Session, all: bool) -> Result<Self> {
         let (cluster, table, scaling) = (session.cluster().await?, session.table().await?, session.scaling().await?);
-        let (records, paused, last_pass, groups) =
-            futures::join!(table.records(), table.paused(), table.last_pass(), scaling.groups());
-        let (records, last_pass) = (Records { paused: paused?, ..records? }, last_pass?);
-        let problems = problems(&records, last_pass, &groups);
+        let (inspected, paused, last_pass, groups) =
+            futures::join!(table.inspect(), table.paused(), table.last_pass(), scaling.groups());
+        let (paused, (records, unreadable), last_pass) = (paused?, inspected?, last_pass?);
+        let records = Records { paused, ..records };
+        let problems = problems(&records, &unreadable, last_pass, &groups);
         let mut members: Vec<_> = records.members.into_values().filter(|one| all || !one.phase.is_finished()).collect();
         // What waits comes last, where a long list leaves the eye.
         members.sort_by_key(|member| (member.reason.is_some(), member.group.clone(), member.phase));
@@ -136,19 +139,33 @@ pub fn silence(last_pass: Option<Timestamp>) -> Option<String> {
     }
 }
 
-fn problems(records: &Records, last_pass: Option<Timestamp>, groups: &Result<Vec<Group>, Fault>) -> Vec<String> {
-    let mut problems = Vec::from_iter(silence(last_pass));
-    problems.extend(records.paused.map(|since| format!("Paused since {since:.0}. Run `muster resume`.")));
+/// That a group's instances are not all listed, and why.
+pub fn incomplete(group: &Group) -> Option<String> {
+    group.incomplete.as_ref().map(|fault| format!("{}: its warm pool cannot be seen: {}", group.name, fault.detail))
+}
+
+fn problems(
+    records: &Records,
+    unreadable: &[UnreadableItem],
+    last_pass: Option<Timestamp>,
+    groups: &Result<Vec<Group>, Fault>,
+) -> Vec<String> {
+    let can_read = |kind| unreadable.iter().all(|item| item.kind != kind);
+    let mut problems = Vec::from_iter(silence(last_pass).filter(|_| last_pass.is_some() || can_read(ItemKind::Lease)));
+    let paused = records.paused.filter(|_| can_read(ItemKind::Pause));
+    problems.extend(paused.map(|since| format!("Paused since {since:.0}. Run `muster resume`.")));
     let open = records.breakers.values().filter(|breaker| breaker.is_open());
     problems.extend(
         open.map(|breaker| {
             format!("{}: its breaker is open. Mend its launches, and run `muster resume`.", breaker.group)
         }),
     );
-    problems.extend(records.unreadable.iter().map(|(instance, why)| format!("{instance} is left alone: {why}")));
+    let findings = unreadable.iter().map(unreadable::finding);
+    problems.extend(findings.map(|Finding { what, fix, .. }| format!("{what}; {}", fix.unwrap_or_default())));
     problems.extend(groups.as_ref().err().map(|fault| format!("The groups cannot be read. {fault}")));
     for group in groups.iter().flatten() {
         problems.extend(group.problems.iter().map(|problem| format!("{}: {problem}", group.name)));
+        problems.extend(incomplete(group));
         let unknown = group
             .instances
             .keys()

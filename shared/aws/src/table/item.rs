@@ -11,10 +11,22 @@ use muster_planner::{Breaker, Member, Notice, Pool};
 use muster_reconciler::ports::Lease;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::fallback;
+
 pub(super) type Item = HashMap<String, AttributeValue>;
 
 /// The layout that this release writes, and the newest that it reads.
 pub(super) const SCHEMA: u64 = 1;
+
+/// DynamoDB's limits.
+pub(super) const MAX_ITEM_BYTES: usize = 400 * 1024;
+pub(super) const MAX_SORT_KEY_BYTES: usize = 1024;
+
+/// A higher epoch is damage, and adding to it could overflow.
+pub(super) const LAST_EPOCH: u64 = 1 << 62;
+
+/// The attribute that marks an item whose next version did not fit.
+pub(super) const TOO_LARGE: &str = "too_large";
 
 /// A type that is stored as an item.
 pub(super) trait Stored: Serialize + DeserializeOwned {
@@ -29,6 +41,14 @@ pub(super) trait Stored: Serialize + DeserializeOwned {
     fn sort_key(&self) -> String {
         format!("{}{}", Self::PREFIX, self.name())
     }
+
+    /// Puts values that this release knows in the place of a later release's, where that is safe.
+    fn fall_back(_: &mut Item) {}
+
+    /// What is wrong with a value that has the right types.
+    fn flaw(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 impl Stored for Member {
@@ -36,6 +56,10 @@ impl Stored for Member {
 
     fn name(&self) -> String {
         self.instance.to_string()
+    }
+
+    fn fall_back(item: &mut Item) {
+        fallback::for_member(item);
     }
 }
 
@@ -76,6 +100,10 @@ pub(super) struct StoredLease {
 
 impl Stored for StoredLease {
     const PREFIX: &str = "lease";
+
+    fn flaw(&self) -> Option<&'static str> {
+        (self.epoch > LAST_EPOCH).then_some("its epoch is out of range")
+    }
 }
 
 impl From<Lease> for StoredLease {
@@ -113,10 +141,21 @@ impl Stored for Pause {
 /// Why an item cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Unreadable {
-    #[error("the item has schema {0}, from a newer release of Muster; deploy that release again")]
+    #[error("the item has schema {0}, from a newer release of Muster")]
     Newer(u64),
-    #[error("the item is damaged ({0:.200}); mend or delete it")]
+    #[error("the item is damaged ({0:.200})")]
     Damaged(String),
+    #[error("the item has outgrown DynamoDB's 400 KB")]
+    TooLarge,
+}
+
+impl Unreadable {
+    pub fn with_fix(&self) -> String {
+        match self {
+            Self::Newer(_) => format!("{self}; deploy that release again, or remove the item with `muster clear`"),
+            Self::Damaged(_) | Self::TooLarge => format!("{self}; remove it with `muster clear`"),
+        }
+    }
 }
 
 pub(super) fn number(value: impl ToString) -> AttributeValue {
@@ -132,6 +171,17 @@ pub(super) fn sort_key(item: &Item) -> &str {
     item.get("sk").and_then(|key| key.as_s().ok()).map_or("", String::as_str)
 }
 
+/// The rest of the item's sort key, if that is a key of this type.
+pub(super) fn name<T: Stored>(item: &Item) -> Option<&str> {
+    sort_key(item).strip_prefix(T::PREFIX).filter(|name| name.is_empty() || T::PREFIX.ends_with('#'))
+}
+
+/// A time in an item that cannot be read as a whole.
+pub(super) fn legible_time(item: &Item, attribute: &str) -> Option<Timestamp> {
+    let value = item.get(attribute).filter(|value| !is_end_of_time(value))?;
+    value.as_s().ok()?.parse().ok()
+}
+
 pub(super) fn encode<T: Stored>(cluster: &str, value: &T) -> Result<Item, serde_dynamo::Error> {
     let mut item: Item = serde_dynamo::to_item(value)?;
     item.extend(key(cluster, &value.sort_key()));
@@ -139,10 +189,18 @@ pub(super) fn encode<T: Stored>(cluster: &str, value: &T) -> Result<Item, serde_
     Ok(item)
 }
 
-pub(super) fn decode<T: Stored>(item: Item) -> Result<T, Unreadable> {
+pub(super) fn decode<T: Stored>(mut item: Item) -> Result<T, Unreadable> {
+    if item.contains_key(TOO_LARGE) {
+        return Err(Unreadable::TooLarge);
+    }
     check_schema(&item)?;
+    check_times(&item)?;
+    T::fall_back(&mut item);
     let found_under = sort_key(&item).to_owned();
     let value: T = serde_dynamo::from_item(item).map_err(|error| Unreadable::Damaged(error.to_string()))?;
+    if let Some(flaw) = value.flaw() {
+        return Err(Unreadable::Damaged(flaw.to_owned()));
+    }
     // Otherwise a change to this value would be written to another item.
     match value.sort_key() {
         own if own == found_under => Ok(value),
@@ -158,6 +216,41 @@ pub(super) fn check_schema(item: &Item) -> Result<(), Unreadable> {
     }
 }
 
+/// Timeouts are added to the time at which something happened. Near the end of the calendar that would overflow,
+/// and end the pass for every instance.
+fn check_times(item: &Item) -> Result<(), Unreadable> {
+    const MOMENTS: [&str; 13] = [
+        "at",
+        "begun",
+        "launched",
+        "paused",
+        "reclaim",
+        "seen",
+        "sent",
+        "shielded",
+        "since",
+        "starved",
+        "succeeded",
+        "tied",
+        "unlisted",
+    ];
+    item.iter().try_for_each(|(name, value)| match value {
+        AttributeValue::M(times) if name == "candidates" && times.values().any(is_end_of_time) => {
+            Err(Unreadable::Damaged(format!("a time in `{name}` is out of range")))
+        }
+        AttributeValue::M(object) => check_times(object),
+        AttributeValue::L(entries) => entries.iter().filter_map(|entry| entry.as_m().ok()).try_for_each(check_times),
+        _ if is_end_of_time(value) && MOMENTS.contains(&name.as_str()) => {
+            Err(Unreadable::Damaged(format!("the time `{name}` is out of range")))
+        }
+        _ => Ok(()),
+    })
+}
+
+fn is_end_of_time(value: &AttributeValue) -> bool {
+    value.as_s().is_ok_and(|text| text.starts_with("999") && text.parse::<Timestamp>().is_ok())
+}
+
 /// No less than the bytes that DynamoDB counts for the item.
 pub(super) fn size(item: &Item) -> usize {
     item.iter().map(|(name, value)| name.len() + value_size(value)).sum()
@@ -169,6 +262,9 @@ fn value_size(value: &AttributeValue) -> usize {
         AttributeValue::S(text) | AttributeValue::N(text) => text.len(),
         AttributeValue::L(values) => values.iter().map(value_size).sum(),
         AttributeValue::M(item) => size(item),
+        AttributeValue::Ss(texts) | AttributeValue::Ns(texts) => texts.iter().map(|text| OVERHEAD + text.len()).sum(),
+        AttributeValue::B(bytes) => bytes.as_ref().len(),
+        AttributeValue::Bs(all) => all.iter().map(|bytes| OVERHEAD + bytes.as_ref().len()).sum(),
         _ => 0,
     };
     OVERHEAD + content

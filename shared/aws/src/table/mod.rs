@@ -1,9 +1,19 @@
 //! The DynamoDB table: members, pools, notices, breakers, the lease and the counter.
 
+mod commit;
+mod fallback;
 mod item;
+mod later;
+mod lease;
 mod operator;
 mod pools;
+mod unreadable;
 mod write;
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use async_trait::async_trait;
 use aws_sdk_dynamodb::types::AttributeValue;
@@ -11,12 +21,15 @@ use jiff::{SignedDuration, Timestamp};
 use muster_planner::{Breaker, Change, Fault, FaultKind, InstanceId, Member, Notice, Pool, Pools, Records, Service};
 use muster_reconciler::ports::{Lease, Result, Store, Written};
 
+pub use self::unreadable::{ItemKind, UnreadableItem};
 use self::{
-    item::{Item, Pause, Stored, StoredLease, Unreadable, Wake},
+    item::{Item, MAX_SORT_KEY_BYTES, Pause, Stored, Unreadable},
     write::{Condition, Outcome, Verb, Write},
 };
 use crate::{Aws, call::Call, lists::all_pages};
 
+/// A notice holds a few names and a token. Every waiting notice is read again after each event.
+const MAX_NOTICE_BYTES: usize = 8 * 1024;
 /// Longer than any hook can wait, so that only a notice that nobody will ever consume expires.
 const NOTICE_LIFETIME: SignedDuration = SignedDuration::from_hours(3 * 24);
 
@@ -25,12 +38,28 @@ pub struct Table {
     aws: Aws,
     name: String,
     cluster: String,
+    memory: Mutex<Memory>,
 }
+
+/// What a write needs to know of the read before it.
+#[derive(Default)]
+struct Memory {
+    /// The items, by sort key, that hold something which this release does not know. Usually there are none.
+    extras: HashMap<String, Item>,
+    vacancy: Option<lease::Vacancy>,
+}
+
+/// Items of one type, by name. One that cannot be read spoils only itself.
+type Listing<T> = Vec<(String, std::result::Result<T, Unreadable>)>;
 
 impl Table {
     /// The items of `cluster` in the table called `name`.
     pub fn new(aws: &Aws, name: &str, cluster: &str) -> Self {
-        Self { aws: aws.clone(), name: name.to_owned(), cluster: cluster.to_owned() }
+        Self { aws: aws.clone(), name: name.to_owned(), cluster: cluster.to_owned(), memory: Mutex::default() }
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn call(&self, action: &'static str) -> Call {
@@ -52,62 +81,91 @@ impl Table {
     fn decode<T: Stored>(&self, found: Option<Item>) -> Result<Option<T>> {
         let Some(item) = found else { return Ok(None) };
         let sort_key = item::sort_key(&item).to_owned();
-        item::decode(item).map(Some).map_err(|why| self.unusable(&sort_key, why))
+        item::decode(item).map(Some).map_err(|why| self.unusable(&sort_key, why.with_fix()))
+    }
+
+    /// Decodes an item, and remembers it for [`Self::with_extras`] if the value does not hold all of it.
+    fn decode_to_rewrite<T: Stored>(&self, stored: Item) -> std::result::Result<T, Unreadable> {
+        let (value, sort_key) = (item::decode::<T>(stored.clone()), item::sort_key(&stored).to_owned());
+        let known = value.as_ref().ok().and_then(|value| self.encode(value).ok());
+        if known.is_some_and(|known| later::has_more(&stored, &known)) {
+            self.memory().extras.insert(sort_key, stored);
+        } else {
+            self.memory().extras.remove(&sort_key);
+        }
+        value
+    }
+
+    /// An item to write, with whatever the stored one holds that this release does not know.
+    fn with_extras<T: Stored>(&self, new: Item) -> Item {
+        let memory = self.memory();
+        let Some(stored) = memory.extras.get(item::sort_key(&new)) else { return new };
+        match item::decode::<T>(stored.clone()).ok().and_then(|value| self.encode(&value).ok()) {
+            Some(known) => later::merge(stored, &known, new),
+            None => new,
+        }
+    }
+
+    /// Refuses an item that is made from outside text and is too large, in clearer words than DynamoDB's.
+    fn check_size(&self, item: &Item, limit: usize, fix: &str) -> Result<()> {
+        let (sort_key, size) = (item::sort_key(item), item::size(item));
+        let why = match sort_key.len() {
+            length if length > MAX_SORT_KEY_BYTES => {
+                format!("its key has {length} bytes, and may have {MAX_SORT_KEY_BYTES}; use a shorter name")
+            }
+            _ if size > limit => format!("it has {size} bytes, and may have {limit}; {fix}"),
+            _ => return Ok(()),
+        };
+        Err(self.unusable(&format!("{sort_key:.100}"), why))
     }
 
     /// The end of a write that only the stored item's schema could refuse.
     fn insist(&self, sort_key: &str, outcome: Outcome) -> Result<()> {
         let Outcome::Refused { found, .. } = outcome else { return Ok(()) };
         Err(match found.and_then(|item| item::check_schema(&item).err()) {
-            Some(why) => self.unusable(sort_key, why),
+            Some(why) => self.unusable(sort_key, why.with_fix()),
             None => self.unusable(sort_key, "the item has a schema that this release may not overwrite"),
         })
     }
 
-    async fn get<T: Stored>(&self, name: &str) -> Result<Option<T>> {
-        let key = self.key(&format!("{}{name}", T::PREFIX));
-        let request = self.aws.dynamodb().get_item().table_name(&self.name).set_key(Some(key)).consistent_read(true);
-        self.decode(request.send().await.map_err(|error| self.call("GetItem").failed(error))?.item)
+    async fn get_item(&self, sort_key: &str) -> Result<Option<Item>> {
+        let request = self.aws.dynamodb().get_item().table_name(&self.name).set_key(Some(self.key(sort_key)));
+        Ok(request.consistent_read(true).send().await.map_err(|error| self.call("GetItem").failed(error))?.item)
     }
 
-    /// Every item of one type, by name. One that cannot be read spoils only itself.
-    async fn list<T: Stored>(&self) -> Result<Vec<(String, std::result::Result<T, Unreadable>)>> {
+    /// Reads each of the cluster's items, or each whose sort key starts with `prefix`.
+    async fn query<T>(&self, prefix: Option<&str>, read: impl Fn(Item) -> T) -> Result<Vec<T>> {
         let call = self.call("Query");
         let request = self.aws.dynamodb().query().table_name(&self.name).consistent_read(true);
-        let request = request
-            .key_condition_expression("pk = :cluster AND begins_with(sk, :prefix)")
-            .expression_attribute_values(":cluster", AttributeValue::S(self.cluster.clone()))
-            .expression_attribute_values(":prefix", AttributeValue::S(T::PREFIX.to_owned()));
-        let named = |item: Item| {
-            let name = item::sort_key(&item).strip_prefix(T::PREFIX).unwrap_or_default().to_owned();
-            (name, item::decode(item))
+        let request = request.expression_attribute_values(":cluster", AttributeValue::S(self.cluster.clone()));
+        let request = match prefix {
+            None => request.key_condition_expression("pk = :cluster"),
+            Some(prefix) => request
+                .key_condition_expression("pk = :cluster AND begins_with(sk, :prefix)")
+                .expression_attribute_values(":prefix", AttributeValue::S(prefix.to_owned())),
         };
         all_pages(&call, async |start| {
             let page = request.clone().set_exclusive_start_key(start).send().await;
             let page = page.map_err(|error| call.failed(error))?;
             let next = page.last_evaluated_key.filter(|key| !key.is_empty());
-            Ok((page.items.into_iter().flatten().map(named).collect(), next))
+            Ok((page.items.into_iter().flatten().map(&read).collect(), next))
         })
         .await
     }
 
-    /// The readable items of a type whose others have nowhere to be reported but the log.
-    async fn list_readable<T: Stored>(&self) -> Result<Vec<T>> {
-        let items = self.list().await?.into_iter();
-        Ok(items.filter_map(|(name, value)| value.inspect_err(|why| warn_skipped::<T>(&name, why)).ok()).collect())
+    async fn list<T: Stored>(&self, decode: impl Fn(Item) -> std::result::Result<T, Unreadable>) -> Result<Listing<T>> {
+        self.query(Some(T::PREFIX), |item| (item::name::<T>(&item).unwrap_or_default().to_owned(), decode(item))).await
     }
 
-    fn check(&self, sort_key: &str, condition: Condition<'static>) -> Write<'static> {
+    /// As [`Self::list`], for a type that plans write back.
+    async fn list_to_rewrite<T: Stored>(&self) -> Result<Listing<T>> {
+        // An item that has been deleted since the last read must not lend its fields to a new one.
+        self.memory().extras.retain(|sort_key, _| !sort_key.starts_with(T::PREFIX));
+        self.list(|item| self.decode_to_rewrite(item)).await
+    }
+
+    fn check<'a>(&self, sort_key: &str, condition: Condition<'a>) -> Write<'a> {
         Write { verb: Verb::Check, item: self.key(sort_key), condition }
-    }
-
-    fn write(&self, change: &Change) -> Result<Write<'static>> {
-        let (verb, item) = match change {
-            Change::Member(member) => (Verb::Put, self.encode(member.as_ref())?),
-            Change::Breaker(breaker) => (Verb::Put, self.encode(breaker)?),
-            Change::Consume(notice) => (Verb::Delete, self.key(&notice.sort_key())),
-        };
-        Ok(Write { verb, item, condition: Condition::NotNewer })
     }
 }
 
@@ -115,92 +173,85 @@ fn warn_skipped<T: Stored>(name: &str, why: &dyn std::fmt::Display) {
     tracing::warn!(item = format!("{}{name}", T::PREFIX), reason = %why, "skipped an item of the table");
 }
 
+fn records(members: Listing<Member>, breakers: Listing<Breaker>) -> Records {
+    let mut records = Records::default();
+    for (name, member) in members {
+        match (name.parse::<InstanceId>(), member) {
+            (Ok(instance), Ok(member)) => drop(records.members.insert(instance, member)),
+            (Ok(instance), Err(why)) => drop(records.unreadable.insert(instance, why.with_fix())),
+            (Err(why), _) => warn_skipped::<Member>(&name, &why),
+        }
+    }
+    for (name, breaker) in breakers {
+        match breaker {
+            Ok(breaker) => drop(records.breakers.insert(name.into(), breaker)),
+            Err(why) => {
+                warn_skipped::<Breaker>(&name, &why);
+                records.unreadable_breakers.insert(name.into(), why.with_fix());
+            }
+        }
+    }
+    records
+}
+
 #[async_trait(?Send)]
 impl Store for Table {
     async fn add_notice(&self, notice: &Notice) -> Result<()> {
         let mut item = self.encode(notice)?;
         item.insert("expires_at".to_owned(), item::number(Timestamp::now().as_second() + NOTICE_LIFETIME.as_secs()));
-        self.insist(&notice.sort_key(), self.put(item, Condition::NotNewer).await?)
+        self.check_size(&item, MAX_NOTICE_BYTES, "AWS sends no such event, so check who invokes the function")?;
+        // What has the same key is a copy of the same event, even if this release cannot read it.
+        self.put(item, Condition::Always).await.map(drop)
     }
 
     async fn notices(&self) -> Result<Vec<Notice>> {
-        self.list_readable().await
+        let readable = |(name, notice): (String, std::result::Result<Notice, Unreadable>)| {
+            notice.inspect_err(|why| warn_skipped::<Notice>(&name, why)).ok()
+        };
+        Ok(self.list(item::decode).await?.into_iter().filter_map(readable).collect())
     }
 
     async fn bump(&self) -> Result<()> {
-        self.insist(Wake::PREFIX, self.increment(self.key(Wake::PREFIX), "counter").await?)
+        self.move_counter().await
     }
 
     async fn counter(&self) -> Result<u64> {
-        Ok(self.get::<Wake>("").await?.unwrap_or_default().counter)
+        self.read_counter().await
     }
 
     async fn paused(&self) -> Result<Option<Timestamp>> {
-        Ok(self.get::<Pause>("").await?.map(|pause| pause.since))
+        let Some(found) = self.get_item(Pause::PREFIX).await? else { return Ok(None) };
+        // Only a pause makes this item, so it means one whatever it holds.
+        let since = item::legible_time(&found, "since").unwrap_or(Timestamp::UNIX_EPOCH);
+        if let Err(why) = item::decode::<Pause>(found) {
+            tracing::warn!(item = Pause::PREFIX, reason = %why, "paused by an unreadable item: run `muster resume`");
+        }
+        Ok(Some(since))
     }
 
     async fn lease(&self) -> Result<Lease> {
-        Ok(self.get::<StoredLease>("").await?.unwrap_or_default().into())
+        self.read_lease().await
     }
 
     async fn put_lease(&self, epoch: u64, lease: &Lease, counter: Option<u64>) -> Result<Written> {
-        let (item, condition) = (self.encode(&StoredLease::from(lease.clone()))?, Condition::Equals("epoch", epoch));
-        let outcome = match counter {
-            None => self.put(item, condition).await?,
-            Some(counter) => {
-                let unmoved = self.check(Wake::PREFIX, Condition::Equals("counter", counter));
-                self.transact(&[Write { verb: Verb::Put, item, condition }, unmoved]).await?
-            }
-        };
-        match outcome {
-            Outcome::Applied => Ok(Written::Yes),
-            Outcome::Refused { part: 0, found } => match self.decode::<StoredLease>(found)? {
-                // An earlier try was applied and its answer lost, so this one met our own write.
-                Some(stored) if stored.epoch == lease.epoch && stored.holder == lease.holder => Ok(Written::Yes),
-                _ => Ok(Written::LeaseLost),
-            },
-            Outcome::Refused { found, .. } => self.decode::<Wake>(found).map(|_| Written::CounterMoved),
-        }
+        self.write_lease(epoch, lease, counter).await
     }
 
     async fn member(&self, instance: &InstanceId) -> Result<Option<Member>> {
-        self.get(instance.as_str()).await
+        self.decode(self.get_item(&format!("{}{instance}", Member::PREFIX)).await?)
     }
 
     async fn records(&self) -> Result<Records> {
-        let (members, breakers) = futures::try_join!(self.list::<Member>(), self.list_readable::<Breaker>())?;
-        let breakers = breakers.into_iter().map(|breaker| (breaker.group.clone(), breaker)).collect();
-        let mut records = Records { breakers, ..Records::default() };
-        for (name, member) in members {
-            match (name.parse::<InstanceId>(), member) {
-                (Ok(instance), Ok(member)) => drop(records.members.insert(instance, member)),
-                (Ok(instance), Err(why)) => drop(records.unreadable.insert(instance, why.to_string())),
-                (Err(why), _) => warn_skipped::<Member>(&name, &why),
-            }
-        }
-        Ok(records)
+        let (members, breakers) = futures::try_join!(self.list_to_rewrite(), self.list_to_rewrite())?;
+        Ok(records(members, breakers))
     }
 
     async fn pools(&self) -> Result<Pools> {
-        let pools = self.list::<Pool>().await?.into_iter();
+        let pools = self.list::<Pool>(item::decode).await?.into_iter();
         Ok(pools.map(|(name, pool)| (name.into(), pool.map_err(|why| why.to_string()))).collect())
     }
 
     async fn commit(&self, epoch: u64, changes: &[Change]) -> Result<Written> {
-        let lease = self.check(StoredLease::PREFIX, Condition::Equals("epoch", epoch));
-        let writes = changes.iter().map(|change| self.write(change)).collect::<Result<Vec<_>>>()?;
-        for writes in write::transactions(&writes) {
-            match self.transact(std::iter::once(&lease).chain(writes)).await? {
-                Outcome::Applied => {}
-                Outcome::Refused { part: 0, found } => {
-                    return self.decode::<StoredLease>(found).map(|_| Written::LeaseLost);
-                }
-                refused @ Outcome::Refused { part, .. } => {
-                    let sort_key = writes.get(part - 1).map_or("an item", |write| item::sort_key(&write.item));
-                    self.insist(sort_key, refused)?;
-                }
-            }
-        }
-        Ok(Written::Yes)
+        self.store_changes(epoch, changes).await
     }
 }

@@ -6,14 +6,14 @@ use muster_reconciler::ports::{Result, Store};
 
 use super::{
     Table,
-    item::{Pause, Stored, StoredLease},
+    item::{self, Pause, Stored, StoredLease},
     write::{Condition, Verb, Write},
 };
 
 impl Table {
     /// When the function last wrote its lease, which it does at least once a minute.
     pub async fn last_pass(&self) -> Result<Option<Timestamp>> {
-        Ok(self.get::<StoredLease>("").await?.and_then(|lease| lease.at))
+        Ok(self.get_item(StoredLease::PREFIX).await?.and_then(|lease| item::legible_time(&lease, "at")))
     }
 
     /// Has Muster start nothing from now on.
@@ -33,8 +33,9 @@ impl Table {
         self.delete(&format!("{}{group}", Breaker::PREFIX)).await
     }
 
+    /// An operator's order holds for an item of any schema.
     async fn delete(&self, sort_key: &str) -> Result<()> {
-        let write = Write { verb: Verb::Delete, item: self.key(sort_key), condition: Condition::NotNewer };
-        self.insist(sort_key, self.transact(&[write]).await?)
+        let write = Write { verb: Verb::Delete, item: self.key(sort_key), condition: Condition::Always };
+        self.transact(&[write]).await.map(drop)
     }
 }

@@ -34,10 +34,14 @@ const CONFLICT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// The attribute that says whose an item is.
 pub(super) const OWNER: &str = "owner";
 
-/// What must hold of the stored item for a write to go ahead. An item of a newer schema meets none.
+/// What must hold of the stored item for a write to go ahead.
 #[derive(Clone, Copy)]
 pub(super) enum Condition<'a> {
-    /// Nothing more.
+    /// Nothing.
+    Always,
+    /// These attributes are as they were in this item, or are still missing.
+    Unchanged(&'a Item, &'a [&'a str]),
+    /// Its schema is not newer. That is a part of the following conditions too.
     NotNewer,
     /// The attribute has this value. In a missing item it counts as 0.
     Equals(&'static str, u64),
@@ -45,48 +49,60 @@ pub(super) enum Condition<'a> {
     OwnedBy(&'a str),
 }
 
+/// A condition as DynamoDB takes it.
+#[derive(Default)]
+struct Expression {
+    text: Option<String>,
+    names: Option<HashMap<String, String>>,
+    values: Option<Item>,
+}
+
 impl Condition<'_> {
-    fn expression(self) -> &'static str {
-        match self {
-            Self::NotNewer => "attribute_not_exists(#schema) OR #schema <= :schema",
-            Self::Equals(_, 0) | Self::OwnedBy(_) => {
-                "attribute_not_exists(pk) OR (#schema <= :schema AND #name = :value)"
-            }
-            Self::Equals(..) => "#schema <= :schema AND #name = :value",
-        }
-    }
-
-    fn names(self) -> HashMap<String, String> {
+    fn expression(self) -> Expression {
+        const MATCHES: &str = "#schema <= :schema AND #name = :value";
+        let or_missing = || format!("attribute_not_exists(pk) OR ({MATCHES})");
+        let (text, attribute) = match self {
+            Self::Always => return Expression::default(),
+            Self::Unchanged(found, names) => return unchanged(found, names),
+            Self::NotNewer => ("attribute_not_exists(#schema) OR #schema <= :schema".to_owned(), None),
+            Self::Equals(name, 0) => (or_missing(), Some((name, number(0)))),
+            Self::Equals(name, value) => (MATCHES.to_owned(), Some((name, number(value)))),
+            Self::OwnedBy(owner) => (or_missing(), Some((OWNER, AttributeValue::S(owner.to_owned())))),
+        };
         let mut names = HashMap::from([("#schema".to_owned(), "schema".to_owned())]);
-        names.extend(self.attribute().map(|(name, _)| ("#name".to_owned(), name.to_owned())));
-        names
-    }
-
-    fn values(self) -> Item {
         let mut values = Item::from([(":schema".to_owned(), number(SCHEMA))]);
-        values.extend(self.attribute().map(|(_, value)| (":value".to_owned(), value)));
-        values
-    }
-
-    fn attribute(self) -> Option<(&'static str, AttributeValue)> {
-        match self {
-            Self::NotNewer => None,
-            Self::Equals(name, value) => Some((name, number(value))),
-            Self::OwnedBy(owner) => Some((OWNER, AttributeValue::S(owner.to_owned()))),
+        if let Some((name, value)) = attribute {
+            names.insert("#name".to_owned(), name.to_owned());
+            values.insert(":value".to_owned(), value);
         }
+        Expression { text: Some(text), names: Some(names), values: Some(values) }
     }
+}
+
+fn unchanged(found: &Item, attributes: &[&str]) -> Expression {
+    let (mut terms, mut names, mut values) = (Vec::new(), HashMap::new(), Item::new());
+    for (index, &attribute) in attributes.iter().enumerate() {
+        names.insert(format!("#a{index}"), attribute.to_owned());
+        values.extend(found.get(attribute).map(|value| (format!(":a{index}"), value.clone())));
+        terms.push(match found.contains_key(attribute) {
+            true => format!("#a{index} = :a{index}"),
+            false => format!("attribute_not_exists(#a{index})"),
+        });
+    }
+    Expression { text: Some(terms.join(" AND ")), names: Some(names), values: Some(values) }
 }
 
 /// Gives a request its table and condition. The SDK's builders share no trait, hence a macro.
 macro_rules! guarded {
-    ($request:expr, $table:expr, $condition:expr) => {
+    ($request:expr, $table:expr, $condition:expr) => {{
+        let Expression { text, names, values } = $condition.expression();
         $request
             .table_name($table)
-            .condition_expression($condition.expression())
-            .set_expression_attribute_names(Some($condition.names()))
-            .set_expression_attribute_values(Some($condition.values()))
-            .return_values_on_condition_check_failure(AllOld)
-    };
+            .set_return_values_on_condition_check_failure(text.is_some().then_some(AllOld))
+            .set_condition_expression(text)
+            .set_expression_attribute_names(names)
+            .set_expression_attribute_values(values)
+    }};
 }
 
 /// One part of a transaction.

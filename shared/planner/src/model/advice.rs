@@ -43,6 +43,23 @@ impl Advice {
     }
 }
 
+/// AWS's word that scheduled maintenance is off, or is over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cancellation {
+    /// When the maintenance was to begin, if the event said.
+    pub due: Option<Timestamp>,
+    /// When it was called off.
+    pub at: Timestamp,
+}
+
+impl Cancellation {
+    /// Whether it calls this advice off. An instance may have several dates, and one may be announced anew.
+    pub fn cancels(self, advice: Advice) -> bool {
+        let is_same_date = self.due.zip(advice.due()).is_none_or(|(cancelled, due)| cancelled == due);
+        matches!(advice.risk, Risk::Scheduled { .. }) && advice.since <= self.at && is_same_date
+    }
+}
+
 /// What a group does about a [`Risk`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Remedy {

@@ -30,6 +30,8 @@ pub struct Node {
     pub address: Option<IpAddr>,
     /// When it was last heard from again after being silent. It need only be known while the node is cordoned.
     pub reconnected: Option<Timestamp>,
+    /// When it registered, if that is known. A node that was collected while it was down registers again as a new one.
+    pub registered: Option<Timestamp>,
     /// Whether the orchestrator's own load balancers use it.
     pub balancing: Balancing,
 }
@@ -48,6 +50,7 @@ impl Node {
             drained_itself: false,
             address: None,
             reconnected: None,
+            registered: None,
             balancing: Balancing::Unmanaged,
         }
     }

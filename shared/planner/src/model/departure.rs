@@ -75,3 +75,34 @@ pub struct Return {
     /// When Muster learnt that it is back.
     pub at: Timestamp,
 }
+
+/// Calls to a member's nodes or agent that may still arrive. Nomad takes no condition with a change, so a call cannot
+/// be taken back: it can only be waited for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InFlight {
+    /// The latest call, until its answer has come.
+    pub sent: Option<Sent>,
+    /// By when all earlier calls have arrived, if they ever do.
+    pub until: Option<Timestamp>,
+}
+
+impl InFlight {
+    /// Whether no call was ever on record.
+    pub fn is_unused(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether a read that began at `asked` shows the effect of every call.
+    pub fn has_landed_by(self, asked: Option<Timestamp>) -> bool {
+        self.sent.is_none() && asked >= self.until
+    }
+}
+
+/// Who sent a call, and when.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sent {
+    /// The epoch of the sender's lease.
+    pub epoch: u64,
+    /// When.
+    pub at: Timestamp,
+}

@@ -5,28 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    Fault, GroupName, InstanceId, LifecycleState, PoolName, Remedy, Risk, Role, Service, TargetGroup, Template,
-    parse_duration,
+    DRAIN_DEADLINE_TAG, Fault, GroupName, InstanceId, LifecycleState, MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG,
+    POOL_TAG, PoolName, REBALANCE_TAG, ROLE_TAG, Remedy, Risk, Role, SCHEDULED_EVENTS_TAG, Service, TargetGroup,
+    Template, intended_tag, parse_duration,
 };
-
-/// The tag whose value names the cluster that a group belongs to.
-pub const CLUSTER_TAG: &str = "muster:cluster";
-/// The tag that lists a group's roles, joined with `+`.
-pub const ROLE_TAG: &str = "muster:role";
-/// The tag that says how long work may take to move off a leaving node.
-pub const DRAIN_DEADLINE_TAG: &str = "muster:drain-deadline";
-/// The tag that chooses between `manage` and `observe`.
-pub const MODE_TAG: &str = "muster:mode";
-/// The tag that names a group's pool. A template cannot know its group's name before the group launches.
-pub const POOL_TAG: &str = "muster:pool";
-/// The tag that limits how many nodes move work at once: a number, or a share of the desired capacity.
-pub const MAX_DRAINS_TAG: &str = "muster:max-drains";
-/// The tag that says how long a Consul agent is in maintenance before its instance is released.
-pub const MAINTENANCE_DELAY_TAG: &str = "muster:maintenance-delay";
-/// The tag that says what a rebalance recommendation leads to.
-pub const REBALANCE_TAG: &str = "muster:rebalance";
-/// The tag that says what scheduled maintenance or retirement leads to.
-pub const SCHEDULED_EVENTS_TAG: &str = "muster:scheduled-events";
 
 /// An Auto Scaling group of this cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -115,6 +97,15 @@ impl Group {
             incomplete: None,
             instances,
         }
+    }
+
+    /// Adds a problem for each of the group's tag keys that looks like Muster's and is not. That does not halt the
+    /// group: the key may be a later release's, and not draining would lose work.
+    pub fn check_tag_keys<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>) {
+        self.problems.extend(keys.into_iter().filter_map(|key| {
+            let nearest = intended_tag(key)?;
+            Some(format!("{key:?} is not a tag that this release knows, so it is ignored; the nearest is {nearest}"))
+        }));
     }
 
     /// Halts it if it has a role of another orchestrator, where its nodes would seem not to exist. Says whether it has.

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Advice, AgentId, Cause, CommandId, Cordon, Council, Departure, Evacuation, Failure, Fingerprint, GroupName,
-    Hook, HookKind, Host, InstanceId, Left, Maintenance, Motive, Node, NodeId, Notice, PeerId, Rehearsal, Return, Role,
-    Wait,
+    Action, Advice, AgentId, Cancellation, Cause, CommandId, Cordon, Council, Departure, Evacuation, Failure,
+    Fingerprint, GroupName, Hook, HookKind, Host, InFlight, InstanceId, Left, Maintenance, Motive, Node, NodeId,
+    Notice, PeerId, Rehearsal, Return, Role, Wait,
 };
 
 /// How many transitions a record keeps.
@@ -146,6 +146,9 @@ pub struct Member {
     pub reason: Option<Wait>,
     /// Its nodes. A wiped disk gives one instance several.
     pub nodes: BTreeSet<NodeId>,
+    /// When the last of them was put on record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tied: Option<Timestamp>,
     /// Those that it had before its root volume was replaced.
     #[serde(default)]
     pub former_nodes: BTreeSet<NodeId>,
@@ -179,12 +182,33 @@ pub struct Member {
     /// The last time that it did.
     #[serde(default)]
     pub cordon: Option<Cordon>,
+    /// Whether someone else had cordoned its node when it last left. That cordon is never lifted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned_by_other: bool,
+    /// Muster's cordons, drains and maintenance calls that may still arrive.
+    #[serde(default, skip_serializing_if = "InFlight::is_unused")]
+    pub closing: InFlight,
+    /// The calls that undo those, likewise.
+    #[serde(default, skip_serializing_if = "InFlight::is_unused")]
+    pub opening: InFlight,
+    /// Whether Muster has excluded its nodes from the orchestrator's load balancers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub excluded: bool,
+    /// Whether its node, cordoned and still heard from, has shown no task since it began to leave.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub seen_empty: bool,
     /// Since when its nodes are closed because a rollout will soon replace it.
     #[serde(default)]
     pub shielded: Option<Timestamp>,
     /// The risk that it runs.
     #[serde(default)]
     pub advice: Option<Advice>,
+    /// Its less urgent risks. One of them takes over if [`Self::advice`] is cancelled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outranked: Vec<Advice>,
+    /// The latest cancellations of its scheduled maintenance, kept since an announcement may arrive after them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cancellations: Vec<Cancellation>,
     /// Whether it has been taken out of its group's target groups.
     #[serde(default)]
     pub deregistered: bool,
@@ -231,6 +255,7 @@ impl Member {
             deadline: None,
             reason: None,
             nodes: BTreeSet::new(),
+            tied: None,
             former_nodes: BTreeSet::new(),
             agents: BTreeSet::new(),
             candidates: BTreeMap::new(),
@@ -245,8 +270,15 @@ impl Member {
             cordoned: BTreeSet::new(),
             peers: BTreeSet::new(),
             cordon: None,
+            cordoned_by_other: false,
+            closing: InFlight::default(),
+            opening: InFlight::default(),
+            excluded: false,
+            seen_empty: false,
             shielded: None,
             advice: None,
+            outranked: Vec::new(),
+            cancellations: Vec::new(),
             deregistered: false,
             maintenance: None,
             cleared: false,
@@ -275,7 +307,7 @@ impl Member {
     pub fn depart(&mut self, motive: Motive, phase: Phase, cause: Cause, now: Timestamp) {
         self.enter(phase, cause, now);
         self.departure = Some(Departure { motive, since: now });
-        (self.evacuation, self.left) = (None, None);
+        (self.evacuation, self.left, self.seen_empty) = (None, None, false);
         self.maintenance = self.maintenance.map(|_| Maintenance::default());
     }
 
@@ -288,7 +320,7 @@ impl Member {
         self.returned = self.departure.take().map(|departure| Return { from: departure.motive, at: now });
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
         self.advice = self.advice.map(|advice| Advice { begun: None, ..advice });
-        (self.deregistered, self.cleared, self.founder) = (false, false, false);
+        (self.deregistered, self.cleared, self.founder, self.seen_empty) = (false, false, false, false);
     }
 
     /// Why it leaves, if it does.
@@ -304,6 +336,12 @@ impl Member {
     /// Whether the node is its own. An image made from a member carries its node id to other instances.
     pub fn owns(&self, node: &Node) -> bool {
         node.instance.as_ref().map_or(self.nodes.contains(&node.id), |instance| *instance == self.instance)
+    }
+
+    /// When one of its nodes last came back from being down, or from being collected.
+    pub fn reconnection(&self, node: &Node) -> Option<Timestamp> {
+        let known_since = self.tied.or(self.history.first().map(|first| first.at));
+        node.reconnected.max(node.registered.filter(|registered| Some(*registered) > known_since))
     }
 
     /// The servers that it is one of.
@@ -381,7 +419,7 @@ impl Member {
                 let is_repeat = self.advice.is_some_and(|advice| advice.risk == *risk && advice.since >= *at);
                 is_repeat || self.phase.is_finished()
             }
-            Notice::Extended { .. } | Notice::Ended { .. } => self.phase.is_finished(),
+            Notice::Cancelled { .. } | Notice::Extended { .. } | Notice::Ended { .. } => self.phase.is_finished(),
             Notice::Hook { action, at, .. } => {
                 self.hooks.iter().filter(|hook| hook.name == action.hook).any(|hook| {
                     match (&hook.token, &action.token) {

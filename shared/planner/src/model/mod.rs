@@ -20,6 +20,7 @@ mod reason;
 mod records;
 mod role;
 mod settings;
+mod tag;
 
 pub use advice::*;
 pub use cluster::*;
@@ -41,3 +42,4 @@ pub use reason::*;
 pub use records::*;
 pub use role::*;
 pub use settings::*;
+pub use tag::*;

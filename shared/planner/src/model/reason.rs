@@ -6,10 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Fault, InstanceId, Report};
 
+const MAX_NAME_CHARS: usize = 200;
+
+/// A name from outside, cut in the middle to a length that a record can hold. A task's name ends in its id.
+pub fn shortened(name: &str) -> String {
+    let length = name.chars().count();
+    if length <= MAX_NAME_CHARS {
+        return name.to_owned();
+    }
+    let (start, end) = (MAX_NAME_CHARS * 3 / 4, MAX_NAME_CHARS / 4 - 1);
+    name.chars().take(start).chain(['…']).chain(name.chars().skip(length - end)).collect()
+}
+
 /// The first few of a list that could be long, so that a record stays small.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
-    /// The first ten names at most.
+    /// The first ten names at most, each [`shortened`].
     pub names: Vec<String>,
     /// How many there are in all.
     pub count: usize,
@@ -18,7 +30,7 @@ pub struct Sample {
 impl<T: fmt::Display> FromIterator<T> for Sample {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut items = items.into_iter().fuse();
-        let names: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+        let names: Vec<_> = items.by_ref().take(10).map(|item| shortened(&item.to_string())).collect();
         Self { count: names.len() + items.count(), names }
     }
 }
@@ -67,6 +79,8 @@ sentences! {
         NotVoter(String) = "it is not a healthy voter among {0}'s servers",
         InMaintenance = "its Consul agent is still in maintenance",
         Deferred = "it is to be given up, but a tenth of its group is ahead of it",
+        GroupShort = "it is to be replaced, once its group is at full strength",
+        LaunchesFailing = "it is to be replaced, but its group's launches are failing",
         Replacement = "its replacement is not in service yet",
         Queued(usize) = "its group drains {0} at a time, and it is not its turn",
         EnteringMaintenance = "its Consul agent is being put into maintenance",
@@ -79,11 +93,17 @@ sentences! {
         ComingBack = "it is on its way to a blank disk, the warm pool or standby",
         Paused = "Muster is paused",
         BreakerOpen = "held: its group abandoned three launches in a row; mend the cause, then close the breaker",
+        BreakerUnreadable(String) = "held: its group's breaker cannot be read, so it counts as open: {0}",
+        UncordonInFlight = "an earlier call to uncordon its node may still arrive",
         NotCordoned(Sample) = "leaving instances are still to be cordoned: {0}",
         NodeMayRegister = "it has no node, but one may be about to register",
-        Namesake(String) = "{0:?} has its host name, but has not been shown to be its own",
+        Namesake(String) = "{0:?} has its host name or address, but has not been shown to be its own",
         TasksRunning(Sample) = "tasks still run: {0}",
         NodeSilent(Sample) = "its node is silent, so these tasks may still run: {0}",
+        NodeDown = "its node is down or was collected while its instance runs, so tasks that are no longer listed may still run",
+        NodeReconnected = "its node has only just reconnected, and may be stopping tasks that are no longer listed",
+        SharedNode(InstanceId) = "it has registered with the node id of {0}; remove the agent's data directory from the image",
+        LoadBalancers = "load balancers are being given time to stop sending it traffic",
         HookNotFired = "Auto Scaling has not reached its terminate hook yet",
         NotYetGone = "EC2 does not say yet that it is gone",
         NotDescribed = "EC2 does not list it yet",

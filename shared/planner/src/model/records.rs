@@ -42,6 +42,15 @@ pub enum Notice {
         #[serde(flatten)]
         risk: Risk,
     },
+    /// An instance's scheduled maintenance is off, or is over.
+    Cancelled {
+        /// The instance.
+        instance: InstanceId,
+        /// When that was announced.
+        at: Timestamp,
+        /// When the maintenance was to begin, if the event says.
+        due: Option<Timestamp>,
+    },
     /// An operator has given an instance more time.
     Extended {
         /// The instance.
@@ -67,6 +76,7 @@ impl Notice {
             Self::Hook { action, .. } => &action.instance,
             Self::Interrupted { instance, .. }
             | Self::Advised { instance, .. }
+            | Self::Cancelled { instance, .. }
             | Self::Extended { instance, .. }
             | Self::Ended { instance, .. } => instance,
         }
@@ -78,6 +88,7 @@ impl Notice {
             Self::Hook { at, .. }
             | Self::Interrupted { at, .. }
             | Self::Advised { at, .. }
+            | Self::Cancelled { at, .. }
             | Self::Extended { at, .. }
             | Self::Ended { at, .. } => *at,
         }
@@ -100,6 +111,7 @@ impl Notice {
             Self::Advised { instance, risk: Risk::Scheduled { due }, .. } => format!("{instance}#scheduled#{due}"),
             Self::Advised { instance, risk: Risk::Operator, .. } => format!("{instance}#replace"),
             Self::Advised { instance, risk: Risk::Unknown, .. } => format!("{instance}#unknown"),
+            Self::Cancelled { instance, at, due } => format!("{instance}#cancelled#{}", due.unwrap_or(*at)),
             Self::Extended { instance, until, .. } => format!("{instance}#extended#{until}"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),
         }
@@ -113,6 +125,9 @@ pub struct Breaker {
     pub group: GroupName,
     /// Launches abandoned since the last one that succeeded.
     pub abandoned: u32,
+    /// The instances that [`Self::abandoned`] counts, so that a commit that stops half way cannot count one twice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counted: Vec<InstanceId>,
     /// The recipe of the last live update that failed.
     #[serde(default)]
     pub failed_recipe: Option<Fingerprint>,
@@ -122,9 +137,12 @@ pub struct Breaker {
 }
 
 impl Breaker {
+    /// How many abandoned launches in a row open it.
+    pub const OPENS_AT: u32 = 3;
+
     /// Whether failed launches are held instead of abandoned.
     pub fn is_open(&self) -> bool {
-        self.abandoned >= 3
+        self.abandoned >= Self::OPENS_AT
     }
 }
 

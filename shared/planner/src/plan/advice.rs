@@ -1,31 +1,71 @@
 //! Giving up an instance that is at risk: a rebalance recommendation, or maintenance that AWS has scheduled.
 
+use std::cmp::Reverse;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     cordon, hooks,
-    pass::{Hold, Pass, Step, Tally},
-    quorum,
+    pass::{Hold, LAG, Pass, Step, Tally},
+    quorum, roles, turn,
 };
-use crate::{Advice, Effect, Group, HookKind, LifecycleState, Limit, Member, Phase, Remedy, Risk, Wait};
+use crate::{Advice, Cancellation, Effect, Group, HookKind, LifecycleState, Limit, Member, Phase, Remedy, Risk, Wait};
 
 /// How much of a group is given up at once, by choice.
 const AT_ONCE: Limit = Limit::Percent(10);
 /// This close to its date, scheduled maintenance leaves no choice.
 const IMMINENT: SignedDuration = SignedDuration::from_hours(24);
 
+/// How many further risks, and how many cancellations, a record keeps.
+const MOST_KEPT: usize = 8;
+
 pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestamp) {
-    let outranks = member.advice.is_none_or(|known| match (known.risk, risk) {
-        (Risk::Scheduled { due: known }, Risk::Scheduled { due }) => due < known,
-        // Both lead to a replacement, and only one has a date.
-        (Risk::Scheduled { .. }, Risk::Operator) => false,
-        (Risk::Operator, Risk::Scheduled { .. }) => true,
-        _ => (risk, since) > (known.risk, known.since),
-    });
-    let advice = Advice { risk, since, begun: member.advice.and_then(|known| known.begun) };
-    if outranks && !member.phase.is_leaving() && remedy(pass, member, advice) != Remedy::Ignore {
-        member.advice = Some(advice);
+    let new = Advice { risk, since, begun: None };
+    if member.phase.is_leaving() || remedy(pass, member, new) == Remedy::Ignore || is_cancelled(member, new) {
+        return;
     }
+    let begun = member.advice.and_then(|known| known.begun);
+    let mut all = std::mem::take(&mut member.outranked);
+    all.extend(member.advice.filter(|known| known.risk != Risk::Unknown));
+    all.push(new);
+    rank(member, all, begun);
+}
+
+/// Makes the most urgent of the risks the member's advice. A turn that has `begun` passes to it.
+fn rank(member: &mut Member, mut all: Vec<Advice>, begun: Option<Timestamp>) {
+    all.sort_by_key(|advice| {
+        let urgency = match advice.risk {
+            Risk::Scheduled { due } => (0, Some(due)),
+            Risk::Operator => (1, None),
+            Risk::Rebalance | Risk::Unknown => (2, None),
+        };
+        (urgency, Reverse(advice.since))
+    });
+    all.dedup_by_key(|advice| advice.risk);
+    let mut all = all.into_iter();
+    member.advice = all.next().map(|advice| Advice { begun, ..advice });
+    member.outranked = all.take(MOST_KEPT).map(|advice| Advice { begun: None, ..advice }).collect();
+}
+
+pub fn cancel(pass: &Pass<'_>, member: &mut Member, cancellation: Cancellation) {
+    // Its termination may have been asked for at any time until now.
+    if let Some(advice) = member.advice.as_mut().filter(|advice| cancellation.cancels(**advice)) {
+        advice.begun = advice.begun.map(|_| pass.now);
+    }
+    member.cancellations.retain(|known| *known != cancellation);
+    member.cancellations.push(cancellation);
+    member.cancellations.drain(..member.cancellations.len().saturating_sub(MOST_KEPT));
+    member.outranked.retain(|advice| !cancellation.cancels(*advice));
+}
+
+fn is_cancelled(member: &Member, advice: Advice) -> bool {
+    member.cancellations.iter().any(|cancellation| cancellation.cancels(advice))
+}
+
+/// Forgets the member's advice, so that its next risk takes over.
+fn forget(member: &mut Member) {
+    let rest = std::mem::take(&mut member.outranked);
+    rank(member, rest, None);
 }
 
 fn remedy(pass: &Pass<'_>, member: &Member, advice: Advice) -> Remedy {
@@ -39,14 +79,20 @@ fn remedy(pass: &Pass<'_>, member: &Member, advice: Advice) -> Remedy {
 /// Acts on the advice of a member in service.
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some((advice, group)) = member.advice.zip(pass.group(member)) else { return Ok(()) };
-    match remedy(pass, member, advice) {
+    let is_cancelled = is_cancelled(member, advice);
+    match if is_cancelled { Remedy::Ignore } else { remedy(pass, member, advice) } {
+        Remedy::Ignore if advice.risk == Risk::Unknown => Ok(()),
         Remedy::Ignore => {
+            // It keeps its turn until a listing shows that it is not being terminated.
+            if is_cancelled && advice.begun.is_some_and(|begun| pass.listed_at() < begun + LAG) {
+                return Ok(());
+            }
             // Its turn is over only once its node is open.
             if member.shielded.is_none() {
                 cordon::lift(pass, member)?;
             }
-            member.advice = None;
-            Ok(())
+            forget(member);
+            step(pass, member)
         }
         Remedy::Cordon => {
             take_turn(pass, member, group, advice)?;
@@ -66,18 +112,39 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advi
     if pass.state(member) != Some(LifecycleState::InService) {
         return Err(Hold::Reading);
     }
+    // A turn that began before this risk was announced was one to be cordoned.
+    let has_begun = advice.begun.is_some_and(|begun| begun >= advice.since);
+    if !has_begun && !is_imminent(pass, advice) {
+        await_healthy_group(pass, group)?;
+    }
+    roles::await_server_check(pass, member, advice.since)?;
     if member.is_server() {
         quorum::await_calm(pass, member)?;
     }
     take_turn(pass, member, group, advice)?;
+    if !has_begun {
+        member.advice = Some(Advice { begun: Some(pass.now.max(advice.since)), ..advice });
+    }
     Err(pass.perform(Effect::Replace(member.instance.clone())))
+}
+
+/// A termination cannot be undone, so a healthy instance is given up only while its group can launch another.
+fn await_healthy_group(pass: &mut Pass<'_>, group: &Group) -> Step {
+    if pass.breaker(&group.name).is_open() {
+        return Err(Wait::LaunchesFailing.into());
+    }
+    if turn::is_at_full_strength(pass, group) { Ok(()) } else { Err(Wait::GroupShort.into()) }
+}
+
+fn is_imminent(pass: &Pass<'_>, advice: Advice) -> bool {
+    advice.due().is_some_and(|due| due <= pass.now + IMMINENT)
 }
 
 fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advice) -> Step {
     if advice.begun.is_some() {
         return Ok(());
     }
-    let is_imminent = advice.due().is_some_and(|due| due <= pass.now + IMMINENT);
+    let is_imminent = is_imminent(pass, advice);
     let given_up = pass.tally(Tally::GivenUp, &group.name, |_, other| is_being_given_up(other));
     if *given_up >= AT_ONCE.of(group.size()) && !is_imminent {
         return Err(Wait::Deferred.into());

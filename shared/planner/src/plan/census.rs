@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    advice, hooks,
+    advice, hooks, in_flight,
     pass::{EVER, Hold, LAG, Pass},
-    update, visit,
+    roles, update, visit,
 };
 use crate::{
-    Cause, Departure, Group, Groups, Hook, HookKind, InstanceId, LifecycleState, MachineState, Member, Mode, Motive,
-    Notice, Phase, Read, Wait,
+    Cancellation, Cause, Departure, Group, Groups, Hook, HookKind, InstanceId, LifecycleState, MachineState, Member,
+    Mode, Motive, Notice, Phase, Read, Wait,
 };
 
 /// How long a notice waits for a read to bear it out. One dropped too soon is made good by the next listing.
 const NOTICE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+/// How long the notice of a hook is kept while its group's warm pool cannot be listed. It counts as stuck meanwhile.
+const UNCONFIRMED_HOOK_KEPT: SignedDuration = SignedDuration::from_hours(1);
 const CONFIRM_POLL: SignedDuration = SignedDuration::from_secs(2);
 
 /// The members that may have something to do. The many that rest are neither copied nor planned for.
@@ -85,16 +87,23 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
     let is_settled = |group| member.reason.is_none() && member.unlisted.is_none() && describes(member, group);
     member.open_hooks().next().is_none()
         && member.signal.is_none()
+        && member.closing.sent.or(member.opening.sent).is_none()
         && match (member.phase, listing) {
             (Phase::CleanedUp | Phase::Untracked, None) => member.deadline.is_none_or(|due| pass.now < due),
             (Phase::InService, Some((group, LifecycleState::InService))) => {
-                let is_untouched =
-                    member.cordoned.is_empty() && member.shielded.is_none() && member.maintenance.is_none();
-                tied && is_untouched && member.advice.is_none() && member.former_nodes.is_empty() && is_settled(group)
+                let is_untouched = member.cordoned.is_empty()
+                    && member.shielded.is_none()
+                    && member.maintenance.is_none()
+                    && !member.excluded;
+                tied && !roles::may_be_server(pass, member)
+                    && is_untouched
+                    && member.advice.is_none()
+                    && member.former_nodes.is_empty()
+                    && is_settled(group)
             }
             (Phase::Parked, Some((group, state))) if state.is_parked() => {
-                let may_register =
-                    state != LifecycleState::WarmStopped && member.takes_work() && member.nodes.is_empty();
+                // A running instance's node may register, or register again after it was collected.
+                let may_register = state != LifecycleState::WarmStopped && member.takes_work();
                 !may_register && is_settled(group) && pass.now >= member.since + LAG
             }
             _ => false,
@@ -102,7 +111,8 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
 }
 
 fn describes(member: &Member, group: &Group) -> bool {
-    member.group == group.name && member.roles == group.roles && member.managed == (group.mode == Mode::Manage)
+    let has_its_roles = member.roles == group.roles || member.roles == roles::of(member, group);
+    member.group == group.name && has_its_roles && member.managed == (group.mode == Mode::Manage)
 }
 
 /// A record for an instance that has none, once it is clear whether its launch is ours to gate.
@@ -122,7 +132,8 @@ fn enrol(
     if !matches!(state, LifecycleState::Pending | LifecycleState::PendingWait) {
         return begin(Phase::InService, Cause::Found);
     }
-    if group.mode == Mode::Observe {
+    // A Spot warning cannot wait for the launch hook.
+    if group.mode == Mode::Observe || notices.iter().any(|notice| notice.reclaim().is_some()) {
         return begin(Phase::Joining, Cause::Found);
     }
     let noticed = notices.iter().find_map(|notice| match notice {
@@ -145,17 +156,20 @@ fn enrol(
 }
 
 fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[&Notice]) -> Member {
+    in_flight::update(pass, &mut member);
     match groups.listing(&member.instance) {
         Some((group, _)) => {
             if member.phase == Phase::Untracked {
                 member.come_back(Phase::InService, Cause::Found, pass.now);
             }
-            (member.group, member.roles) = (group.name.clone(), group.roles.clone());
-            member.managed = group.mode == Mode::Manage;
-            member.unlisted = None;
+            (member.group, member.unlisted) = (group.name.clone(), None);
         }
         None if member.phase.is_finished() => {}
         None => member.unlisted = member.unlisted.or(Some(pass.now)),
+    }
+    // A tag may be mended after the instance has gone, and its clean-up waits for that.
+    if let Some(group) = groups.get(&member.group).filter(|_| member.phase != Phase::Untracked) {
+        (member.roles, member.managed) = (roles::of(&member, group), group.mode == Mode::Manage);
     }
     let is_first_launch = member.phase.is_launching() && !member.hooks.iter().any(Hook::is_warm_launch);
     let expects_launch = is_first_launch || visit::launch_into_service(&member).is_some();
@@ -171,6 +185,10 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
             }
             Notice::Advised { risk, at, .. } => {
                 advice::take_in(pass, &mut member, *risk, *at);
+                true
+            }
+            Notice::Cancelled { due, at, .. } => {
+                advice::cancel(pass, &mut member, Cancellation { due: *due, at: *at });
                 true
             }
             Notice::Extended { until, .. } => {
@@ -209,13 +227,19 @@ fn is_refuted(pass: &mut Pass<'_>, member: &Member, said: Timestamp) -> bool {
 /// A notice alone never makes an instance ours: one of our groups has to list it.
 fn await_listing(pass: &mut Pass<'_>, groups: &Groups, notice: &Notice) {
     let listed_at = pass.listed_at();
+    let (listing, at) = (groups.listing(notice.instance()), notice.at());
     match notice {
-        Notice::Hook { action, .. }
-            if groups.listing(&action.instance).is_some_and(|(g, _)| g.name == action.group) => {}
-        Notice::Hook { at, .. } if listed_at < *at + NOTICE_PATIENCE => {
+        Notice::Hook { action, .. } if listing.is_some_and(|(group, _)| group.name == action.group) => {}
+        Notice::Advised { .. } | Notice::Cancelled { .. } if listing.is_some() || listed_at < at + LAG => {}
+        Notice::Hook { .. } | Notice::Interrupted { .. } if listed_at < at + NOTICE_PATIENCE => {
             pass.stay();
-            pass.want(Read::Groups, if listed_at < *at { *at } else { listed_at + CONFIRM_POLL });
+            pass.want(Read::Groups, if listed_at < at { at } else { listed_at + CONFIRM_POLL });
         }
+        // No later listing would make up for a warning, so it is kept for as long as one can lag.
+        Notice::Interrupted { .. } if listed_at < at + LAG => {}
+        Notice::Hook { action, .. }
+            if groups.get(&action.group).is_some_and(|group| group.incomplete.is_some())
+                && pass.now < at + UNCONFIRMED_HOOK_KEPT => {}
         _ => pass.consume(notice),
     }
 }

@@ -5,9 +5,9 @@ use jiff::SignedDuration;
 use super::{
     cordon,
     pass::{EVER, LAG, Pass, Step},
-    quorum, ties,
+    quorum, roles, ties,
 };
-use crate::{Cause, Effect, Machine, MachineState, Member, Phase, Wait};
+use crate::{Cause, Effect, Machine, MachineState, Member, Node, NodeStatus, Phase, Wait};
 
 const PRESENCE_POLL: SignedDuration = SignedDuration::from_secs(5);
 const AGENT_POLL: SignedDuration = SignedDuration::from_secs(2);
@@ -50,7 +50,7 @@ pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     let Some(since) = member.unlisted else { return false };
     let machine = pass.machine(&member.instance, EVER, PRESENCE_POLL);
     let lives_on = matches!(machine, Ok(Some(Machine { state: MachineState::Running | MachineState::Stopped, .. })));
-    if lives_on && pass.listed_at() >= since + ABSENT_FOR_GOOD {
+    if lives_on && pass.incomplete(member).is_none() && pass.listed_at() >= since + ABSENT_FOR_GOOD {
         // It was in service, so a cordon that Muster chose to make would now never end.
         if member.departure.is_none()
             && cordon::lift(pass, member).is_err()
@@ -74,7 +74,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if presence(pass, member)? != Presence::Gone {
         return Err(Wait::NotYetGone.into());
     }
-    let peers = if member.managed { quorum::remove_peers(pass, member) } else { Ok(()) };
+    let peers = if member.managed { remove_peers(pass, member) } else { Ok(()) };
     remove(pass, member).and(peers)?;
     finish(pass, member, Phase::CleanedUp, Cause::Gone);
     member.deadline = member.managed.then(|| pass.now + SECOND_LOOK);
@@ -90,6 +90,11 @@ pub fn look_again(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     Ok(())
 }
 
+fn remove_peers(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    roles::await_server_check(pass, member, member.leaving_since())?;
+    quorum::remove_peers(pass, member)
+}
+
 fn remove(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !member.managed {
         return Ok(());
@@ -99,8 +104,12 @@ fn remove(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 }
 
 fn remove_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    roles::await_node_check(pass, member)?;
     let nodes = ties::known_nodes(pass, member, EVER)?;
-    pass.perform_all(nodes.iter().map(|node| Effect::RemoveNode(node.id.clone())))
+    // A node that is still heard from at the second look, or that names another instance, runs somewhere else.
+    let is_dead =
+        |node: &&&Node| node.status == NodeStatus::Silent || (member.owns(node) && member.phase != Phase::CleanedUp);
+    pass.perform_all(nodes.iter().filter(is_dead).map(|node| Effect::RemoveNode(node.id.clone())))
 }
 
 fn remove_agents(pass: &mut Pass<'_>, member: &mut Member) -> Step {

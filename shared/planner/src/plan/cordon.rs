@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::{
-    leave,
+    in_flight, leave,
     pass::{EVER, Hold, LAG, Pass, Step},
-    shield, ties, visit,
+    roles, shield, ties, visit,
 };
-use crate::{Cause, Cordon, Effect, GroupName, Left, Member, Motive, Node, Phase, Sample, Wait};
+use crate::{Cause, Cordon, Effect, GroupName, Left, Member, Motive, Node, Phase, Sample, Target, Wait};
 
 /// A cordon that is sent again this soon is not worth a write.
 const SAME_CORDON: SignedDuration = SignedDuration::from_secs(10);
+/// A node whose cordon has failed this often in a row, while nodes could be read, no longer holds up other drains.
+/// Work may then move twice, which is less harm than drains that run out of time.
+const MOST_FAILED_CORDONS: u32 = 6;
 
 /// What drains have to wait for.
 #[derive(Default)]
@@ -35,21 +38,29 @@ pub fn close_all(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> Barrier {
     }
     let undecided = shield::decide(pass, members);
     for member in members.iter_mut().filter(|member| member.shielded.is_some()) {
-        if close(pass, member).is_err() {
+        if close(pass, member).is_err() && !cannot_be_cordoned(pass, member) {
             uncordoned.push(member.instance.clone());
         }
     }
     Barrier { uncordoned: uncordoned.into_iter().collect(), undecided }
 }
 
-/// Says whether the member can be handed no more work.
+fn cannot_be_cordoned(pass: &Pass<'_>, member: &Member) -> bool {
+    let mut attempts =
+        member.nodes.iter().filter_map(|id| pass.facts.observed.attempts.get(&Target::Eligibility(id.clone())));
+    attempts.any(|attempt| attempt.failures >= MOST_FAILED_CORDONS)
+}
+
+/// Says whether other drains need not wait for the member: it can be handed no more work, or nothing can prevent that.
 fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     // The next node that it has will be a blank disk's, and is to stay.
     let is_wiped = member.phase == Phase::Released && member.motive() == Some(Motive::Wiped);
     if pass.group(member).is_none() || leave::is_dead(pass, member) || is_wiped || visit::is_returning(pass, member) {
         return true;
     }
-    let nodes = match ties::nodes(pass, member, EVER) {
+    roles::look_for_server(pass, member);
+    let check = if member.phase == Phase::Released { Ok(()) } else { roles::await_node_check(pass, member) };
+    let nodes = match check.and_then(|()| ties::nodes(pass, member, EVER)) {
         Ok(nodes) => nodes,
         // EC2 may never list it, and until it does no node is known to be its own.
         Err(Hold::On(Wait::NotDescribed)) => return true,
@@ -57,7 +68,7 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
         Err(_) => return false,
     };
     if close_nodes(pass, member, &nodes).is_ok() {
-        return true;
+        return nodes.is_empty() || in_flight::await_uncordons(pass, member).is_ok();
     }
     // After a hook's limit there is no time for another round: the cordon is all that can be done.
     let went_during_pause =
@@ -65,7 +76,7 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     if member.phase != Phase::Cordoned && !pass.out_of_time(member) && !went_during_pause {
         leave::start_over(pass, member, Cause::NodeAppeared);
     }
-    false
+    cannot_be_cordoned(pass, member)
 }
 
 /// Closes the member's nodes, and holds until they are seen to be closed.
@@ -77,7 +88,10 @@ pub fn close(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 fn close_nodes(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Step {
     cede(member, nodes);
     let open = || nodes.iter().filter(|node| !node.cordoned);
+    let is_others = |node: &&Node| node.cordoned && !node.drained_itself && !member.cordoned.contains(&node.id);
+    member.cordoned_by_other |= nodes.iter().any(is_others);
     for node in open() {
+        (member.cordoned_by_other, member.seen_empty) = (false, false);
         let is_first = member.cordoned.insert(node.id.clone());
         if is_first || member.cordon.is_none_or(|last| last.at + SAME_CORDON < pass.now) {
             member.cordon = Some(Cordon { at: pass.now, foreign_drain: node.foreign_drain });
@@ -94,6 +108,17 @@ fn cede(member: &mut Member, nodes: &[&Node]) {
     }
 }
 
+/// A client with `drain_on_shutdown` cordons itself when the warm pool stops it, perhaps before Muster could. Nobody
+/// else would lift that cordon, so it is made Muster's.
+pub fn adopt_shutdown_drains(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.returned.is_some() && !member.cordoned_by_other {
+        let nodes = ties::current_nodes(pass, member, member.since)?;
+        let drained = nodes.iter().filter(|node| node.cordoned && node.drained_itself);
+        member.cordoned.extend(drained.map(|node| node.id.clone()));
+    }
+    Ok(())
+}
+
 /// Opens the nodes that Muster closed, and holds until they are seen to be open.
 pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if member.cordoned.is_empty() || !member.managed {
@@ -103,7 +128,8 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     cede(member, &nodes);
     // A cordon or a drain that seemed to fail may yet land.
     let last_sent = member.cordon.map(|cordon| cordon.at).max(member.returned.map(|back| back.at));
-    let has_landed = pass.facts.observed.nodes.asked() >= last_sent.map(|sent| sent + LAG);
+    let asked = pass.facts.observed.nodes.asked();
+    let has_landed = asked >= last_sent.map(|sent| sent + LAG) && member.closing.has_landed_by(asked);
     member.cordoned.retain(|id| nodes.iter().any(|node| node.id == *id && (node.cordoned || !has_landed)));
     let closed = nodes.iter().filter(|node| node.cordoned && member.cordoned.contains(&node.id));
     pass.perform_all(closed.map(|node| Effect::Restore(node.id.clone())))

@@ -6,6 +6,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    balancers,
     cordon::{self, Barrier},
     leave,
     pass::{Hold, Pass, Step},
@@ -65,6 +66,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     })?;
     respect_foreign_drains(member, &nodes);
     member.deadline = member.deadline.max(extension(member));
+    let excluded = balancers::exclude(pass, member, &nodes);
     let tasks = match tasks(pass, &nodes) {
         Err(hold @ Hold::On(_)) => return drain_blind(pass, member, &nodes, barrier).and(Err(hold)),
         tasks => tasks?,
@@ -74,8 +76,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
         return Ok(());
     }
     if tasks.is_empty() {
-        member.enter(Phase::Drained, Cause::Empty, pass.now);
-        return Ok(());
+        return finish(pass, member, &nodes, excluded);
     }
 
     let drain = wanted(pass, member);
@@ -89,7 +90,9 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     resume(pass, member);
     let deadline = wanted(pass, member).deadline;
     let expired = pass.reached(deadline + pass.facts.settings.stop_grace);
-    let work_is_over = expired || is_last_call(pass, member) || tasks.iter().all(|(_, task)| task.system);
+    // System tasks carry the load balancers' traffic.
+    let work_is_over =
+        expired || is_last_call(pass, member) || (tasks.iter().all(|(_, task)| task.system) && excluded.is_ok());
     if drain.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
         member.evacuation = Some(Evacuation { scope: Scope::Everything, paused: Some(pass.now) });
         member.deadline = Some(deadline.max(pass.now));
@@ -101,6 +104,43 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     }
     prompt(pass, &tasks, deadline)?;
     Err(waiting_for(&tasks).into())
+}
+
+/// No task is listed. Ends the drain if that can be believed, and otherwise at its deadline.
+fn finish(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], excluded: Step) -> Step {
+    let Some(doubt) = doubt_of_emptiness(pass, member, nodes) else {
+        member.seen_empty = true;
+        if !pass.out_of_time(member) {
+            excluded?;
+        }
+        member.enter(Phase::Drained, Cause::Empty, pass.now);
+        member.left = None;
+        return Ok(());
+    };
+    resume(pass, member);
+    let deadline = wanted(pass, member).deadline;
+    // A node that is back has its tasks stopped within the stop grace, whatever the deadline.
+    if doubt == Wait::NodeReconnected || !pass.reached(deadline + pass.facts.settings.stop_grace) {
+        return Err(doubt.into());
+    }
+    leave::give_up(pass, member, doubt);
+    Ok(())
+}
+
+/// Why nodes that list no task may run some. The servers collect the lost tasks of a node that is down, and its agent
+/// stops them only once it has reconnected.
+pub fn doubt_of_emptiness(pass: &mut Pass<'_>, member: &Member, nodes: &[&Node]) -> Option<Wait> {
+    if member.seen_empty || nodes.is_empty() {
+        return None;
+    }
+    if nodes.iter().all(|node| node.status == NodeStatus::Silent) {
+        return Some(Wait::NodeDown);
+    }
+    // A node that keeps reconnecting has stopped its tasks by the time the deadline and a grace have passed.
+    let grace = pass.facts.settings.stop_grace;
+    let latest = member.deadline.unwrap_or(member.since) + grace;
+    let reconnected = nodes.iter().filter_map(|node| member.reconnection(node)).max()?;
+    (!pass.reached(reconnected.min(latest) + grace)).then_some(Wait::NodeReconnected)
 }
 
 /// Keeps a drain going that does not go on by itself. Its clock runs meanwhile, as any other's does.

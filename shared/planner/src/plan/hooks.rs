@@ -69,7 +69,8 @@ pub fn update(pass: &mut Pass<'_>, member: &mut Member) {
         set_limits(pass, group, member);
     }
 
-    let vanished = member.unlisted.is_some_and(|since| pass.listed_at() >= since + UNLISTED_FOR_GOOD);
+    let vanished = pass.incomplete(member).is_none()
+        && member.unlisted.is_some_and(|since| pass.listed_at() >= since + UNLISTED_FOR_GOOD);
     // These are not known to have ended, and must be found again if the group becomes ours again.
     if vanished || observed_only {
         member.hooks.retain(|hook| !hook.is_open());

@@ -3,9 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    advice, bootstrap, cordon, hooks, maintenance,
+    advice, balancers, bootstrap, cordon, hooks, maintenance,
     pass::{EVER, Hold, Pass, Step},
-    quorum, shield, signal, ties, update, visit,
+    quorum, roles, shared_node, shield, signal, ties, update, visit,
 };
 use crate::{Cause, Failure, Gate, HookKind, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Wait};
 
@@ -39,42 +39,89 @@ pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     match lack? {
         None => admit(pass, member),
-        Some(wait) if as_of == deadline => fail(pass, member, Failure::NeverJoined(wait)),
+        Some(wait) if as_of == deadline || is_copy(pass, member, &wait) => {
+            fail(pass, member, Failure::NeverJoined(wait))
+        }
         Some(wait) => Err(wait.into()),
     }
 }
 
-/// What keeps a launch out of service. One that lacks nothing is first rid of what its last departure left.
+/// Whether the launch has shared another's node for so long that the other cannot be a predecessor that has just died.
+fn is_copy(pass: &mut Pass<'_>, member: &mut Member, wait: &Wait) -> bool {
+    let shared = shared_node::first_owner(pass, member).filter(|_| matches!(wait, Wait::SharedNode(_)));
+    shared.is_some_and(|(_, node)| {
+        let seen = ties::first_seen(pass, member, node.as_str());
+        pass.reached(seen + ties::EC2_CAUGHT_UP)
+    })
+}
+
+/// What keeps a launch out of service. A node that has come back is uncordoned before its gate is checked, since no
+/// system job or plugin can start on it until then.
 fn unfit(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
-    if let Some(lack) = missing(pass, member, as_of, poll)? {
+    if let Some(lack) = not_joined(pass, member, as_of, poll)? {
         return Ok(Some(lack));
     }
-    cordon::lift(pass, member).and(maintenance::end(pass, member))?;
+    cordon::adopt_shutdown_drains(pass, member)?;
+    cordon::lift(pass, member).and(resume_traffic(pass, member))?;
     // An instance in standby is someone's to work on, and that is no reason to have it terminated.
-    let must_be_open = member.returned.is_some_and(|back| back.from != Motive::Standby) && member.takes_work();
-    let is_closed = must_be_open && ties::nodes(pass, member, as_of)?.iter().all(|node| node.cordoned);
-    Ok(is_closed.then_some(Wait::NodeCordoned))
+    let is_from_standby = member.returned.is_some_and(|back| back.from == Motive::Standby);
+    let nodes = ties::nodes(pass, member, as_of)?;
+    if member.returned.is_some() && !nodes.is_empty() && nodes.iter().all(|node| node.cordoned) {
+        return Ok((!is_from_standby).then_some(Wait::NodeCordoned));
+    }
+    unhealthy(pass, member, as_of, poll)
+}
+
+fn resume_traffic(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    maintenance::end(pass, member).and(balancers::include(pass, member))
 }
 
 /// What successful reads show the member to lack.
 pub fn missing(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
+    match not_joined(pass, member, as_of, poll)? {
+        None => unhealthy(pass, member, as_of, poll),
+        lack => Ok(lack),
+    }
+}
+
+/// Why a member has no node, if it should have one.
+fn no_node(pass: &Pass<'_>, member: &Member) -> Option<Wait> {
+    let shared = shared_node::first_owner(pass, member).map(|(owner, _)| Wait::SharedNode(owner));
+    shared.or((!roles::is_untagged_server(pass, member)).then_some(Wait::NodeMissing))
+}
+
+/// Which of its node, its agent and its votes the member lacks.
+fn not_joined(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
     // All are asked for at once, since each may have to be watched for a while before it is tied.
     let nodes = ties::nodes(pass, member, as_of);
     let recent = member.returned.map_or(as_of, |back| as_of.max(back.at));
     let agent_is_alive = ties::agent_is_alive(pass, member, recent);
+    if member.takes_work() && nodes.as_ref().is_ok_and(Vec::is_empty) {
+        roles::watch_for_server(pass, member);
+        // A server has no node, and must not fail for that.
+        if as_of != EVER {
+            roles::await_server_check(pass, member, as_of)?;
+        }
+    }
     let lacks_vote = quorum::lacks_vote(pass, member, as_of.max(member.since), poll);
     let nodes = nodes?;
-    if member.takes_work() && nodes.iter().all(|node| node.status != NodeStatus::Ready) {
-        return Ok(Some(if nodes.is_empty() { Wait::NodeMissing } else { Wait::NodeNotReady }));
+    if member.takes_work() && nodes.is_empty() {
+        if let Some(lack) = no_node(pass, member) {
+            return Ok(Some(lack));
+        }
+    } else if member.takes_work() && nodes.iter().all(|node| node.status != NodeStatus::Ready) {
+        return Ok(Some(Wait::NodeNotReady));
     }
     if member.needs_agent() && !agent_is_alive? {
         pass.poll_agents(poll);
         return Ok(Some(Wait::AgentNotAlive));
     }
-    if let Some(council) = lacks_vote? {
-        return Ok(Some(Wait::NotVoter(member.name_of(council))));
-    }
-    let ready = nodes.iter().find(|node| node.status == NodeStatus::Ready);
+    Ok(lacks_vote?.map(|council| Wait::NotVoter(member.name_of(council))))
+}
+
+/// The parts of its pool's gate that are not healthy on the member's node.
+fn unhealthy(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
+    let ready = ties::nodes(pass, member, as_of)?.into_iter().find(|node| node.status == NodeStatus::Ready);
     let pool = if member.bootstrap.is_some() { pass.pool(&member.group, EVER)? } else { None };
     let Some((node, pool)) = ready.zip(pool.filter(|pool| pool.gate != Gate::default())) else { return Ok(None) };
     let (read, seen) =
@@ -87,7 +134,7 @@ fn admit(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     member.enter(Phase::InService, Cause::Joined, pass.now);
     member.failure = None;
     signal::queue(pass, member, true);
-    pass.change_breaker(&member.group, |breaker| breaker.abandoned = 0);
+    pass.change_breaker(&member.group, |breaker| (breaker.abandoned, breaker.counted) = (0, Vec::new()));
     Ok(())
 }
 
@@ -114,7 +161,7 @@ pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let opened = if shield::may_open(member) { cordon::lift(pass, member) } else { Ok(()) };
     answered
         .and(opened)
-        .and(maintenance::end(pass, member))
+        .and(resume_traffic(pass, member))
         .and(visit::remove_former_nodes(pass, member))
         .and(advised)?;
     update::begin(pass, member);
@@ -124,17 +171,19 @@ pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 /// Finds the host, the node, the agent and the peers of a member that lacks one, while all are alive to be matched.
 pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let host = ties::host(pass, member).map(drop);
-    let node = match member.nodes.is_empty() && member.takes_work() {
-        true => {
-            ties::nodes(pass, member, EVER).and_then(|nodes| nodes.first().map(drop).ok_or(Wait::NodeMissing.into()))
-        }
-        false => Ok(()),
+    roles::look_for_server(pass, member);
+    let node = match (member.nodes.is_empty() && member.takes_work()).then(|| ties::nodes(pass, member, EVER)) {
+        Some(Ok(nodes)) if nodes.is_empty() => no_node(pass, member).map_or(Ok(()), |lack| Err(lack.into())),
+        Some(Err(hold)) => Err(hold),
+        Some(Ok(_)) | None => Ok(()),
     };
     let agent = match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, EVER)) {
         Some(Ok(false)) if member.needs_agent() => {
             pass.poll_agents(IDLE_POLL);
             Err(Wait::AgentNotAlive.into())
         }
+        // Without Consul no member has an agent, so noting the failed search for Consul would rewrite every record.
+        Some(Err(Hold::On(Wait::Unreadable(_)))) => Err(Hold::Reading),
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
     };
@@ -153,8 +202,15 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let breaker = pass.breaker(&member.group);
     let has_hook = member.is_held_by(HookKind::Launch);
-    if has_hook && !breaker.is_open() {
-        pass.change_breaker(&member.group, |breaker| breaker.abandoned += 1);
+    // A commit may have stopped between the breaker and this record.
+    let is_counted = breaker.counted.contains(&member.instance);
+    if has_hook && (is_counted || !breaker.is_open()) {
+        if !is_counted {
+            pass.change_breaker(&member.group, |breaker| {
+                breaker.abandoned += 1;
+                breaker.counted.push(member.instance.clone());
+            });
+        }
         member.depart(Motive::Abandoned, Phase::Cordoned, Cause::Abandoning, pass.now);
         return Ok(());
     }
@@ -174,9 +230,12 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         _ => drop(tie(pass, member)),
     }
     match pass.state(member) {
-        _ if has_hook => Err(Wait::BreakerOpen.into()),
+        _ if has_hook => {
+            let unreadable = pass.facts.records.unreadable_breakers.get(&member.group);
+            Err(unreadable.map_or(Wait::BreakerOpen, |why| Wait::BreakerUnreadable(why.clone())).into())
+        }
         // Someone else has let it back in.
-        Some(LifecycleState::InService) => cordon::lift(pass, member).and(maintenance::end(pass, member)),
+        Some(LifecycleState::InService) => cordon::lift(pass, member).and(resume_traffic(pass, member)),
         _ => Ok(()),
     }
 }

@@ -5,20 +5,22 @@ use jiff::SignedDuration;
 use super::{
     clean_up::{self, Presence},
     cordon::{self, Barrier},
-    drain, founding, hooks, maintenance,
+    drain, founding, hooks, in_flight, maintenance,
     pass::{EVER, Hold, Pass, Step},
-    quorum, ties, turn, visit,
+    quorum, roles, shared_node, ties, turn, visit,
 };
-use crate::{Cause, Effect, Hook, HookKind, Left, LifecycleState, Member, Mode, Motive, Phase, Wait};
+use crate::{Cause, Effect, Hook, HookKind, Left, LifecycleState, Member, Mode, Motive, Phase, Wait, shortened};
 
 /// An instance younger than this may still be starting its agent.
 const YOUNG: SignedDuration = SignedDuration::from_mins(10);
 /// An instance that outlives its Spot warning by this much is not going to be taken back.
 const SPARED: SignedDuration = SignedDuration::from_mins(10);
+const NEXT_PLAN: SignedDuration = SignedDuration::from_millis(100);
 
+/// What was left stays on record until the node is seen to be empty, since an answer may be on its way to the hook.
 pub fn start_over(pass: &Pass<'_>, member: &mut Member, cause: Cause) {
     member.enter(Phase::Cordoned, cause, pass.now);
-    (member.evacuation, member.left) = (None, None);
+    member.evacuation = None;
 }
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
@@ -56,7 +58,8 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
             }
             if member.phase == Phase::Drained { see_off(pass, member) } else { Ok(()) }
         }
-        _ => released(pass, member),
+        Phase::Released => released(pass, member),
+        _ => Ok(()),
     }
 }
 
@@ -64,7 +67,16 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
 pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(group) = pass.group(member).filter(|group| group.mode == Mode::Halted) else { return Err(Hold::Reading) };
     let dead = is_dead(pass, member);
+    roles::look_for_server(pass, member);
+    let halted = || Err(Wait::BadSettings(group.problems.join("; ")).into());
     match member.phase {
+        _ if !member.phase.is_leaving() => Ok(()),
+        // Its node, agent and peers are removed once the tag is mended.
+        Phase::Released
+            if member.open_hooks().next().is_none() && !member.motive().is_some_and(Motive::is_temporary) =>
+        {
+            halted()
+        }
         Phase::Released => released(pass, member),
         Phase::Drained if dead || (member.left.is_some() && member.peers.is_empty()) => release(pass, member),
         _ if dead => {
@@ -72,8 +84,8 @@ pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             Ok(())
         }
         // No limit overrides the quorum, which cannot be guarded without the roles.
-        _ if !member.peers.is_empty() => Err(Wait::BadSettings(group.problems.join("; ")).into()),
-        _ => within_limit(pass, member, Err(Wait::BadSettings(group.problems.join("; ")).into())),
+        _ if !member.peers.is_empty() => halted(),
+        _ => within_limit(pass, member, halted()),
     }
 }
 
@@ -103,6 +115,7 @@ pub fn give_up(pass: &Pass<'_>, member: &mut Member, wait: Wait) {
 
 fn gather(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
     let listed = turn::await_listing(pass, member, barrier);
+    roles::await_node_check(pass, member)?;
     let nodes = cordon::closed_nodes(pass, member)?;
     if nodes.iter().all(|node| node.drain.is_none()) {
         turn::await_replacement(pass, member)?;
@@ -112,6 +125,9 @@ fn gather(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
     }
     member.deadline = drain::latest_deadline(pass, member);
     listed?;
+    if !turn::is_pressed(pass, member) {
+        in_flight::await_uncordons(pass, member)?;
+    }
     turn::await_peers(pass, member, barrier)?;
     turn::take_slot(pass, member, &nodes)?;
     drain::begin(pass, member);
@@ -120,12 +136,22 @@ fn gather(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
 
 /// The member has no node. Makes sure that it will not have one in a moment, and has none under another guise.
 fn await_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    if let (Some(namesake), Some(group)) = (ties::namesakes(pass, member)?.first(), pass.group(member)) {
-        let wait = Wait::Namesake(namesake.name.clone());
-        let deadline = *member.deadline.insert(member.leaving_since() + group.drain_deadline);
-        if !pass.reached(deadline + pass.facts.settings.stop_grace) {
+    // What it runs are second copies of the other instance's tasks, and only a drain of that node would stop them.
+    if let Some((owner, _)) = shared_node::first_owner(pass, member) {
+        give_up(pass, member, Wait::SharedNode(owner));
+        return Ok(());
+    }
+    let namesake = ties::namesakes(pass, member)?.first().map(|node| Wait::Namesake(shortened(&node.name)));
+    // A purged node whose agent is heard from registers again at once. One that stays away is down, and may run tasks.
+    let has_lost_node = !member.seen_empty && member.nodes.difference(&member.former_nodes).next().is_some();
+    if let (Some(wait), Some(group)) = (namesake.or(has_lost_node.then_some(Wait::NodeDown)), pass.group(member)) {
+        let allowed = (member.leaving_since() + group.drain_deadline).max(member.extended.unwrap_or(EVER));
+        let deadline = *member.deadline.insert(allowed);
+        let end = deadline + pass.facts.settings.stop_grace;
+        if !pass.reached(end) {
             return Err(wait.into());
         }
+        pass.nodes(end)?;
         give_up(pass, member, wait);
         return Ok(());
     }
@@ -136,6 +162,7 @@ fn await_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     ties::known_nodes(pass, member, deadline)?;
     member.enter(Phase::Drained, Cause::NoNode, pass.now);
+    member.left = None;
     Ok(())
 }
 
@@ -160,12 +187,19 @@ fn may_register(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
 fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let nodes = cordon::closed_nodes(pass, member)?;
     let tasks = drain::tasks(pass, &nodes)?;
-    if tasks.is_empty() {
-        return Ok(());
-    }
+    let wait = match ties::tie_namesake(pass, member)? {
+        Some(node) => Wait::Namesake(shortened(&node.name)),
+        None if !tasks.is_empty() => drain::waiting_for(&tasks),
+        None => match drain::doubt_of_emptiness(pass, member, &nodes) {
+            Some(doubt) => doubt,
+            None => return Ok(()),
+        },
+    };
     if pass.out_of_time(member) {
-        return Err(drain::waiting_for(&tasks).into());
+        return Err(wait.into());
     }
+    // The next plan cordons a node that has just been tied.
+    pass.reached(pass.now + NEXT_PLAN);
     start_over(pass, member, Cause::NodeAppeared);
     Ok(())
 }
@@ -182,7 +216,11 @@ fn await_tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let state = pass.state(member);
     let is_held = member.open_hooks().next().is_some();
-    if is_held || is_retained(pass, member) {
+    if is_held || state == Some(LifecycleState::Retained) {
+        let check = roles::await_server_check(pass, member, member.leaving_since());
+        if !pass.out_of_time(member) {
+            check?;
+        }
         quorum::clear(pass, member)?;
     }
     let is_going = state.is_some_and(|state| state != LifecycleState::TerminatingProceed)

@@ -6,7 +6,7 @@ use super::{
     pass::{Hold, LAG, Pass, Step},
     ties,
 };
-use crate::{Agent, Author, Effect, Maintenance, Member, Read, Traffic, Wait};
+use crate::{Agent, Author, Effect, Maintenance, Member, Read, Target, Traffic, Wait};
 
 const POLL: SignedDuration = SignedDuration::from_millis(500);
 /// An agent may be out of our reach for good, and its services would end with the instance in any case.
@@ -22,7 +22,16 @@ pub fn enter(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if member.maintenance.is_none_or(|maintenance| maintenance.seen.is_none()) {
         let step = begin(pass, member);
         let since = member.maintenance.and_then(|maintenance| maintenance.sent).unwrap_or(member.since);
-        if matches!(step, Err(Hold::On(_))) && pass.reached(since + PATIENCE) {
+        // The last holder may have died before it sent anything, so this one has to have tried too.
+        let has_tried = match &step {
+            Err(Hold::On(Wait::EnteringMaintenance)) => {
+                let attempts = member.agents.iter().map(|agent| Target::Maintenance(agent.clone()));
+                let mut attempts = attempts.filter_map(|target| pass.facts.observed.attempts.get(&target));
+                attempts.any(|attempt| attempt.tries > 1)
+            }
+            step => matches!(step, Err(Hold::On(_))),
+        };
+        if has_tried && pass.reached(since + PATIENCE) {
             return Ok(());
         }
         step?;
@@ -52,14 +61,16 @@ pub fn end(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return Ok(());
     }
     // The catalog shows an agent's checks only a while after the agent.
-    let settled = member.since + LAG;
+    let settled = member.since.max(member.closing.until.unwrap_or(member.since)) + LAG;
     let as_of = if pass.reached(settled) { settled } else { member.since };
     match traffic(pass, member, as_of)? {
         Some((agent, Traffic { maintenance: Some(Author::Muster), .. })) => {
             member.maintenance = Some(Maintenance::default());
             return Err(switch(pass, member, agent, false));
         }
-        Some(_) if as_of == settled && !member.phase.is_launching() => member.maintenance = None,
+        Some(_) if as_of == settled && member.closing.sent.is_none() && !member.phase.is_launching() => {
+            member.maintenance = None
+        }
         _ => {}
     }
     Ok(())

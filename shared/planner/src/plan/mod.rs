@@ -4,6 +4,7 @@
 //! asks for it, so the plan also says what to read next.
 
 mod advice;
+mod balancers;
 mod bootstrap;
 mod census;
 mod clean_up;
@@ -11,6 +12,7 @@ mod cordon;
 mod drain;
 mod founding;
 mod hooks;
+mod in_flight;
 mod join;
 mod leave;
 mod maintenance;
@@ -18,6 +20,8 @@ mod pass;
 mod pause;
 mod quorum;
 mod rehearse;
+mod roles;
+mod shared_node;
 mod shield;
 mod signal;
 mod spot;
@@ -120,6 +124,9 @@ fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     if !member.managed && group.is_none_or(|group| group.mode == Mode::Observe) {
         return rehearse::step(pass, member);
+    }
+    if member.phase == Phase::Unknown {
+        return visit::take_over(pass, member);
     }
     visit::follow(pass, member);
     if member.phase.is_leaving() {

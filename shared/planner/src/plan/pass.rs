@@ -3,12 +3,12 @@
 
 use std::{
     cell::OnceCell,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Facts, Plan};
+use super::{Facts, Plan, in_flight};
 use crate::{
     AgentId, Breaker, Change, Effect, GroupName, InstanceId, Member, NodeId, Notice, Outcome, PeerId, Read, Seen, Wait,
 };
@@ -43,7 +43,8 @@ pub type Step<T = ()> = Result<T, Hold>;
 
 /// The nodes, agents and peers that belong to some member already.
 pub struct Claimed<'a> {
-    pub nodes: BTreeSet<&'a NodeId>,
+    /// Each node, with the members that have it on record.
+    pub nodes: HashMap<&'a NodeId, Vec<&'a Member>>,
     pub agents: BTreeSet<&'a AgentId>,
     pub peers: BTreeSet<&'a PeerId>,
 }
@@ -78,8 +79,9 @@ impl<'a> Pass<'a> {
         Self { facts, now: facts.now, plan, breakers, consumed, claimed, tallies, chosen_server, has_founder }
     }
 
-    pub fn finish(mut self, members: Vec<Member>) -> Plan {
+    pub fn finish(mut self, mut members: Vec<Member>) -> Plan {
         let records = self.facts.records;
+        in_flight::record(&self, &self.plan.effects, &mut members);
         self.plan.holding |= members.iter().any(|member| member.open_hooks().next().is_some());
         let changed = members.into_iter().filter(|member| records.members.get(&member.instance) != Some(member));
         // A commit may stop half way: a breaker must not miss a launch, and a notice goes only once it is on record.
@@ -118,7 +120,12 @@ impl<'a> Pass<'a> {
         self.consumed.push(notice.clone());
     }
 
+    /// A group's breaker. One that cannot be read forbids all that a breaker can.
     pub fn breaker(&self, group: &GroupName) -> Breaker {
+        if self.facts.records.unreadable_breakers.contains_key(group) {
+            let (abandoned, starved) = (Breaker::OPENS_AT, Some(Timestamp::MAX));
+            return Breaker { group: group.clone(), abandoned, starved, ..Breaker::default() };
+        }
         let stored = self.breakers.get(group).or_else(|| self.facts.records.breakers.get(group));
         stored.cloned().unwrap_or_else(|| Breaker { group: group.clone(), ..Breaker::default() })
     }
@@ -126,7 +133,7 @@ impl<'a> Pass<'a> {
     pub fn change_breaker(&mut self, group: &GroupName, change: impl FnOnce(&mut Breaker)) {
         let mut breaker = self.breaker(group);
         change(&mut breaker);
-        if breaker != self.breaker(group) {
+        if breaker != self.breaker(group) && !self.facts.records.unreadable_breakers.contains_key(group) {
             self.breakers.insert(group.clone(), breaker);
         }
     }
@@ -134,25 +141,28 @@ impl<'a> Pass<'a> {
     pub fn claimed(&self) -> &Claimed<'a> {
         let members = || self.facts.records.members.values();
         self.claimed.get_or_init(|| Claimed {
-            nodes: members().flat_map(|member| &member.nodes).collect(),
+            nodes: members().fold(HashMap::new(), |mut owners, member| {
+                member.nodes.iter().for_each(|node| owners.entry(node).or_default().push(member));
+                owners
+            }),
             agents: members().flat_map(|member| &member.agents).collect(),
             // A server's disk, and so its id, may pass to its successor.
             peers: members().filter(|member| !member.phase.is_finished()).flat_map(|member| &member.peers).collect(),
         })
     }
 
-    /// How many of a group's records `count`. A step that adds to them says so here, for the steps after it.
-    pub fn tally(
+    /// What a group's records count for together. A step that adds to that says so here, for the steps after it.
+    pub fn tally<N: Into<usize>>(
         &mut self,
         tally: Tally,
         group: &GroupName,
-        counts: impl Fn(&mut Self, &Member) -> bool,
+        counts: impl Fn(&mut Self, &Member) -> N,
     ) -> &mut usize {
         let key = (tally, group.clone());
         let members = self.facts.records.members.values().filter(|member| member.group == *group);
         let count = match self.tallies.get(&key) {
             Some(count) => *count,
-            None => members.filter(|member| counts(self, member)).count(),
+            None => members.map(|member| counts(self, member).into()).sum(),
         };
         self.tallies.entry(key).or_insert(count)
     }
@@ -167,9 +177,11 @@ impl<'a> Pass<'a> {
         let hold = self.trouble(&effect);
         let is_due = self.facts.observed.attempts.get(&effect.target()).is_none_or(|attempt| {
             let read_back = match &effect {
-                Effect::Cordon(_) | Effect::Restore(_) | Effect::Drain(..) | Effect::RemoveNode(_) => {
-                    self.nodes(attempt.ended).is_ok()
-                }
+                Effect::Cordon(_)
+                | Effect::Restore(_)
+                | Effect::Exclude(..)
+                | Effect::Drain(..)
+                | Effect::RemoveNode(_) => self.nodes(attempt.ended).is_ok(),
                 Effect::RemoveAgent(_) => self.agents(attempt.ended).is_ok(),
                 Effect::Replace(_) if attempt.outcome == Outcome::Done => self.groups(attempt.ended + LAG).is_ok(),
                 Effect::Maintain { .. } if attempt.outcome == Outcome::Done => {

@@ -3,7 +3,7 @@
 use super::{
     hooks, leave,
     pass::{Pass, Step},
-    visit,
+    roles, visit,
 };
 use crate::{Cause, HookKind, Left, Member, Phase, Wait};
 
@@ -11,6 +11,9 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let is_at_rest = matches!(member.phase, Phase::InService | Phase::Parked) || member.phase.is_finished();
     if is_at_rest && member.open_hooks().next().is_none() && member.advice.is_none() && member.reclaim.is_none() {
         return Ok(());
+    }
+    if member.is_held_by(HookKind::Terminate) {
+        roles::look_for_server(pass, member);
     }
     // A halted group has no roles, so only its peers show a server.
     let may_be_server = member.is_server() || !member.peers.is_empty();

@@ -3,6 +3,8 @@
 //! A server counts as lost from the commit of its leave to go until it is gone and out of its peer sets. The peer sets
 //! alone would not do, since they call a server healthy until seconds after it has died.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -66,6 +68,7 @@ pub fn await_calm(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 fn take_turn(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let chosen = pass.chosen_server.clone().filter(|chosen| *chosen != member.instance);
     let lost = fellows(pass, member).find(|other| is_lost(pass, other)).map(|other| other.instance.clone());
+    let lost = lost.or_else(|| unaccounted(pass, member));
     if let Some(other) = lost.or(chosen) {
         return Err(Wait::ServerLeaving(other).into());
     }
@@ -75,11 +78,27 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     Ok(())
 }
 
-/// The groups that have servers of any of the member's councils.
+/// A server whose record cannot be read, or that leaves and has none yet. It may have been let go already.
+fn unaccounted(pass: &Pass<'_>, member: &Member) -> Option<InstanceId> {
+    let records = pass.facts.records;
+    let listed = groups(pass, member).flat_map(|group| &group.instances).filter(|(id, state)| {
+        records.unreadable.contains_key(*id) || (state.is_leaving() && !records.members.contains_key(*id))
+    });
+    let peers = member.councils().into_iter().filter_map(|council| pass.facts.observed.peers.get(&council)?.value());
+    let seated = peers.flatten().filter_map(Peer::instance).filter(|id| records.unreadable.contains_key(id));
+    listed.map(|(id, _)| id.clone()).chain(seated).find(|id| *id != member.instance)
+}
+
+/// The groups that have servers of any of the member's councils, by their tags or by what their members run.
 fn groups<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Group> + use<'a> {
     let councils = member.councils();
+    let living = fellows(pass, member).filter(|other| !other.phase.is_finished());
+    let known: BTreeSet<_> = living.map(|other| other.group.clone()).chain([member.group.clone()]).collect();
     let all = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
-    all.filter(move |group| group.roles.iter().filter_map(|role| role.council()).any(|one| councils.contains(&one)))
+    all.filter(move |group| {
+        known.contains(&group.name)
+            || group.roles.iter().filter_map(|role| role.council()).any(|one| councils.contains(&one))
+    })
 }
 
 /// The other servers of those councils.
@@ -89,9 +108,9 @@ fn fellows<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Mem
     others.filter(move |other| other.councils().iter().any(|council| councils.contains(council)))
 }
 
-/// Whether the cluster is meant to have no servers.
-fn is_wound_up(pass: &Pass<'_>, member: &Member) -> bool {
-    groups(pass, member).all(|group| group.desired == Some(0))
+/// Whether the cluster is meant to have no servers. A group that is no longer listed says nothing of that.
+pub fn is_wound_up(pass: &Pass<'_>, member: &Member) -> bool {
+    pass.group(member).is_some() && groups(pass, member).all(|group| group.desired == Some(0))
 }
 
 fn is_lost(pass: &mut Pass<'_>, other: &Member) -> bool {

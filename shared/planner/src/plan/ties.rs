@@ -1,6 +1,6 @@
 //! Which nodes, agents and peers are an instance's own.
 //!
-//! One that names its instance is taken at its word. One known only by host name is tied while both are alive, and
+//! One that names its instance is taken at its word. One known only by host name or address is tied while both are alive, and
 //! from then on by its id, because names and addresses pass to later instances.
 
 use jiff::{SignedDuration, Timestamp};
@@ -8,14 +8,17 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     clean_up::ABSENT_FOR_GOOD,
     pass::{EVER, Hold, LAG, Pass, Step},
+    shared_node,
 };
-use crate::{Agent, Council, Host, MachineState, Member, Node, NodeStatus, Peer, Wait};
+use crate::{Agent, Council, Host, MachineState, Member, Node, NodeStatus, Peer, Phase, Wait, shortened};
 
 /// The agent of a dead instance still looks alive for a while, and a new instance may have its name by then.
 const PREDECESSOR_NOTICED: SignedDuration = SignedDuration::from_mins(1);
 /// EC2 may call an instance running for a while after its name has passed on.
-const EC2_CAUGHT_UP: SignedDuration = SignedDuration::from_secs(30);
+pub const EC2_CAUGHT_UP: SignedDuration = SignedDuration::from_secs(30);
 const DESCRIBE_POLL: SignedDuration = SignedDuration::from_secs(5);
+/// An agent that loses its data directory at each start makes a new node each time. A record holds no more than this.
+const MOST_NODES: usize = 50;
 
 /// What EC2 says identifies the instance. It is read once, and stored.
 pub fn host(pass: &mut Pass<'_>, member: &mut Member) -> Step<Host> {
@@ -47,8 +50,38 @@ pub fn known_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestam
         return Ok(Vec::new());
     }
     let nodes = pass.nodes(as_of)?;
-    member.nodes.extend(nodes.on(&member.instance).iter().cloned());
-    Ok(member.nodes.iter().filter_map(|id| nodes.get(id)).filter(|node| member.owns(node)).collect())
+    for node in nodes.on(&member.instance).iter().filter_map(|id| nodes.get(id)) {
+        if member.nodes.contains(&node.id) || (node.status == NodeStatus::Silent && member.nodes.len() >= MOST_NODES) {
+            continue;
+        }
+        if shared_node::other_owners(pass, member, &node.id).is_empty() {
+            tie(pass, member, node);
+        } else {
+            first_seen(pass, member, node.id.as_str());
+        }
+    }
+    if member.nodes.len() > MOST_NODES {
+        member.nodes.retain(|id| nodes.get(id).is_some_and(|node| node.status != NodeStatus::Silent));
+    }
+    let mut own = Vec::new();
+    for node in member.nodes.iter().filter_map(|id| nodes.get(id)) {
+        own.extend(shared_node::is_usable(pass, member, node)?.then_some(node));
+    }
+    Ok(own)
+}
+
+fn tie(pass: &Pass<'_>, member: &mut Member, node: &Node) {
+    member.candidates.remove(node.id.as_str());
+    member.nodes.insert(node.id.clone());
+    member.tied = Some(pass.now).max(node.registered);
+}
+
+/// When a node, agent or peer that may be the member's was first seen.
+pub fn first_seen(pass: &Pass<'_>, member: &mut Member, candidate: &str) -> Timestamp {
+    if member.candidates.len() >= MOST_NODES && !member.candidates.contains_key(candidate) {
+        member.candidates.clear();
+    }
+    *member.candidates.entry(candidate.to_owned()).or_insert(pass.now)
 }
 
 /// Whether the node went with the member's last disk. It looks ready until its heartbeat is missed, and one that still
@@ -72,31 +105,40 @@ pub fn current_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timest
 /// The member's nodes.
 pub fn nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
     let mut own = current_nodes(pass, member, as_of)?;
-    if own.iter().all(|node| node.status == NodeStatus::Silent && node.instance.is_none()) {
-        let alive = namesakes(pass, member)?.into_iter().find(|node| node.status != NodeStatus::Silent);
-        if let Some(node) = alive
-            && is_own(pass, member, &node.name, node.id.as_str())?
-        {
-            member.candidates.remove(node.id.as_str());
-            member.nodes.insert(node.id.clone());
-            own.push(node);
-        }
+    if own.iter().all(|node| node.status == NodeStatus::Silent) {
+        own.extend(tie_namesake(pass, member)?);
     }
     Ok(own)
 }
 
-/// The nodes that have the member's host name and belong to nobody.
-pub fn namesakes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
-    if !member.takes_work() {
-        return Ok(Vec::new());
+/// Ties a live node that has the member's host name or address, and holds while one may be its own.
+pub fn tie_namesake<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<&'a Node>> {
+    let alive = namesakes(pass, member)?.into_iter().find(|node| node.status != NodeStatus::Silent);
+    let Some(node) = alive else { return Ok(None) };
+    if !is_own(pass, member, &node.name, node.id.as_str())? {
+        return Ok(None);
     }
+    tie(pass, member, node);
+    Ok(Some(node))
+}
+
+/// The nodes that have the member's host name or address and belong to nobody.
+pub fn namesakes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
+    if member.takes_work() { namesakes_of_any_role(pass, member) } else { Ok(Vec::new()) }
+}
+
+pub fn namesakes_of_any_role<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
     let nodes = pass.nodes(EVER)?;
     if !nodes.any_anonymous() {
         return Ok(Vec::new());
     }
     let Some(host) = host_if_ever(pass, member)? else { return Ok(Vec::new()) };
-    let is_free = |node: &&Node| !member.nodes.contains(&node.id) && !pass.claimed().nodes.contains(&node.id);
-    Ok(nodes.named_like(&host).filter(is_free).collect())
+    let is_free = |node: &&Node| {
+        // A node that outlives its instance has had its data directory passed on.
+        let has_outlived = |owner: &&Member| owner.phase == Phase::CleanedUp && node.status != NodeStatus::Silent;
+        !member.nodes.contains(&node.id) && pass.claimed().nodes.get(&node.id).into_iter().flatten().all(has_outlived)
+    };
+    Ok(nodes.found_at(&host).filter(is_free).collect())
 }
 
 /// The member's agents that are known without asking EC2, or `None` in a cluster without a registry.
@@ -125,7 +167,7 @@ pub fn agent_is_alive(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp
         return Ok(false);
     }
     // The agent must have looked alive after a predecessor's would have been found dead.
-    pass.agents(host.launched + PREDECESSOR_NOTICED)?;
+    pass.agents(predecessor_noticed(member))?;
     member.candidates.remove(agent.id.as_str());
     member.agents.insert(agent.id.clone());
     Ok(true)
@@ -155,7 +197,7 @@ pub fn peers<'a>(
         if let Some(peer) = found.filter(|_| host.address.is_some())
             && is_own(pass, member, &peer.name, peer.id.as_str())?
         {
-            pass.peers(council, host.launched + PREDECESSOR_NOTICED, poll)?;
+            pass.peers(council, predecessor_noticed(member), poll)?;
             member.candidates.remove(peer.id.as_str());
             own.push(peer);
         }
@@ -164,15 +206,20 @@ pub fn peers<'a>(
     Ok(own)
 }
 
+/// When the agents of an earlier instance at the member's address have been found dead.
+pub fn predecessor_noticed(member: &Member) -> Timestamp {
+    member.host.as_ref().map_or(EVER, |host| host.launched + PREDECESSOR_NOTICED)
+}
+
 /// Whether `candidate`, which is alive under the member's host name, is the member's own. It is if the member still
 /// ran well after the candidate was first seen, so that it is no successor's, and is old enough for a predecessor's to
 /// have been missed.
-fn is_own(pass: &mut Pass<'_>, member: &mut Member, name: &str, candidate: &str) -> Step<bool> {
+pub fn is_own(pass: &mut Pass<'_>, member: &mut Member, name: &str, candidate: &str) -> Step<bool> {
     let launched = host(pass, member)?.launched;
-    let seen = *member.candidates.entry(candidate.to_owned()).or_insert(pass.now);
+    let seen = first_seen(pass, member, candidate);
     let settled = (seen + EC2_CAUGHT_UP).max(launched + PREDECESSOR_NOTICED);
     if !pass.reached(settled) {
-        return Err(Wait::Namesake(name.to_owned()).into());
+        return Err(Wait::Namesake(shortened(name)).into());
     }
     match pass.machine(&member.instance, settled, DESCRIBE_POLL)? {
         Some(machine) => Ok(machine.state == MachineState::Running),

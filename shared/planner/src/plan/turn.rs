@@ -7,7 +7,9 @@ use super::{
     drain,
     pass::{EVER, Hold, LAG, Pass, Step, Tally},
 };
-use crate::{Advice, Group, LifecycleState, Limit, Member, Node, NodeStatus, Phase, Remedy, Task, Wait};
+use crate::{
+    Advice, Group, HookKind, LifecycleState, Limit, Member, Motive, Node, NodeStatus, Phase, Remedy, Task, Wait,
+};
 
 /// How long a drain waits to learn who else is leaving, while Auto Scaling cannot be read.
 const LISTING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
@@ -28,10 +30,7 @@ pub fn is_pressed(pass: &mut Pass<'_>, member: &Member) -> bool {
 
 /// Holds a drain back until no leaving node can be handed its work, or until waiting would cost it its own time.
 pub fn await_peers(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> Step {
-    if barrier.uncordoned.count == 0
-        || member.reclaim.is_some()
-        || drain::latest_deadline(pass, member).is_some_and(|latest| pass.reached(latest))
-    {
+    if barrier.uncordoned.count == 0 || is_pressed(pass, member) {
         return Ok(());
     }
     Err(Wait::NotCordoned(barrier.uncordoned.clone()).into())
@@ -53,20 +52,30 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     let is_replaced = |group: &&Group| {
         member.advice.is_some_and(|advice| advice.begun.is_some() && group.remedy(advice.risk) == Remedy::Replace)
     };
-    let Some(group) = pass.group(member).filter(is_replaced) else { return Ok(()) };
-    let is_listed = |pass: &Pass<'_>, member: &Member| pass.state(member) == Some(LifecycleState::InService);
-    let serves = |pass: &mut Pass<'_>, other: &Member| {
-        matches!(other.phase, Phase::InService | Phase::Updating) && is_listed(pass, other)
-    };
-    let is_whole = !is_listed(pass, member) && *pass.tally(Tally::Serving, &group.name, serves) >= group.size();
+    let is_terminated = member.motive() == Some(Motive::Terminated);
+    let Some(group) = pass.group(member).filter(|group| is_terminated && is_replaced(group)) else { return Ok(()) };
+    let is_whole = pass.state(member) != Some(LifecycleState::InService) && is_at_full_strength(pass, group);
     let patience = pass.facts.settings.join_timeout * LAUNCHES_AWAITED;
-    // A pause or an outage may have held the replacement up for all that time.
-    let none_is_coming = pass.reached(member.leaving_since() + patience)
-        && *pass.tally(Tally::Launching, &group.name, |_, other| other.phase.is_launching()) == 0;
+    // A pause, an outage or an open breaker may have held the replacement up for all that time.
+    let is_coming = |_: &mut Pass<'_>, other: &Member| {
+        other.phase.is_launching() || (other.phase == Phase::Failed && other.is_held_by(HookKind::Launch))
+    };
+    let none_is_coming =
+        pass.reached(member.leaving_since() + patience) && *pass.tally(Tally::Launching, &group.name, is_coming) == 0;
     if is_whole || is_pressed(pass, member) || none_is_coming {
         return Ok(());
     }
     Err(Wait::Replacement.into())
+}
+
+/// Whether the instances that have joined and are staying make up the group's desired capacity.
+pub fn is_at_full_strength(pass: &mut Pass<'_>, group: &Group) -> bool {
+    let capacity = |pass: &mut Pass<'_>, member: &Member| {
+        let serves = matches!(member.phase, Phase::InService | Phase::Updating)
+            && pass.state(member) == Some(LifecycleState::InService);
+        if serves { group.weights.get(&member.instance).copied().unwrap_or(1) } else { 0 }
+    };
+    *pass.tally(Tally::Serving, &group.name, capacity) >= group.size()
 }
 
 /// Takes one of the group's slots, if the member has work to move.

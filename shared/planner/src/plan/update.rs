@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{
     bootstrap, join,
     pass::{EVER, Pass, Step, Tally},
-    quorum,
+    quorum, roles,
 };
 use crate::{Cause, Failure, Member, Phase, Pool, Wait};
 
@@ -19,7 +19,9 @@ pub fn due<'a>(pass: &mut Pass<'a>, member: &Member) -> Option<&'a Pool> {
     let given = &member.bootstrap.as_ref().filter(|_| member.managed)?.recipe;
     let pool = pass.pool(&member.group, EVER).ok()?.filter(|pool| pool.fingerprint != *given)?;
     let has_room = pool.live_batch?.get() as usize > *updating(pass, member);
-    (has_room && pass.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint)).then_some(pool)
+    let is_known = !pass.facts.records.unreadable_breakers.contains_key(&member.group);
+    (has_room && is_known && pass.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint))
+        .then_some(pool)
 }
 
 fn updating<'p>(pass: &'p mut Pass<'_>, member: &Member) -> &'p mut usize {
@@ -29,6 +31,7 @@ fn updating<'p>(pass: &'p mut Pass<'_>, member: &Member) -> &'p mut usize {
 pub fn begin(pass: &mut Pass<'_>, member: &mut Member) {
     // The script may restart a server's agents.
     if let Some(pool) = due(pass, member)
+        && roles::await_server_check(pass, member, member.since).is_ok()
         && (!member.is_server() || quorum::await_calm(pass, member).is_ok())
     {
         *updating(pass, member) += 1;

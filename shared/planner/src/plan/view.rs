@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::pass::{EVER, Pass, Step};
 use crate::{
-    Agents, Council, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member, NodeId, Nodes, POOL_TAG,
-    Peer, Pool, Read, Task, Wait,
+    Agents, Council, Fault, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member, NodeId, Nodes,
+    POOL_TAG, Peer, Pool, Read, Task, Wait,
 };
 
 const GROUPS_POLL: SignedDuration = SignedDuration::from_secs(10);
@@ -24,6 +24,11 @@ impl<'a> Pass<'a> {
     /// The member's group, if it is still one of this cluster's.
     pub fn group(&self, member: &Member) -> Option<&'a Group> {
         self.facts.observed.groups.value()?.get(&member.group)
+    }
+
+    /// Why the member's group may have instances that its listing lacks.
+    pub fn incomplete(&self, member: &Member) -> Option<&'a Fault> {
+        self.group(member)?.incomplete.as_ref()
     }
 
     /// The state that the member's group gives it.
@@ -64,6 +69,10 @@ impl<'a> Pass<'a> {
     /// Reads the agents again `after` the last time.
     pub fn poll_agents(&mut self, after: SignedDuration) {
         self.want(Read::Agents, self.facts.observed.agents.asked().map_or(EVER, |asked| asked + after));
+    }
+
+    pub fn servers(&mut self, council: Council, as_of: Timestamp) -> Step<&'a [Peer]> {
+        self.look(Read::Servers(council), self.facts.observed.servers.get(&council), as_of).map(Vec::as_slice)
     }
 
     pub fn peers(&mut self, council: Council, as_of: Timestamp, every: SignedDuration) -> Step<&'a [Peer]> {

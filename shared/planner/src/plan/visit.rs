@@ -6,11 +6,12 @@
 
 use super::{
     clean_up::{self, Presence},
-    pass::{EVER, LAG, Pass, Step},
+    pass::{EVER, Hold, LAG, Pass, Step},
     ties,
 };
 use crate::{
-    Cause, Course, Departure, Effect, Hook, HookKind, LifecycleState, Member, Motive, NodeStatus, Phase, Pool, Wait,
+    Cause, Course, Departure, Effect, Hook, HookKind, LifecycleState, Member, Motive, Node, NodeStatus, Phase, Pool,
+    Wait,
 };
 
 /// Starts the member on its way out, or brings it back.
@@ -37,6 +38,15 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member) {
         }
         (Some(_), None) => {}
     }
+}
+
+/// A later release has left the member in a phase that this one does not know. It stays there until it leaves or launches.
+pub fn take_over(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    match heading(pass, member) {
+        Some(motive) => depart(pass, member, motive),
+        None => relaunch(pass, member),
+    }
+    if member.phase == Phase::Unknown { Err(Hold::Reading) } else { Ok(()) }
 }
 
 /// Where the member is bound, if that is out of service.
@@ -106,7 +116,8 @@ pub fn is_returning(pass: &Pass<'_>, member: &Member) -> bool {
 pub fn withdraw(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     await_first_node(pass, member);
     if !pass.state(member).is_some_and(LifecycleState::is_parked) {
-        return Err(Wait::ComingBack.into());
+        let hidden = pass.incomplete(member).filter(|_| member.unlisted.is_some());
+        return Err(hidden.cloned().map_or(Wait::ComingBack, Wait::Unreadable).into());
     }
     member.enter(Phase::Parked, Cause::Parked, pass.now);
     Ok(())
@@ -134,8 +145,12 @@ pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let may_run =
         |state: LifecycleState| state != LifecycleState::WarmStopped && (state.is_warm() || state.is_parked());
     let Some(motive) = member.motive().filter(|_| pass.state(member).is_some_and(may_run)) else { return Ok(()) };
-    // One that Muster has closed before was opened on purpose.
-    if ties::nodes(pass, member, EVER)?.iter().any(|node| !node.cordoned && !member.cordoned.contains(&node.id)) {
+    let nodes = ties::nodes(pass, member, EVER)?;
+    // A node that Muster has cordoned was opened on purpose, unless Nomad had collected it and it has registered again.
+    let was_opened = |node: &Node| {
+        member.cordoned.contains(&node.id) && member.reconnection(node) <= member.cordon.map(|last| last.at)
+    };
+    if nodes.iter().any(|node| !node.cordoned && !was_opened(node)) {
         member.depart(motive, Phase::Cordoned, Cause::NodeAppeared, pass.now);
     }
     Ok(())

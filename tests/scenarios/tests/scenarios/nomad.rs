@@ -1,6 +1,9 @@
 //! The Nomad client against real agents, and against a stand-in for what they cannot be made to do.
 
+mod disks;
+mod history;
 mod nodes;
+mod poststop;
 mod servers;
 mod volumes;
 

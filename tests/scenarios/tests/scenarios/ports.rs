@@ -105,7 +105,13 @@ async fn commits(rig: &impl Rig) -> Result<()> {
     let members = (0..120).map(member).collect::<Result<Vec<_>>>()?;
     let instance = &members[0].instance;
     let notice = |at| Notice::Ended { instance: instance.clone(), at };
-    let breaker = Breaker { group: POOL.into(), abandoned: 2, failed_recipe: Some("0a1b".into()), starved: Some(now) };
+    let breaker = Breaker {
+        group: POOL.into(),
+        abandoned: 2,
+        failed_recipe: Some("0a1b".into()),
+        starved: Some(now),
+        counted: Vec::new(),
+    };
     let stored = members.iter().map(|member| Change::Member(Box::new(member.clone())));
     let changes: Vec<_> = stored.chain([Change::Breaker(breaker.clone()), Change::Consume(notice(now))]).collect();
 

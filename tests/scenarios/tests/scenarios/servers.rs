@@ -1,6 +1,7 @@
 //! Servers come and go, and the quorum stays.
 
 mod ledger;
+mod mistagged;
 mod raft;
 
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};

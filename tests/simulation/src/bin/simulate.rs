@@ -3,16 +3,26 @@
 use std::{
     ops::Range,
     process::ExitCode,
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
 };
 
-use muster_simulation::{Violation, play};
+use muster_simulation::{Coverage, Violation, play};
 
 const USAGE: &str = "usage: simulate SEEDS [FIRST_SEED]
 Plays that many seeds, and prints the trace of the first that fails. A single seed is always traced.";
 
 const MOST_LISTED: usize = 20;
+/// Fewer seeds may miss a promise by chance.
+const SEEDS_FOR_COVERAGE: u64 = 1000;
+
+/// What some seeds came to.
+#[derive(Default)]
+struct Totals {
+    violations: Vec<(u64, Violation)>,
+    answers: usize,
+    coverage: Coverage,
+}
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u32>, _> = std::env::args().skip(1).map(|argument| argument.parse()).collect();
@@ -24,8 +34,7 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let answers = AtomicUsize::new(0);
-    let violations = play_all(first..first + count, &answers);
+    let Totals { violations, answers, coverage } = play_all(first..first + count);
 
     if let Some(seed) = violations.first().map(|(seed, _)| *seed).or((count == 1).then_some(first)) {
         println!("Seed {seed}; play it again with `make simulate SEEDS=1 FROM={seed}`\n\n{}", play(seed, true).trace);
@@ -33,29 +42,39 @@ fn main() -> ExitCode {
     for (seed, violation) in violations.iter().take(MOST_LISTED) {
         println!("seed {seed}: {violation}");
     }
-    println!("{} hooks answered", answers.into_inner());
+    print!("{coverage}");
+    let hardly_checked = if count >= SEEDS_FOR_COVERAGE { coverage.hardly_checked(count) } else { Vec::new() };
+    for promise in &hardly_checked {
+        println!("promise {promise} was hardly checked: the stories have to reach it more often, or excuse it less");
+    }
+    println!("{answers} hooks answered");
     println!("{count} seeds, {} violations", violations.len());
-    if violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if violations.is_empty() && hardly_checked.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn play_all(seeds: Range<u64>, answers: &AtomicUsize) -> Vec<(u64, Violation)> {
+fn play_all(seeds: Range<u64>) -> Totals {
     let next = AtomicU64::new(seeds.start);
     let work = || {
-        let own = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| seeds.contains(seed));
-        Vec::from_iter(own.filter_map(|seed| {
+        let mut totals = Totals::default();
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| seeds.contains(seed)) {
             let outcome = play(seed, false);
-            answers.fetch_add(outcome.answers, Relaxed);
-            Some((seed, outcome.violation?))
-        }))
+            totals.violations.extend(outcome.violation.map(|violation| (seed, violation)));
+            totals.answers += outcome.answers;
+            totals.coverage.add(&outcome.coverage);
+        }
+        totals
     };
-    let mut violations: Vec<_> = thread::scope(|scope| {
+    let mut all = Totals::default();
+    thread::scope(|scope| {
         let workers: Vec<_> =
             (0..thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+        for worker in workers {
+            let totals = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            all.violations.extend(totals.violations);
+            all.answers += totals.answers;
+            all.coverage.add(&totals.coverage);
+        }
     });
-    violations.sort_by_key(|(seed, _)| *seed);
-    violations
+    all.violations.sort_by_key(|(seed, _)| *seed);
+    all
 }

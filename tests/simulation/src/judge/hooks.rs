@@ -3,14 +3,15 @@
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{Course, HookKind, Left, NodeStatus, Service, Verdict};
 
-use super::STRAY;
+use super::Excuse;
 use crate::{
     Trouble, mins, secs,
     world::{EndedBy, HookRun, Instance, Owner, World},
 };
 
-/// A node that registered this shortly before an answer was sent may not have been seen.
-const UNSEEN: SignedDuration = secs(30);
+/// A node that registered this shortly before an answer was sent may not have been seen: a read and a freeze too short
+/// to cost the lease can lie between.
+pub const UNSEEN: SignedDuration = secs(15);
 /// Nomad stops tasks a little after the deadline, and a stalled drain takes a moment to notice.
 const LATE_ORDER: SignedDuration = secs(20);
 /// Enough for the schedule to fire, and its invocation to act.
@@ -44,11 +45,15 @@ impl World {
         }
         let hook = self.instances[place].hooks[index].clone();
         // An instance id names whichever action is pending when the call lands.
-        let is_repeat = self.instances[place].hooks[..index].iter().any(|earlier| earlier.spec.name == hook.spec.name);
-        if !by_token && is_repeat && sent < hook.began + UNSEEN {
-            self.instances[place].meddled = true;
-            return;
+        if !by_token
+            && sent < hook.began
+            && self.instances[place].hooks[..index].iter().any(|earlier| earlier.spec.name == hook.spec.name)
+        {
+            self.instances[place].misanswered = true;
+            return self.check(2, place, Some("had an answer meant for an earlier hook"), &[(Excuse::NextHook, true)]);
         }
+        let cuts_short = (hook.spec.kind, verdict) == (HookKind::Terminate, Verdict::Abandon);
+        self.check(2, place, cuts_short.then_some("had ABANDON cut other hooks short"), &[]);
         match (hook.spec.kind, verdict) {
             (HookKind::Launch, Verdict::Continue) if hook.course == Course::WarmPool => {
                 self.judge_idleness(place, &hook, sent)
@@ -64,7 +69,7 @@ impl World {
                 self.judge_traffic(place, &hook, sent);
                 self.judge_loss(place, sent);
             }
-            (HookKind::Terminate, Verdict::Abandon) => self.convict(2, place, "had ABANDON cut other hooks short"),
+            (HookKind::Terminate, Verdict::Abandon) => {}
         }
         if !self.group_of(place).anonymous {
             self.judge.knowable.insert(place);
@@ -80,42 +85,63 @@ impl World {
         let (instance, group, node) = (&self.instances[place], self.group_of(place), self.node_of(place));
         let has_node = node.is_some_and(|node| node.ready <= self.now) || !group.takes_work;
         let has_agent = self.agent_of(place).is_some() || !self.has_consul || group.role() == "nomad-server";
-        let is_undisturbed = instance.is_sound() && instance.is_staying() && self.now < sent + STRAY;
+        // What happened to it since it was last looked at is no fault of the gate's.
+        let is_undisturbed = instance.is_sound_since(hook.began) && instance.is_staying();
         let votes = group.councils.iter().all(|council| self.voters(*council).contains(&place)) || !is_undisturbed;
         // A call that was sent for its last departure may land after its node was opened.
         let is_open = node.is_none_or(|node| node.cordoned.is_none_or(|since| since > hook.began)) || !is_undisturbed;
         let may_go_unverified = group.pool.is_none() && self.is_near_limit(hook, SignedDuration::ZERO);
-        if !(has_node && has_agent && votes && is_open || may_go_unverified) {
-            let promise = if group.anonymous { 5 } else { 4 };
-            self.convict(promise, place, "was let into service without having joined");
-        }
+        // The gate asks for what the tags name.
+        let has_joined =
+            (has_node || !group.says_it_takes_work()) && has_agent && (votes || group.has_mistyped_role_key);
+        let broken = !(has_joined && is_open || may_go_unverified);
+        let promise = if group.anonymous { 5 } else { 4 };
+        self.check(
+            promise,
+            place,
+            broken.then_some("was let into service without having joined"),
+            &[self.is_late(sent)],
+        );
     }
 
-    /// Promise 1: a new instance goes into the warm pool with no work, unless its node has only just registered.
+    /// Promise 1: a new instance goes into the warm pool with no work.
     fn judge_idleness(&mut self, place: usize, hook: &HookRun, sent: Timestamp) {
-        if self.node_of(place).is_some_and(|node| node.registered < sent - UNSEEN) {
-            self.judge_release(place, hook, sent);
+        if self.node_of(place).is_some_and(|node| node.registered > sent - UNSEEN) {
+            let busy = self.running_on(place).next().map(|_| "went into the warm pool with work");
+            return self.check(1, place, busy, &[(Excuse::NewNode, true)]);
         }
+        self.judge_release(place, hook, sent);
     }
 
     /// Promise 4: a launch is abandoned for what is wrong with it, not for what could not be read.
     fn judge_abandonment(&mut self, place: usize, hook: &HookRun) {
         let instance = &self.instances[place];
-        let is_blameless = instance.is_sound() && instance.is_alive() && instance.reclaim.is_none();
-        if is_blameless && !self.is_near_limit(hook, SignedDuration::ZERO) {
-            self.convict(4, place, "was abandoned with nothing wrong");
-        }
+        let broken = instance.is_alive() && instance.reclaim.is_none() && !self.may_have_failed(place, hook);
+        self.check(4, place, broken.then_some("was abandoned with nothing wrong"), &[]);
     }
 
-    /// Promise 1.
+    /// Promise 1, or promise 4 while Nomad cannot be read.
     fn judge_release(&mut self, place: usize, hook: &HookRun, sent: Timestamp) {
-        let running: Vec<_> = self.running_on(place).cloned().collect();
-        let (Some(node), Some(task)) = (self.node_of(place), running.first()) else { return };
+        let is_blind = [Trouble::Down(Service::Nomad), Trouble::Filtered(Service::Nomad)];
+        let promise = if is_blind.into_iter().any(|trouble| self.weather.has(trouble, sent)) { 4 } else { 1 };
+        let is_new = self.node_of(place).is_some_and(|node| node.registered > sent - UNSEEN)
+            && (self.was_awaited(place, sent) || !self.group_of(place).says_it_takes_work());
+        // A node that fell silent before Muster could know it, and was then collected, has left no trace.
+        let is_traceless =
+            self.node_of(place).is_some_and(|node| node.was_collected) && !self.judge.knowable.contains(&place);
+        // One that its tags do not announce is known by name only while it is heard.
+        let group = self.group_of(place);
+        let is_unannounced = group.anonymous && !group.says_it_takes_work() && self.instances[place].was_cut_off(sent);
+        let excuses =
+            [(Excuse::NewNode, is_new), (Excuse::SilentNode, is_traceless), (Excuse::NameOnly, is_unannounced)];
+        self.check(promise, place, self.harm_of_release(place, hook, sent), &excuses);
+    }
+
+    fn harm_of_release(&self, place: usize, hook: &HookRun, sent: Timestamp) -> Option<String> {
+        let running: Vec<_> = self.running_on(place).collect();
+        let (node, task) = self.node_of(place).zip(running.first())?;
         let (instance, group, grace) = (&self.instances[place], self.group_of(place), self.settings.stop_grace);
 
-        if node.registered > sent - UNSEEN && self.was_awaited(place, sent) {
-            return;
-        }
         // When a launch was given up shows only in its cordon. Without one, it may have been at any time.
         let launch = instance.hook(HookKind::Launch).filter(|launch| launch.is_pending() || launch.was_abandoned());
         let given_up = node.cordoned.or(launch.map(|launch| launch.began));
@@ -129,10 +155,8 @@ impl World {
             || node.listed.status == NodeStatus::Silent
             || instance.was_cut_off(began);
         if !(is_overdue && all_had_grace || self.is_near_limit(hook, SignedDuration::ZERO)) {
-            let is_blind = [Trouble::Down(Service::Nomad), Trouble::Filtered(Service::Nomad)];
-            let promise = if is_blind.into_iter().any(|trouble| self.weather.has(trouble, sent)) { 4 } else { 1 };
             let why = if is_overdue { "had not had its stop grace" } else { "ran, before the deadline" };
-            return self.convict(promise, place, format_args!("was released while {} {why}", task.name));
+            return Some(format!("was released while {} {why}", task.name));
         }
 
         // The record is read here only to see that it owns up. A filtered list may have named fewer.
@@ -141,13 +165,9 @@ impl World {
             Some(Left::Unknown(_) | Left::Later(_)) => true,
             None => false,
         };
-        if !owns_up && sent + secs(2) > self.now {
-            self.convict(
-                1,
-                place,
-                format_args!("was released while {} ran, and its record does not say so", task.name),
-            );
-        }
+        let is_on_record = self.table.records.members.contains_key(&instance.id) && sent + secs(2) > self.now;
+        (!owns_up && is_on_record)
+            .then(|| format!("was released while {} ran, and its record does not say so", task.name))
     }
 
     /// Whether an instance had been given its time to register when its release was sent.
@@ -164,11 +184,15 @@ impl World {
             matches!(trouble, Down(Service::AutoScaling) | Throttled(Service::AutoScaling) | NoSchedule)
         };
         let calm_since = self.weather.last(self.now, keeps_it_out).max(self.judge.last_halt());
+        let is_calm = self.now >= self.calm_since() + A_CHANCE;
         for (place, instance) in self.instances.iter().enumerate() {
             for hook in instance.hooks.iter().filter(|hook| hook.is_pending() && hook.spec.name.is_ours()) {
                 let due = hook.refreshed + hook.spec.heartbeat_timeout / 3 + self.weather.skew;
                 if self.now >= calm_since.max(due) + A_CHANCE {
                     self.judge.refreshable.insert((place, hook.refreshed));
+                }
+                if is_calm && self.now >= hook.began + A_CHANCE {
+                    self.judge.recordable.entry((place, hook.began)).or_insert(self.now);
                 }
             }
         }
@@ -181,18 +205,18 @@ impl World {
             return;
         }
         if self.now < hook.global_end() {
-            if self.judge.refreshable.contains(&(place, hook.refreshed)) {
-                self.convict(2, place, "had its hook lapse for want of a heartbeat");
-            }
-            return;
+            let had_no_chance = !self.judge.refreshable.contains(&(place, hook.refreshed));
+            let excuses = [(Excuse::NoChance, had_no_chance)];
+            return self.check(2, place, Some("had its hook lapse for want of a heartbeat"), &excuses);
         }
-        // No call says when a wait began, so the margin also has to cover the time until a hook is on record.
-        if !self.may_be_held(place)
-            && self.group_of(place).councils.is_empty()
-            && self.calm_since() + A_CHANCE < hook.began + margin(hook)
-        {
-            self.convict(2, place, "had its hook reach the global timeout");
-        }
+        // Only its event says when a wait began. Without that, the margin has to cover the time until the hook is found.
+        let key = format!("{}#{}#{}", self.instances[place].id, hook.spec.name, hook.token);
+        let found = self.judge.recordable.get(&(place, hook.began));
+        let is_undated =
+            !self.judge.stored.contains_key(&key) && found.is_none_or(|at| *at > hook.began + margin(hook));
+        let excuses = [(Excuse::EventAstray, is_undated), (Excuse::NoChance, self.calm_since() + A_CHANCE > self.now)];
+        let broken = (!self.may_be_held(place)).then_some("had its hook reach the global timeout");
+        self.check(2, place, broken, &excuses);
     }
 
     /// Whether an open breaker may be holding the instance's launch, or the quorum its release.
@@ -205,15 +229,21 @@ impl World {
             return true;
         }
         let may_have_failed = |instance: &&Instance| {
-            let is_faulty = !instance.is_sound() || !instance.is_alive();
-            let was_admitted = |hook: &HookRun| matches!(hook.end, Some((_, EndedBy::Muster(Verdict::Continue))));
-            instance.group == own.group
-                && is_faulty
-                && instance.hook(HookKind::Launch).is_some_and(|hook| !was_admitted(hook))
+            let launches =
+                instance.hooks.iter().filter(|hook| hook.spec.kind == HookKind::Launch && hook.spec.name.is_ours());
+            let mut unadmitted =
+                launches.filter(|hook| !matches!(hook.end, Some((_, EndedBy::Muster(Verdict::Continue)))));
+            let is_faulty = |hook: &HookRun| !instance.is_sound_since(hook.began) || !instance.is_alive();
+            instance.group == own.group && (unadmitted.any(is_faulty) || self.group_of(place).has_mistyped_role_key)
         };
         let is_launching = own.hook(HookKind::Launch).is_some_and(HookRun::is_pending);
-        is_launching
-            && may_have_failed(&own)
-            && (self.judge.saw_torn_commit || self.instances.iter().filter(may_have_failed).count() > 3)
+        is_launching && may_have_failed(&own) && self.instances.iter().filter(may_have_failed).count() > 3
+    }
+
+    /// Whether the instance is being replaced, and serves on because the breaker may be holding its replacement.
+    pub(super) fn awaits_held_replacement(&self, place: usize) -> bool {
+        let is_held =
+            |other: usize| self.instances[other].group == self.instances[place].group && self.may_be_held(other);
+        self.instances[place].replaced.is_some() && (0..self.instances.len()).any(is_held)
     }
 }

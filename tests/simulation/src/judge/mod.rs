@@ -1,10 +1,12 @@
 //! Judges the promises. Each call is judged as it arrives, by what is true then.
 
 mod choices;
+mod coverage;
 mod hooks;
 mod nodes;
 mod progress;
 mod quorum;
+mod spot;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,16 +15,17 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use muster_planner::InstanceId;
+use muster_planner::{InstanceId, Service};
 
+pub use self::coverage::{Coverage, Excuse};
 use crate::{
-    secs,
+    Trouble, secs,
     time::{LONG_AGO, START},
     world::{Owner, World, trace},
 };
 
 /// Only a frozen invocation's call is longer on its way than this, and it may land on any later state of things.
-pub(crate) const STRAY: SignedDuration = secs(20);
+const STRAY: SignedDuration = secs(20);
 
 /// A broken promise.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,22 +48,34 @@ impl std::error::Error for Violation {}
 pub(crate) struct Judge {
     /// Whether the call being served is Muster's.
     pub is_watching: bool,
-    /// Whether a commit has stopped half way, which may count a failed launch twice.
-    pub saw_torn_commit: bool,
+    /// How much has been checked.
+    pub coverage: Coverage,
     /// The instances whose Spot warning was lost or late.
     pub warnings_astray: BTreeSet<InstanceId>,
-    /// When an operator last paused or resumed Muster.
-    pub last_pause: Timestamp,
-    /// The instances that an operator has given more time.
-    pub extended: BTreeSet<usize>,
+    /// Those whose warning reached an invocation that then halted, or had a call fail.
+    pub warnings_hindered: BTreeSet<InstanceId>,
+    /// When each notice was first stored, by its key.
+    pub stored: BTreeMap<String, Timestamp>,
+    /// When a call to each service last failed.
+    pub last_failure: BTreeMap<Service, Timestamp>,
+    /// How often a call to cordon each instance's node has failed since one succeeded.
+    pub failed_cordons: BTreeMap<usize, u32>,
+    /// When Muster last sent a call that opens a node or ends an agent's maintenance.
+    pub last_opening: Timestamp,
+    /// When a pause, a mistyped role or a damaged item last ended.
+    pub last_suspension: Timestamp,
+    /// The instances that an operator has given more time, and until when.
+    pub extended: BTreeMap<usize, Timestamp>,
     /// When Muster last opened each instance's node.
     reopened: BTreeMap<usize, Timestamp>,
+    /// When each pending hook could first be put on record, by its instance and its start.
+    recordable: BTreeMap<(usize, Timestamp), Timestamp>,
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
     /// The instances whose node Muster has had every chance to know.
     knowable: BTreeSet<usize>,
-    /// Those whose agent it has, even by host name alone.
-    long_served: BTreeSet<usize>,
+    /// Those whose node and agent it has, even by host name alone, and since when.
+    long_served: BTreeMap<usize, Timestamp>,
     /// The voters that Muster has let go.
     released_voters: BTreeSet<(usize, Option<Timestamp>)>,
     /// The hooks that could have had a heartbeat, each by its instance and the time of its last.
@@ -95,6 +110,17 @@ impl World {
         self.judge.first.get_or_insert(violation);
     }
 
+    /// Counts one check of a promise, and convicts if it is `broken` and none of the `excuses` holds.
+    fn check(&mut self, promise: u8, place: usize, broken: Option<impl fmt::Display>, excuses: &[(Excuse, bool)]) {
+        let excuse = excuses.iter().find(|(_, holds)| *holds).map(|(excuse, _)| *excuse);
+        self.judge.coverage.count(promise, excuse, broken.is_some());
+        match (broken, excuse) {
+            (Some(what), None) => self.convict(promise, place, what),
+            (Some(what), Some(excuse)) => trace!(self, "excused, as {excuse}: {} {what}", self.instances[place].id),
+            (None, _) => {}
+        }
+    }
+
     /// Promise 5. Says whether the call is to be judged further.
     fn judge_touch(&mut self, place: usize, how: &str) -> bool {
         let is_ours = self.group_of(place).owner == Owner::Muster;
@@ -104,9 +130,40 @@ impl World {
         self.judge.is_watching && is_ours
     }
 
-    /// Since when nothing has been down, slow, stale or halted.
+    /// Since when nothing has been down, slow, stale, halted or suspended.
     pub(crate) fn calm_since(&self) -> Timestamp {
-        self.weather.last(self.now, |_| true).max(self.judge.last_halt()).max(START)
+        self.weather.last(self.now, |_| true).max(self.judge.last_halt()).max(self.last_suspension()).max(START)
+    }
+
+    /// The last moment at which Muster was paused, or a role was mistyped, or an item was damaged.
+    fn last_suspension(&self) -> Timestamp {
+        let records = &self.table.records;
+        let lasts = self.table.paused.is_some()
+            || !records.unreadable.is_empty()
+            || !records.unreadable_breakers.is_empty()
+            || self.groups.iter().any(|group| group.has_bad_role);
+        if lasts { self.now } else { self.judge.last_suspension }
+    }
+
+    /// The last moment, up to `time`, at which one of the services was down, throttled, stale or filtered.
+    fn last_trouble(&self, services: &[Service], time: Timestamp) -> Timestamp {
+        self.weather.last(time, |trouble| match trouble {
+            Trouble::Down(one) | Trouble::Throttled(one) | Trouble::Stale(one) | Trouble::Filtered(one) => {
+                services.contains(&one)
+            }
+            Trouble::NoSchedule => false,
+        })
+    }
+
+    /// The same up to now, counting single calls that failed.
+    fn last_failure(&self, services: &[Service]) -> Timestamp {
+        let failures = services.iter().filter_map(|service| self.judge.last_failure.get(service));
+        failures.copied().fold(self.last_trouble(services, self.now), Ord::max)
+    }
+
+    /// Whether a call was so long on its way that the world may have changed in any way meanwhile.
+    fn is_late(&self, sent: Timestamp) -> (Excuse, bool) {
+        (Excuse::LateCall, self.now > sent + STRAY)
     }
 
     /// How far two invocations may differ on the time.

@@ -1,18 +1,21 @@
 //! What may be done to an instance, its node and its agent.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Course, HookKind, MachineState, NodeId, Pool, Scope, Service};
+use muster_planner::{Council, Course, HookKind, LifecycleState, MachineState, NodeId, Pool, Scope, Service};
 
-use super::{STRAY, hooks::A_CHANCE};
+use super::{
+    Excuse,
+    hooks::{A_CHANCE, UNSEEN},
+};
 use crate::{
     Trouble, secs,
-    world::{Allocation, Node, Owner, World},
+    world::{HookRun, Node, Owner, World},
 };
 
 /// A node that has been there, or been leaving, for this long cannot have been missed by a holder that can read.
 const NOTICED: SignedDuration = secs(45);
-/// The longest that a change takes to come back in a watch.
-const READ_BACK: SignedDuration = secs(3);
+/// Muster stops waiting for a node whose cordon has failed this often.
+const REFUSALS: u32 = 6;
 
 impl World {
     /// Gives the pool whose script the instance is sent.
@@ -20,79 +23,71 @@ impl World {
         let pool = self.group_of(place).pool.clone();
         let launch = self.instances[place].hook(HookKind::Launch);
         let was_launched = launch.is_some_and(|hook| prepares || hook.course != Course::WarmPool);
-        if self.judge_touch(place, "was sent a script") && !(pool.is_some() && was_launched) {
-            self.convict(5, place, "was sent a script, but is no launch of a pool");
+        if self.judge_touch(place, "was sent a script") {
+            let broken = !(pool.is_some() && was_launched);
+            self.check(5, place, broken.then_some("was sent a script, but is no launch of a pool"), &[]);
         }
         pool
     }
 
     /// Promise 4: CloudFormation is told only what is so.
     pub(crate) fn judge_signal(&mut self, place: usize, success: bool) {
-        let (instance, has_node) =
-            (&self.instances[place], self.node_of(place).is_some() || !self.group_of(place).takes_work);
-        let is_near_limit =
-            instance.hook(HookKind::Launch).is_some_and(|hook| self.is_near_limit(hook, SignedDuration::ZERO));
-        let is_blameless = instance.is_sound() && instance.is_staying() && !is_near_limit;
-        let has_node = has_node || instance.disk > 0;
-        if self.judge_touch(place, "was signalled") && if success { !has_node } else { is_blameless } {
-            self.convict(4, place, "was signalled wrongly");
+        let (instance, group) = (&self.instances[place], self.group_of(place));
+        let has_node =
+            self.node_of(place).is_some() || !group.says_it_takes_work() || !group.takes_work || instance.disk > 0;
+        let may_have_failed = instance.hooks.iter().any(|hook| self.may_have_failed(place, hook));
+        let broken = if success { !has_node } else { instance.is_staying() && !may_have_failed };
+        if self.judge_touch(place, "was signalled") {
+            self.check(4, place, broken.then_some("was signalled wrongly"), &[]);
         }
     }
 
     /// Promise 4: only an instance that is gone is forgotten.
     pub(crate) fn judge_removal(&mut self, place: usize) {
-        if self.judge_touch(place, "was removed from the cluster") && self.instances[place].is_alive() {
-            self.convict(4, place, "was removed from the cluster while it lived");
+        if self.judge_touch(place, "was removed from the cluster") {
+            let is_alive = self.instances[place].is_alive();
+            self.check(4, place, is_alive.then_some("was removed from the cluster while it lived"), &[]);
         }
     }
 
-    /// Whether the instance leaves, or its launch may have failed, or it has come back too lately for that to be known.
-    pub(super) fn may_seem_to_leave(&self, place: usize) -> bool {
+    /// Whether the hook is of a launch that had reason to fail.
+    pub(super) fn may_have_failed(&self, place: usize, hook: &HookRun) -> bool {
+        let group = self.group_of(place);
+        let had_no_leader = |council: &Council| self.rafts[*council as usize].lacked_leader_since(hook.began);
+        hook.spec.kind == HookKind::Launch
+            && (!self.instances[place].is_sound_since(hook.began)
+                || self.is_near_limit(hook, SignedDuration::ZERO)
+                || (group.has_mistyped_role_key && group.councils.iter().any(had_no_leader)))
+    }
+
+    /// Whether the instance leaves, or its launch may have failed.
+    pub(super) fn may_be_leaving(&self, place: usize) -> bool {
         let instance = &self.instances[place];
-        let may_have_failed = |hook| !instance.is_sound() || self.is_near_limit(hook, SignedDuration::ZERO);
-        !instance.is_staying()
-            || instance.hook(HookKind::Launch).is_some_and(may_have_failed)
-            || instance.returned.is_some_and(|at| self.now < at.max(self.calm_since()) + A_CHANCE * 2)
+        !instance.is_staying() || instance.hook(HookKind::Launch).is_some_and(|hook| self.may_have_failed(place, hook))
+    }
+
+    /// Whether the instance came back so lately that a listing may still show its last absence. It takes a pass to see a
+    /// return, and a listing may be a minute old.
+    pub(super) fn has_just_returned(&self, place: usize, sent: Timestamp) -> (Excuse, bool) {
+        let blind = self.last_trouble(&[Service::AutoScaling, Service::Table], sent).max(self.judge.last_halt());
+        let blind =
+            blind.max(self.last_suspension()).max(self.weather.last(sent, |trouble| trouble == Trouble::NoSchedule));
+        (Excuse::RecentReturn, self.instances[place].returned.is_some_and(|at| sent < at.max(blind) + A_CHANCE * 2))
     }
 
     /// Promise 5: only such an instance's node is closed, unless its group has chosen otherwise.
     pub(crate) fn judge_cordon(&mut self, id: &NodeId, sent: Timestamp) {
-        if let Some(place) = self.note_closing(id, sent)
-            && !self.may_seem_to_leave(place)
-            && !self.may_close_by_choice(place, sent)
-        {
-            self.convict(5, place, "is staying, but its node was cordoned");
-        }
+        let Some(place) = self.note_closing(id) else { return };
+        let broken = !self.may_be_leaving(place) && !self.may_close_by_choice(place, sent);
+        let excuses = [self.has_just_returned(place, sent)];
+        self.check(5, place, broken.then_some("is staying, but its node was cordoned"), &excuses);
     }
 
-    fn note_closing(&mut self, id: &NodeId, sent: Timestamp) -> Option<usize> {
+    fn note_closing(&mut self, id: &NodeId) -> Option<usize> {
         let (place, disk) = self.known_node(id).map(|node| (node.instance, node.disk))?;
         self.judge_touch(place, "its node was cordoned or drained").then_some(())?;
         self.judge.knowable.extend((disk == self.instances[place].disk).then_some(place));
-        if self.now > sent + STRAY && self.instances[place].is_staying() {
-            self.instances[place].meddled = true;
-        }
         Some(place)
-    }
-
-    /// Promise 1: work is told to stop well before a reclaim, if the warning could arrive and be acted on.
-    pub(crate) fn judge_reclaim(&mut self, place: usize) {
-        let (instance, group, warned) = (&self.instances[place], self.group_of(place), self.now - secs(120));
-        let was_known = !group.anonymous
-            && self.node_of(place).is_some_and(|node| node.registered.max(self.calm_since()) + A_CHANCE < warned);
-        let could_act = group.owner == Owner::Muster
-            && was_known
-            && instance.cut_off.is_none()
-            && instance.returned.is_none_or(|at| at + A_CHANCE < warned)
-            && !self.judge.warnings_astray.contains(&instance.id);
-        if could_act && !instance.deregistered && instance.state.get().is_some() {
-            return self.convict(1, place, "was reclaimed while its load balancer sent it traffic");
-        }
-        let was_told_in_time = |task: &&Allocation| task.ordered.is_some_and(|ordered| ordered + secs(30) <= self.now);
-        let untold = self.running_on(place).find(|task| !self.is_system(task) && !was_told_in_time(task));
-        if let Some(task) = untold.filter(|_| could_act).map(|task| task.name.clone()) {
-            self.convict(1, place, format_args!("was reclaimed before {task} had had time to stop"));
-        }
     }
 
     /// Promise 7: a node that is known to be leaving is not opened again. Promise 5: nor is one that an operator closed.
@@ -101,21 +96,28 @@ impl World {
             return;
         };
         self.judge.reopened.insert(place, self.now);
-        if self.judge.is_watching && taken_over.is_some_and(|at| at < sent) {
-            self.convict(5, place, "had an operator's cordon lifted");
+        if !self.judge_touch(place, "its node was opened") {
+            return;
         }
-        let is_known =
-            self.instances[place].chosen.is_some_and(|chosen| chosen.max(self.calm_since()) + NOTICED < self.now);
-        if self.judge_touch(place, "its node was opened") && is_known {
-            self.convict(7, place, "is leaving, but its node was opened to work");
-        }
+        self.check(5, place, taken_over.filter(|at| *at < sent).map(|_| "had an operator's cordon lifted"), &[]);
+        let broken = self.instances[place].chosen.filter(|chosen| *chosen + NOTICED < sent);
+        let is_stale = self.last_trouble(&[Service::AutoScaling], sent) + NOTICED > sent;
+        let excuses = [(Excuse::StaleListing, is_stale), self.leaves_again_for_a_while(place, sent)];
+        self.check(7, place, broken.map(|_| "is leaving, but its node was opened to work"), &excuses);
+    }
+
+    /// Just after a return, a listing that shows standby or the warm pool may be an old one. A termination cannot be.
+    fn leaves_again_for_a_while(&self, place: usize, sent: Timestamp) -> (Excuse, bool) {
+        let (excuse, has_returned) = self.has_just_returned(place, sent);
+        let state = self.instances[place].state.at(sent - NOTICED);
+        (excuse, has_returned && !state.is_some_and(LifecycleState::is_leaving))
     }
 
     pub(crate) fn judge_drain(&mut self, id: &NodeId, scope: Scope, remaining: SignedDuration, sent: Timestamp) {
-        let Some(place) = self.note_closing(id, sent) else { return };
-        if !self.may_seem_to_leave(place) {
-            return self.convict(5, place, "is staying, but its node was drained");
-        }
+        let Some(place) = self.note_closing(id) else { return };
+        let is_staying = !self.may_be_leaving(place);
+        let excuses = [self.has_just_returned(place, sent)];
+        self.check(5, place, is_staying.then_some("is staying, but its node was drained"), &excuses);
         // It was sent for a departure that is over.
         if self.instances[place]
             .returned
@@ -133,57 +135,61 @@ impl World {
 
         match (scope, work) {
             _ if is_pressed => {}
-            (Scope::Work, _) if sent + remaining < deadline => self.convict(1, place, "was drained too hastily"),
             (Scope::Work, _) => {
+                self.check(1, place, (sent + remaining < deadline).then_some("was drained too hastily"), &[]);
                 self.judge_order(place, sent);
                 self.judge_turn(place, sent);
             }
-            (Scope::Everything, Some(work)) if sent < deadline + grace => {
-                self.convict(1, place, format_args!("had its system tasks stopped while {work} still had time"));
+            (Scope::Everything, work) => {
+                let early = work.filter(|_| sent < deadline + grace);
+                let early = early.map(|work| format!("had its system tasks stopped while {work} still had time"));
+                let is_collected = self.node_of(place).is_some_and(|node| node.was_collected);
+                self.check(1, place, early, &[(Excuse::SilentNode, is_collected)]);
             }
-            (Scope::Everything, _) => {}
         }
     }
 
-    /// Promise 7. A peer is known to be leaving if it was chosen no later than this one, or a while ago, and Auto
-    /// Scaling has told the truth since.
+    /// Promise 7, for each other node that leaves. That is known if it was chosen no later than this one, or a while ago.
     fn judge_order(&mut self, place: usize, sent: Timestamp) {
-        let misleads = |trouble| {
-            use Trouble::*;
-            matches!(
-                trouble,
-                Down(Service::AutoScaling) | Throttled(Service::AutoScaling) | Stale(Service::AutoScaling)
+        let truthful_since = self.last_trouble(&[Service::AutoScaling], sent);
+        let moments = || [self.instances[place].chosen, Some(sent - NOTICED)].into_iter().flatten();
+        let (known_by, truly_known_by) = (moments().max(), moments().filter(|moment| *moment > truthful_since).max());
+
+        let leaves_too = |node: &&Node| {
+            let peer = &self.instances[node.instance];
+            node.instance != place
+                && self.group_of(node.instance).owner == Owner::Muster
+                && peer.is_alive()
+                && !node.purged
+                && node.disk == peer.disk
+                && peer.asleep.is_none_or(|(_, until)| until < sent - NOTICED)
+                && peer.chosen.is_some_and(|chosen| Some(chosen) <= known_by)
+        };
+        let verdict = |node: &Node| {
+            let (other, peer, group) = (node.instance, &self.instances[node.instance], self.group_of(node.instance));
+            // One known by name alone can be tied only while it is heard, and EC2 shows its instance running.
+            let can_be_tied = peer.host.launched + peer.nature.shown_after + NOTICED < sent
+                && self.last_trouble(&[Service::Ec2], sent) + NOTICED < sent
+                && peer.power.get() == Some(MachineState::Running)
+                && !peer.was_cut_off(sent - NOTICED);
+            let is_unknown = group.anonymous && !self.judge.knowable.contains(&other) && !can_be_tied;
+            let excuses = [
+                (Excuse::StaleListing, peer.chosen > truly_known_by),
+                (Excuse::NewNode, node.appeared >= sent - UNSEEN),
+                (Excuse::NameOnly, is_unknown),
+                (Excuse::CordonRefused, self.judge.failed_cordons.get(&other).is_some_and(|count| *count >= REFUSALS)),
+                (Excuse::Suspended, self.last_suspension() + A_CHANCE > sent),
+                self.leaves_again_for_a_while(other, sent),
+            ];
+            let is_open = node.cordoned.is_none_or(|cordoned| cordoned > sent);
+            (
+                is_open.then(|| format!("was drained while {}, which leaves too, was open to work", node.listed.id)),
+                excuses,
             )
         };
-        let truthful_since = self.weather.last(sent, misleads);
-        let moments = [self.instances[place].chosen, Some(sent - NOTICED)];
-        let Some(known_by) = moments.into_iter().flatten().filter(|moment| *moment > truthful_since).max() else {
-            return;
-        };
-
-        let is_open_and_leaving = |node: &&Node| {
-            let (peer, group) = (&self.instances[node.instance], self.group_of(node.instance));
-            // One known by name alone can be tied only while it is heard, and EC2 shows its instance running.
-            let can_be_tied = !group.anonymous
-                || peer.host.launched + peer.nature.shown_after + NOTICED < sent
-                    && self.weather.last(sent, |trouble| trouble == Trouble::Stale(Service::Ec2)) + NOTICED < sent
-                    && peer.power.get() == Some(MachineState::Running)
-                    && peer.cut_off.is_none();
-            group.owner == Owner::Muster
-                && peer.is_alive()
-                && node.disk == peer.disk
-                // For a minute after Muster has seen it return, a listing may be of its last absence.
-                && peer.returned.is_none_or(|at| at.max(self.calm_since()) + A_CHANCE * 2 < sent)
-                && peer.asleep.is_none_or(|(_, until)| until < sent - NOTICED)
-                && peer.chosen.is_some_and(|chosen| chosen <= known_by)
-                && node.registered < sent - NOTICED
-                && node.cordoned.is_none_or(|cordoned| cordoned > sent)
-                // An opening that was on its way before the instance was chosen may land behind the last look.
-                && self.judge.reopened.get(&node.instance).is_none_or(|at| *at + READ_BACK < sent)
-                && can_be_tied
-        };
-        if let Some(peer) = self.nomad.nodes.iter().find(is_open_and_leaving).map(|node| node.listed.id.clone()) {
-            self.convict(7, place, format_args!("was drained while {peer}, which leaves too, was open to work"));
+        let verdicts: Vec<_> = self.nomad.nodes.iter().filter(leaves_too).map(verdict).collect();
+        for (broken, excuses) in verdicts {
+            self.check(7, place, broken, &excuses);
         }
     }
 }

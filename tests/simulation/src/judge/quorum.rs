@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::STRAY;
+use super::Excuse;
 use crate::{secs, world::World};
 
 /// Autopilot calls a dead server healthy for a while, and Muster's read of that may be some seconds old.
@@ -27,17 +27,21 @@ impl World {
         let keeps_majority =
             rafts().all(|raft| raft.has_majority(|seat| !is_lost(seat.instance, seat.silent_since(self.now))));
         let goes_alone = (0..self.instances.len()).all(|other| other == place || !is_released(other));
-        // One whose launch had failed may have joined since the last look.
-        let is_known = instance.joins.is_some_and(|joins| joins + UNNOTICED < sent) && instance.cut_off.is_none();
-        if is_known {
+        let broken = match (keeps_majority, goes_alone) {
+            (false, _) => Some("was let go, and the other servers are no majority"),
+            (_, false) => Some("was let go while another server was going"),
+            _ => None,
+        };
+
+        let seats = || rafts().flat_map(|raft| &raft.seats).filter(|seat| seat.instance == place);
+        let is_new = seats().all(|seat| seat.joined + UNNOTICED >= sent);
+        // With no tag, only gossip shows a server, and a name can be tied only while it is heard.
+        let is_hidden = group.has_mistyped_role_key && group.anonymous && instance.was_cut_off(sent);
+        let excuses = [self.is_late(sent), (Excuse::NewServer, is_new), (Excuse::HiddenServer, is_hidden)];
+        if !is_new && !is_hidden {
             self.judge.released_voters.insert((place, instance.returned));
         }
-        match (keeps_majority, goes_alone) {
-            _ if self.now > sent + STRAY || !is_known => {}
-            (false, _) => self.convict(3, place, "was let go, and the other servers are no majority"),
-            (_, false) => self.convict(3, place, "was let go while another server was going"),
-            _ => {}
-        }
+        self.check(3, place, broken, &excuses);
     }
 
     /// Whether its group's desired capacity is 0, or was lately.

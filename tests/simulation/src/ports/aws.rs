@@ -12,7 +12,7 @@ use muster_planner::{
 use muster_reconciler::ports::{Balancers, Commands, Compute, Pending, Result, Scaling, Stacks};
 
 use super::Link;
-use crate::{judge::STRAY, world::EndedBy};
+use crate::world::EndedBy;
 
 #[async_trait(?Send)]
 impl Scaling for Link {
@@ -122,9 +122,10 @@ impl Commands for Link {
 
     async fn maintain(&self, instance: &InstanceId, enable: bool) -> Result<bool> {
         let (what, instance) = (format!("maintenance of {instance} is to be {enable}"), instance.clone());
+        self.note_opening(!enable);
         self.write(Ssm, Some(&what), move |world, sent| {
             let place = world.find(&instance).filter(|&place| world.takes_commands(place, world.now));
-            Ok(place.is_some_and(|place| world.now < sent + STRAY && world.maintain(place, enable)))
+            Ok(place.is_some_and(|place| world.maintain(place, enable, sent)))
         })
         .await
     }

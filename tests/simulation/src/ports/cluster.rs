@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_planner::{
     Agent, Council, Drain, Effect, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId,
-    Service::{self, Consul, Nomad},
+    Service::{self, Consul, Ec2, Nomad},
     Task, Traffic,
 };
 use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Registry, Result, WATCH_WAIT};
 
 use super::Line;
-use crate::{Trouble, judge::STRAY, world::World};
+use crate::{Trouble, world::World};
 
 /// Nomad's servers, or Consul's.
 pub struct Servers {
@@ -39,6 +39,17 @@ impl Quorum for Servers {
     async fn peers(&self) -> Result<Vec<Peer>> {
         let no_leader = || Fault::new(self.service(), FaultKind::Unavailable, "No cluster leader");
         self.read(self.service(), |world| world.list_peers(self.council).ok_or_else(no_leader)).await
+    }
+
+    async fn servers(&self) -> Result<Vec<Peer>> {
+        if self.council == Council::Registry && !self.world().has_consul {
+            return self.read(Ec2, |_| Ok(Vec::new())).await;
+        }
+        self.read(self.service(), |world| match world.weather.has(Trouble::Filtered(Consul), world.now) {
+            true if self.council == Council::Registry => Err(filtered(Consul)),
+            _ => Ok(world.list_servers(self.council)),
+        })
+        .await
     }
 
     async fn hand_over(&self, to: &PeerId) -> Result<bool> {
@@ -86,7 +97,7 @@ impl Orchestrator for Servers {
             let is_narrow = world.weather.has(Trouble::Filtered(Nomad), world.now);
             let visible = world.list_tasks(node).filter(|(_, hidden)| !(is_narrow && *hidden));
             let tasks: Vec<_> = visible.map(|(task, _)| task).collect();
-            if is_narrow && !tasks.iter().any(Task::is_unmoved_work) {
+            if is_narrow && !tasks.iter().any(|task| task.is_unmoved_work() && !task.stays_put) {
                 return Err(filtered(Nomad));
             }
             Ok((tasks, cursor(world)))
@@ -110,17 +121,28 @@ impl Orchestrator for Servers {
     }
 
     async fn cordon(&self, node: &NodeId) -> Result<()> {
-        let node = node.clone();
-        self.write(Nomad, Some(&Effect::Cordon(node.clone())), move |world, sent| {
+        let (node, place) = (node.clone(), self.world().known_node(node).map(|node| node.instance));
+        let what = Effect::Cordon(node.clone());
+        let call = self.write(Nomad, Some(&what), move |world, sent| {
+            if place.is_some_and(|place| world.instances[place].refuses_cordon) {
+                return Err(Fault::new(Nomad, FaultKind::Unavailable, "500: rpc error"));
+            }
             world.judge_cordon(&node, sent);
             world.cordon(&node);
             Ok(())
-        })
-        .await
+        });
+        let result = call.await;
+        if let Some(place) = place {
+            let mut world = self.world();
+            let count = world.judge.failed_cordons.entry(place).or_default();
+            *count = if result.is_ok() { 0 } else { *count + 1 };
+        }
+        result
     }
 
     async fn restore(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
+        self.note_opening(true);
         self.write(Nomad, Some(&Effect::Restore(node.clone())), move |world, sent| {
             world.judge_restore(&node, sent);
             world.restore(&node);
@@ -156,8 +178,9 @@ impl Orchestrator for Servers {
 #[async_trait(?Send)]
 impl Registry for Servers {
     async fn agents(&self) -> Result<Option<Vec<Agent>>> {
+        // Only a search of EC2 for its servers shows that there is no Consul.
         if !self.world().has_consul {
-            return Ok(None);
+            return self.read(Ec2, |_| Ok(None)).await;
         }
         self.read(Consul, |world| match world.weather.has(Trouble::Filtered(Consul), world.now) {
             true => Err(filtered(Consul)),
@@ -176,9 +199,10 @@ impl Registry for Servers {
 
     async fn maintain(&self, agent: &Agent, enable: bool) -> Result<()> {
         let (what, id) = (format!("maintenance of {} is to be {enable}", agent.id), agent.id.clone());
+        self.note_opening(!enable);
         self.write(Consul, Some(&what), move |world, sent| {
             let place = world.agents.iter().find(|agent| agent.id == id).map(|agent| agent.instance);
-            let was_reached = place.is_some_and(|place| world.now < sent + STRAY && world.maintain(place, enable));
+            let was_reached = place.is_some_and(|place| world.maintain(place, enable, sent));
             was_reached
                 .then_some(())
                 .ok_or_else(|| Fault::new(Consul, FaultKind::Unavailable, "no answer from the agent"))

@@ -15,7 +15,7 @@ use std::{
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Council, Fault, FaultKind, Metric, Service};
+use muster_planner::{Council, Fault, FaultKind, InstanceId, Metric, Service};
 use muster_reconciler::ports::{Clock, Metrics, Ports, Result};
 
 use self::cluster::Servers;
@@ -27,6 +27,8 @@ use crate::{
 
 /// More sleeps of no length in one moment than any honest loop makes.
 const SPINNING: u32 = 10_000;
+/// An invocation has sent a Spot warning's own drain by then, unless something went wrong.
+const INTAKE: SignedDuration = secs(5);
 
 /// What has befallen an invocation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,11 +72,21 @@ pub struct Line {
     /// Whether the judge sees what it does.
     judged: bool,
     spins: Cell<(Timestamp, u32)>,
+    /// The instances whose Spot warnings it was invoked with, and when.
+    warnings: Vec<InstanceId>,
+    began: Timestamp,
 }
 
 impl Link {
-    pub(crate) fn new(stage: Rc<Stage>, name: String, skew: SignedDuration, judged: bool) -> Self {
-        let line = Rc::new(Line { stage, name, skew, health: Cell::new(Health::Well), judged, spins: Cell::default() });
+    pub(crate) fn new(
+        stage: Rc<Stage>,
+        name: String,
+        skew: SignedDuration,
+        judged: bool,
+        warnings: Vec<InstanceId>,
+    ) -> Self {
+        let (health, spins, began) = (Cell::new(Health::Well), Cell::default(), stage.timers.now());
+        let line = Rc::new(Line { stage, name, skew, health, judged, spins, warnings, began });
         let servers = |council| Servers { line: line.clone(), council };
         Self { nomad: servers(Council::Orchestrator), consul: servers(Council::Registry), line }
     }
@@ -101,6 +113,19 @@ impl Line {
         self.stage.world()
     }
 
+    fn note_opening(&self, opens: bool) {
+        if opens {
+            self.world().judge.last_opening = self.stage.timers.now();
+        }
+    }
+
+    /// Something has gone wrong, which may have kept a Spot warning's drain from being sent.
+    fn note_hindrance(&self, world: &mut World) {
+        if world.now < self.began + INTAKE {
+            world.judge.warnings_hindered.extend(self.warnings.iter().cloned());
+        }
+    }
+
     async fn read<T>(&self, service: Service, read: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
         let kind = match self.luck(service).await {
             Luck::Answered | Luck::Retried => return self.travel(read).await,
@@ -122,10 +147,14 @@ impl Line {
             world.judge.is_watching = judged;
             apply(world, sent)
         };
-        let luck = self.luck(service).await;
+        let mut luck = self.luck(service).await;
         if let Some(what) = what {
             let world = &mut *self.world();
             trace!(world, "  {} sends: {what}", self.name);
+            if let Some((_, delay)) = world.weather.late_call.take_if(|(start, _)| what.to_string().starts_with(*start))
+            {
+                luck = Luck::Astray(delay);
+            }
         }
         let kind = match luck {
             Luck::Answered => return self.travel(apply).await,
@@ -159,6 +188,10 @@ impl Line {
         let wait = {
             let world = &mut *self.world();
             trace!(world, "  {}: {what} fails, {service} is {kind:?}", self.name);
+            world.judge.last_failure.insert(service, world.now);
+            if matches!(service, Service::Table | Service::Nomad | Service::AutoScaling) {
+                self.note_hindrance(world);
+            }
             let times_out = kind == FaultKind::Unavailable && world.dice.chance(0.5);
             if times_out { secs(4) } else { world.dice.millis(2..=60) }
         };
@@ -208,6 +241,7 @@ impl Line {
     fn halt(&self, world: &mut World, health: Health) {
         trace!(world, "  {} is {health:?}", self.name);
         world.judge.note_halt(if let Health::FrozenUntil(thaw) = health { thaw } else { world.now });
+        self.note_hindrance(world);
         self.health.set(health);
     }
 

@@ -12,6 +12,7 @@ impl Store for Link {
     async fn add_notice(&self, notice: &Notice) -> Result<()> {
         let notice = notice.clone();
         self.write(Table, None, move |world, _| {
+            world.judge.stored.entry(notice.key()).or_insert(world.now);
             world.table.notices.insert(notice.key(), notice.clone());
             Ok(())
         })
@@ -49,7 +50,11 @@ impl Store for Link {
     }
 
     async fn member(&self, instance: &InstanceId) -> Result<Option<Member>> {
-        self.read(Table, |world| Ok(world.table.records.members.get(instance).cloned())).await
+        self.read(Table, |world| match world.table.records.unreadable.get(instance) {
+            Some(why) => Err(Fault::new(Table, FaultKind::Invalid, why)),
+            None => Ok(world.table.records.members.get(instance).cloned()),
+        })
+        .await
     }
 
     async fn records(&self) -> Result<Records> {
@@ -63,13 +68,15 @@ impl Store for Link {
     async fn commit(&self, epoch: u64, changes: &[Change]) -> Result<Written> {
         let changes = changes.to_vec();
         self.write(Table, None, move |world, _| {
+            if changes.iter().any(|change| world.table.refuses(change)) {
+                return Err(Fault::new(Table, FaultKind::Invalid, "an item may not be overwritten"));
+            }
             // A long commit is several transactions, and may stop between two.
             if changes.len() < 2 || !world.dice.chance(world.weather.odds.call_fails) {
                 return Ok(world.commit(epoch, &changes));
             }
             let applied = world.dice.count(1..=changes.len() - 1);
             let _ = world.commit(epoch, &changes[..applied]);
-            world.judge.saw_torn_commit = true;
             Err(Fault::new(Table, FaultKind::Unavailable, "a simulated fault"))
         })
         .await

@@ -1,5 +1,6 @@
 //! Consul's member list.
 
+use jiff::Timestamp;
 use muster_planner::{AgentId, Author, Service, Traffic};
 
 use super::{World, trace};
@@ -75,8 +76,8 @@ impl World {
     }
 
     /// Says whether the agent was reached.
-    pub(crate) fn maintain(&mut self, place: usize, enable: bool) -> bool {
-        self.judge_maintenance(place, enable);
+    pub(crate) fn maintain(&mut self, place: usize, enable: bool, sent: Timestamp) -> bool {
+        self.judge_maintenance(place, enable, sent);
         let agent = self.agents.iter_mut().rfind(|agent| agent.instance == place);
         let agent = agent.filter(|_| self.instances[place].is_heard(self.now));
         agent.map(|agent| agent.maintenance.set(enable, self.now)).is_some()

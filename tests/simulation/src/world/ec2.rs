@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use muster_planner::{Course, Host, InstanceId, Machine, MachineState, Notice, Risk, Service};
 use muster_reconciler::Event;
 
-use super::{Instance, Nature, World, trace};
+use super::{Instance, Nature, World, instance::Retirement, trace};
 use crate::{Trouble, mins, time::History};
 
 impl World {
@@ -18,8 +18,26 @@ impl World {
 
     /// Says that an instance will be stopped in two weeks.
     pub fn schedule_retirement(&mut self, place: usize) {
-        self.instances[place].scheduled = true;
-        self.advise(place, Risk::Scheduled { due: self.now + mins(14 * 24 * 60) });
+        self.schedule_retirement_in(place, mins(14 * 24 * 60));
+    }
+
+    /// Says that an instance will be stopped after so long.
+    pub fn schedule_retirement_in(&mut self, place: usize, notice: SignedDuration) {
+        let new = Retirement { announced: self.now, due: self.now + notice, is_cancelled: false };
+        let retirement = self.instances[place].retirement.get_or_insert(new);
+        if !retirement.is_cancelled {
+            let due = retirement.due;
+            self.advise(place, Risk::Scheduled { due });
+        }
+    }
+
+    /// Calls an instance's retirement off.
+    pub fn cancel_retirement(&mut self, place: usize) {
+        let instance = &mut self.instances[place];
+        let Some(retirement) = &mut instance.retirement else { return };
+        retirement.is_cancelled = true;
+        trace!(self, "the retirement of {} is cancelled", instance.id);
+        self.outbox.push(Event::Notices(vec![retirement.cancellation(&instance.id, self.now)]));
     }
 
     fn advise(&mut self, place: usize, risk: Risk) {
@@ -43,11 +61,12 @@ impl World {
     /// Ends an instance behind its group's back. With `hook`, the group notices and runs its terminate hooks.
     pub fn kill(&mut self, place: usize, hook: bool) {
         self.set_power(place, MachineState::Terminated);
+        self.lose(place);
         if !hook {
             self.cancel_hooks(place);
             self.set_state(place, None);
         } else if !self.instances[place].state.get().is_some_and(|state| state.is_leaving()) {
-            self.terminate(place);
+            self.retire(place);
         }
     }
 
@@ -80,9 +99,12 @@ impl World {
             disk: 0,
             asleep: None,
             rebalanced: None,
-            scheduled: false,
+            retirement: None,
+            ordered: None,
             replaced: None,
             meddled: false,
+            misanswered: false,
+            refuses_cordon: false,
             group,
             host: Host { launched: self.now - age, address: address(last), name: Some(format!("ip-10-0-0-{last}")) },
             nature,

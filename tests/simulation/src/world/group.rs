@@ -5,7 +5,8 @@ use std::ops::Range;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{Council, GroupName, HookKind, HookSpec, Pool};
 
-use crate::{mins, secs, time::History};
+use super::Nature;
+use crate::{mins, secs};
 
 /// The script that prepares an instance for the warm pool.
 pub const PREPARE: &str = "prepare";
@@ -42,8 +43,24 @@ pub struct GroupSpec {
     pub takes_work: bool,
     /// The servers that they are.
     pub councils: Vec<Council>,
-    /// How many instances it keeps up by itself.
+    /// Its minimum size.
     pub least: usize,
+    /// Whether it launches another for an instance that dies or is abandoned. Otherwise someone lowers its capacity.
+    pub replaces_losses: bool,
+    /// How the instances that it launches by itself come up.
+    pub image: Nature,
+    /// Whether its nodes that name no instance have names of their own, and so are known by address alone.
+    pub has_custom_names: bool,
+    /// Whether its clients drain themselves when they are stopped.
+    pub drains_on_shutdown: bool,
+    /// Whether the key of its role's tag is mistyped, so that it seems to be of Nomad clients.
+    pub has_mistyped_role_key: bool,
+    /// Whether its tag says `consul-client`, whatever it runs.
+    pub has_wrong_role: bool,
+    /// Whether that tag's value is no role at all.
+    pub has_bad_role: bool,
+    /// Whether Muster is denied the listing of its warm pool.
+    pub hides_warm_pool: bool,
     /// Whether it keeps an instance whose terminate hook lapses.
     pub retains: bool,
     /// Whether its warm instances are stopped.
@@ -52,17 +69,12 @@ pub struct GroupSpec {
     pub has_services: bool,
     /// Its `muster:max-drains`.
     pub max_drains: Option<usize>,
+    /// The same, as a share of its desired capacity.
+    pub max_drains_percent: Option<usize>,
     /// Its `muster:rebalance`.
     pub on_rebalance: &'static str,
     /// When its instance refresh runs.
     pub refresh: Option<Range<Timestamp>>,
-}
-
-/// How many instances a group wants.
-pub(crate) struct Capacity {
-    pub desired: History<usize>,
-    /// When each replacement that it owes is launched.
-    pub owed: Vec<Timestamp>,
 }
 
 impl GroupSpec {
@@ -79,10 +91,19 @@ impl GroupSpec {
             takes_work: true,
             councils: Vec::new(),
             least: 0,
+            replaces_losses: false,
+            image: Nature::SOUND,
+            has_custom_names: false,
+            drains_on_shutdown: false,
+            has_mistyped_role_key: false,
+            has_wrong_role: false,
+            has_bad_role: false,
+            hides_warm_pool: false,
             retains: false,
             stops_warm: true,
             has_services: false,
             max_drains: None,
+            max_drains_percent: None,
             on_rebalance: "ignore",
             refresh: None,
         };
@@ -102,7 +123,22 @@ impl GroupSpec {
         Self { councils: councils.to_vec(), least, takes_work: false, ..self }
     }
 
-    /// Its `muster:role`.
+    /// Its `muster:role`, as it was typed.
+    pub(crate) fn role_tag(&self) -> Option<&'static str> {
+        match self {
+            Self { has_bad_role: true, .. } => Some("nomad-clinet"),
+            Self { has_mistyped_role_key: true, .. } => None,
+            Self { has_wrong_role: true, .. } => Some("consul-client"),
+            _ => Some(self.role()),
+        }
+    }
+
+    /// Whether its tags, and not only its instances, make it a group of Nomad clients.
+    pub(crate) fn says_it_takes_work(&self) -> bool {
+        self.takes_work && !self.has_wrong_role
+    }
+
+    /// What its `muster:role` should be.
     pub(crate) fn role(&self) -> &'static str {
         match self.councils[..] {
             [] if self.takes_work => "nomad-client",

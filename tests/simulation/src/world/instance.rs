@@ -1,7 +1,9 @@
 //! An instance, and the hooks that hold it.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Course, HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Verdict};
+use muster_planner::{
+    Course, HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Notice, Verdict,
+};
 
 use super::commands::Script;
 use crate::{mins, secs, time::History};
@@ -72,12 +74,18 @@ pub struct Instance {
     pub(crate) asleep: Option<(Timestamp, Timestamp)>,
     /// When it got a rebalance recommendation.
     pub(crate) rebalanced: Option<Timestamp>,
-    /// Whether maintenance is scheduled for it.
-    pub(crate) scheduled: bool,
+    /// The maintenance that was scheduled for it.
+    pub(crate) retirement: Option<Retirement>,
+    /// When an operator first asked for it to be replaced.
+    pub(crate) ordered: Option<Timestamp>,
     /// When Muster had it replaced.
     pub(crate) replaced: Option<Timestamp>,
-    /// Whether its node was closed by an operator, or by a call that was minutes on its way.
+    /// Whether an operator has closed its node.
     pub(crate) meddled: bool,
+    /// Whether one of its hooks got an answer that was meant for an earlier one.
+    pub(crate) misanswered: bool,
+    /// Whether Nomad refuses every call to cordon its node.
+    pub refuses_cordon: bool,
     pub(crate) group: usize,
     pub(crate) host: Host,
     pub(crate) nature: Nature,
@@ -92,6 +100,20 @@ pub struct Instance {
     pub(crate) joins: Option<Timestamp>,
     /// When it was last cut off from the cluster, and until when.
     pub(crate) cut_off: Option<(Timestamp, Timestamp)>,
+}
+
+/// Maintenance that AWS has announced.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Retirement {
+    pub announced: Timestamp,
+    pub due: Timestamp,
+    pub is_cancelled: bool,
+}
+
+impl Retirement {
+    pub fn cancellation(self, instance: &InstanceId, at: Timestamp) -> Notice {
+        Notice::Cancelled { instance: instance.clone(), at, due: Some(self.due) }
+    }
 }
 
 impl Instance {
@@ -120,9 +142,14 @@ impl Instance {
         self.state.get().is_some_and(LifecycleState::is_parked)
     }
 
-    /// Whether a launch of it must succeed.
+    /// Whether nothing was ever wrong with it.
     pub(crate) fn is_sound(&self) -> bool {
-        self.nature.is_sound() && self.cut_off.is_none() && !self.meddled
+        self.is_sound_since(Timestamp::MIN)
+    }
+
+    /// Whether a launch of it that began then must succeed.
+    pub(crate) fn is_sound_since(&self, began: Timestamp) -> bool {
+        self.nature.is_sound() && !self.was_cut_off(began) && !self.meddled
     }
 
     /// When it was chosen to leave or warned, whichever came first.

@@ -1,5 +1,6 @@
 //! The truth: what AWS and the cluster really hold, and how they move by themselves.
 
+mod capacity;
 mod commands;
 mod consul;
 mod ec2;
@@ -19,7 +20,7 @@ use muster_planner::{InstanceId, Metric, Service, Settings};
 use muster_reconciler::Event;
 
 pub(crate) use self::raft::Raft;
-use self::{consul::Agent, group::Capacity, nomad::Nomad};
+use self::{capacity::Capacity, consul::Agent, nomad::Nomad};
 pub use self::{
     group::{GroupSpec, Owner},
     instance::{EndedBy, HookRun, Instance, Nature},
@@ -49,6 +50,8 @@ pub struct World {
     pub has_consul: bool,
     /// How long a service's volumes stay attached once its process has ended.
     pub detach_takes: SignedDuration,
+    /// How long a poststop task runs once the main task of batch work has ended.
+    pub poststop_takes: SignedDuration,
     /// How many copies of services and batch jobs a node has room for.
     pub node_capacity: usize,
     /// Who may take a dead server out of its peer set.
@@ -90,6 +93,7 @@ impl World {
             agents: Vec::new(),
             rafts: Default::default(),
             detach_takes: SignedDuration::ZERO,
+            poststop_takes: SignedDuration::ZERO,
             node_capacity: usize::MAX,
             removers: Removers::Both,
             outbox: Vec::new(),
@@ -110,6 +114,10 @@ impl World {
         self.advance_rafts();
         self.advance_nomad();
         self.judge_time();
+    }
+
+    pub(crate) fn any_group(&mut self) -> usize {
+        self.dice.count(0..=self.groups.len() - 1)
     }
 
     pub(crate) fn find(&self, id: &InstanceId) -> Option<usize> {

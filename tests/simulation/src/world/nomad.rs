@@ -12,6 +12,8 @@ use crate::{secs, time::LONG_AGO};
 const DOWN_AFTER: SignedDuration = secs(20);
 /// How long a replacement takes to be healthy, before the job's next copy may move.
 const MIGRATION: SignedDuration = secs(10);
+/// A client kills a task that its server has forgotten within its `max_kill_timeout`.
+const MAX_KILL_TIMEOUT: SignedDuration = secs(30);
 
 /// How a job is scheduled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,6 +54,10 @@ pub struct Node {
     /// The disk of its instance that it was on.
     pub(crate) disk: usize,
     pub(crate) registered: Timestamp,
+    /// When it last registered: for the first time, or after the server had forgotten it.
+    pub(crate) appeared: Timestamp,
+    /// Whether the server has ever collected it or its lost tasks.
+    pub(crate) was_collected: bool,
     /// When it is first ready.
     pub(crate) ready: Timestamp,
     /// When its drain is forced, by the server's clock.
@@ -72,6 +78,8 @@ pub struct Allocation {
     pub(crate) name: String,
     /// Whether the server has heard of its end.
     reported: bool,
+    /// Whether the server has forgotten it, though its process may run on.
+    collected: bool,
 }
 
 #[derive(Default)]
@@ -166,18 +174,13 @@ impl World {
         if !group.takes_work || !instance.is_heard(self.now) || self.node_of(place).is_some() {
             return;
         }
+        let is_custom = group.anonymous && group.has_custom_names;
+        let name = if is_custom { format!("render-{place}") } else { instance.agent_name(group.anonymous) };
         let listed = muster_planner::Node {
-            id: format!("node-{place}-{}", instance.disk).into(),
-            name: instance.agent_name(group.anonymous),
             instance: (!group.anonymous).then(|| instance.id.clone()),
-            status: NodeStatus::Starting,
-            cordoned: false,
-            drain: None,
-            foreign_drain: None,
-            drained_itself: false,
-            address: None,
-            reconnected: None,
-            balancing: muster_planner::Balancing::Unmanaged,
+            address: instance.host.address,
+            registered: Some(self.now),
+            ..muster_planner::Node::new(format!("node-{place}-{}", instance.disk).into(), name, NodeStatus::Starting)
         };
         trace!(self, "{} registers as {}", listed.id, listed.name);
         self.nomad.index += 1;
@@ -190,6 +193,8 @@ impl World {
             taken_over: None,
             disk: instance.disk,
             registered: self.now,
+            appeared: self.now,
+            was_collected: false,
             ready: self.now + self.dice.secs(1..=5),
             forced: self.now,
             index: 1,
@@ -211,12 +216,23 @@ impl World {
             None => {
                 for allocation in node.allocations.iter_mut().filter(|one| one.ordered.is_some() && !one.reported) {
                     let JobSpec { kind, stops_in, .. } = jobs[allocation.job].spec;
-                    let detach_takes = if matches!(kind, JobKind::Service(_)) { self.detach_takes } else { secs(0) };
-                    allocation.reported = now >= *allocation.ends.get_or_insert(now + stops_in + detach_takes);
+                    let lingers = match kind {
+                        JobKind::Service(_) => self.detach_takes,
+                        JobKind::Batch(_) => self.poststop_takes,
+                        JobKind::System => secs(0),
+                    };
+                    let takes = if allocation.collected { stops_in.min(MAX_KILL_TIMEOUT) } else { stops_in + lingers };
+                    let ends = allocation.ends.map_or(now + takes, |ends| ends.min(now + takes));
+                    allocation.reported = now >= *allocation.ends.insert(ends);
                     node.index += u64::from(allocation.reported);
                 }
+                if node.listed.status == NodeStatus::Silent {
+                    node.listed.reconnected = Some(now);
+                }
                 if std::mem::take(&mut node.purged) {
+                    (node.listed.registered, node.listed.reconnected) = (Some(now), None);
                     (node.listed.cordoned, node.listed.drain, *index) = (false, None, *index + 1);
+                    (node.cordoned, node.taken_over, node.appeared) = (None, None, now);
                 }
                 NodeStatus::Ready
             }
@@ -272,7 +288,14 @@ impl World {
             let Some(node) = chosen.map(|node| &mut self.nomad.nodes[node]) else { return false };
             let name = format!("job-{job}@{}#{}", node.listed.id, node.allocations.len());
             trace!(self, "{name} starts");
-            node.allocations.push(Allocation { job, name, ordered: None, ends: None, reported: false });
+            node.allocations.push(Allocation {
+                job,
+                name,
+                ordered: None,
+                ends: None,
+                reported: false,
+                collected: false,
+            });
             node.index += 1;
         }
     }
@@ -284,7 +307,7 @@ impl World {
     /// What the server lists on a node, each with whether a narrow token misses it.
     pub(crate) fn list_tasks(&self, id: &NodeId) -> impl Iterator<Item = (Task, bool)> {
         let allocations = self.known_node(id).into_iter().flat_map(|node| &node.allocations);
-        allocations.filter(|one| !one.reported).map(|one| {
+        allocations.filter(|one| !one.reported && !one.collected).map(|one| {
             let (system, stopping) = (self.is_system(one), one.ordered.is_some());
             let task = Task {
                 name: one.name.clone(),
@@ -310,12 +333,45 @@ impl World {
         let forced = self.now.checked_add(remaining + self.dice.secs(0..=4)).unwrap_or(Timestamp::MAX);
         self.cordon(id);
         self.change_node(id, |node| {
-            (node.listed.drain, node.listed.foreign_drain, node.forced) = (Some(drain), None, forced)
+            (node.listed.drain, node.listed.foreign_drain, node.forced) = (Some(drain), None, forced);
+            node.listed.drained_itself = false;
         });
     }
 
     pub(crate) fn restore(&mut self, id: &NodeId) {
         self.change_node(id, |node| (node.listed.cordoned, node.listed.drain, node.cordoned) = (false, None, None));
+    }
+
+    /// Has the server collect the lost tasks of the nodes that are down, and with `nodes_too` those nodes.
+    pub fn collect_garbage(&mut self, nodes_too: bool) {
+        trace!(self, "Nomad collects its garbage, with nodes: {nodes_too}");
+        for node in self.nomad.nodes.iter_mut().filter(|node| node.listed.status == NodeStatus::Silent) {
+            node.allocations.iter_mut().for_each(|one| one.collected = true);
+            (node.purged, node.was_collected, node.index) = (node.purged || nodes_too, true, node.index + 1);
+        }
+        self.nomad.index += 1;
+        self.nomad.watchers.drain(..).for_each(Waker::wake);
+    }
+
+    /// Has the main task of the batch work on an instance exit by itself. Its poststop task then runs.
+    pub fn fail_batch_work(&mut self, place: usize) {
+        let Some(id) = self.node_of(place).map(|node| node.listed.id.clone()) else { return };
+        let batch: Vec<_> = self.nomad.jobs.iter().map(|job| matches!(job.spec.kind, JobKind::Batch(_))).collect();
+        let (now, poststop_takes) = (self.now, self.poststop_takes);
+        self.change_node(&id, |node| {
+            for one in node.allocations.iter_mut().filter(|one| batch[one.job] && one.ordered.is_none()) {
+                (one.ordered, one.ends) = (Some(now), Some(now + poststop_takes));
+                node.index += 1;
+            }
+        });
+    }
+
+    /// A client that is set to do so drains itself as it stops, which leaves its node cordoned.
+    pub(super) fn drain_on_shutdown(&mut self, place: usize) {
+        let drains = self.group_of(place).drains_on_shutdown && self.instances[place].is_heard(self.now);
+        let Some(id) = self.node_of(place).filter(|_| drains).map(|node| node.listed.id.clone()) else { return };
+        self.cordon(&id);
+        self.change_node(&id, |node| (node.listed.drained_itself, node.listed.foreign_drain) = (true, None));
     }
 
     pub(crate) fn purge(&mut self, id: &NodeId) {

@@ -9,21 +9,54 @@ impl World {
     /// Pauses Muster, or lets it go on.
     pub fn set_paused(&mut self, paused: bool) {
         trace!(self, "an operator sets Muster's pause to {paused}");
-        self.judge.last_pause = self.now;
+        self.judge.last_suspension = self.now;
         self.table.paused = paused.then_some(self.now);
         self.table.counter += 1;
     }
 
     /// Moves an instance's deadline to so long from now.
     pub fn extend(&mut self, place: usize, by: SignedDuration) {
-        self.judge.extended.insert(place);
+        trace!(self, "an operator gives {} another {by:#}", self.instances[place].id);
+        let until = self.judge.extended.entry(place).or_insert(self.now);
+        *until = (*until).max(self.now + by);
         self.order(Notice::Extended { instance: self.instances[place].id.clone(), at: self.now, until: self.now + by });
     }
 
     /// Asks for an instance to be replaced.
     pub fn ask_to_replace(&mut self, place: usize) {
-        self.instances[place].scheduled = true;
+        trace!(self, "an operator asks for {} to be replaced", self.instances[place].id);
+        self.instances[place].ordered.get_or_insert(self.now);
         self.order(Notice::Advised { instance: self.instances[place].id.clone(), at: self.now, risk: Risk::Operator });
+    }
+
+    /// Mistypes the value of a group's role, or mends it.
+    pub fn set_bad_role(&mut self, group: usize, is_bad: bool) {
+        trace!(self, "the role of {} is mistyped: {is_bad}", self.groups[group].name);
+        (self.groups[group].has_bad_role, self.judge.last_suspension) = (is_bad, self.now);
+    }
+
+    /// Makes an instance's record unreadable, or puts it back as it was.
+    pub fn set_record_damaged(&mut self, place: usize, is_damaged: bool) {
+        let (id, table) = (self.instances[place].id.clone(), &mut self.table);
+        trace!(self, "the record of {id} is damaged: {is_damaged}");
+        if is_damaged {
+            table.damaged.extend(table.records.members.remove_entry(&id));
+            table.records.unreadable.insert(id, "it is damaged".into());
+        } else {
+            table.records.members.extend(table.damaged.remove_entry(&id));
+            table.records.unreadable.remove(&id);
+        }
+        self.judge.last_suspension = self.now;
+    }
+
+    /// Makes a group's breaker unreadable, or deletes it.
+    pub fn set_breaker_damaged(&mut self, group: usize, is_damaged: bool) {
+        let (name, records) = (self.groups[group].name.clone(), &mut self.table.records);
+        trace!(self, "the breaker of {name} is damaged: {is_damaged}");
+        records.breakers.remove(&name);
+        records.unreadable_breakers.remove(&name);
+        records.unreadable_breakers.extend(is_damaged.then(|| (name, "it is from a newer release".into())));
+        self.judge.last_suspension = self.now;
     }
 
     fn order(&mut self, notice: Notice) {

@@ -27,6 +27,7 @@ pub(crate) struct Raft {
     pub seats: Vec<Seat>,
     /// The leader's instance.
     leader: Option<usize>,
+    last_leaderless: Timestamp,
 }
 
 pub(crate) struct Seat {
@@ -34,7 +35,7 @@ pub(crate) struct Seat {
     pub instance: usize,
     pub voter: bool,
     disk: usize,
-    joined: Timestamp,
+    pub joined: Timestamp,
     heard: Timestamp,
 }
 
@@ -46,6 +47,10 @@ impl Seat {
 }
 
 impl Raft {
+    pub fn lacked_leader_since(&self, time: Timestamp) -> bool {
+        self.last_leaderless >= time
+    }
+
     /// Whether the voters that pass the test are a majority.
     pub fn has_majority(&self, counts: impl Fn(&Seat) -> bool) -> bool {
         let voters = || self.seats.iter().filter(|seat| seat.voter);
@@ -75,7 +80,7 @@ impl World {
         if is_founding {
             raft.seats.clear();
         } else if !raft.has_majority(|seat| seat.heard == now) {
-            raft.leader = None;
+            (raft.leader, raft.last_leaderless) = (None, now);
             return;
         }
 
@@ -97,8 +102,12 @@ impl World {
 
     /// The peer set, unless there is no leader to ask.
     pub(crate) fn list_peers(&self, council: Council) -> Option<Vec<Peer>> {
+        self.rafts[council as usize].leader.map(|_| self.list_servers(council))
+    }
+
+    /// The servers, as gossip knows them with or without a leader.
+    pub(crate) fn list_servers(&self, council: Council) -> Vec<Peer> {
         let raft = &self.rafts[council as usize];
-        let leader = raft.leader?;
         let list = |seat: &Seat| Peer {
             id: seat.id.clone(),
             name: self.instances[seat.instance].agent_name(self.group_of(seat.instance).anonymous) + ".global",
@@ -106,10 +115,10 @@ impl World {
             alive: self.now < seat.heard + FAILED_AFTER,
             healthy: self.now < seat.heard + UNHEALTHY_AFTER,
             voter: seat.voter,
-            leader: seat.instance == leader,
+            leader: Some(seat.instance) == raft.leader,
             resigns: false,
         };
-        Some(raft.seats.iter().map(list).collect())
+        raft.seats.iter().map(list).collect()
     }
 
     pub(crate) fn hand_over(&mut self, council: Council, to: &PeerId) -> bool {

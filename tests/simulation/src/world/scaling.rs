@@ -2,8 +2,8 @@
 
 use jiff::SignedDuration;
 use muster_planner::{
-    Action, Course, DRAIN_DEADLINE_TAG, Group, HookKind, LifecycleState, MAX_DRAINS_TAG, MODE_TAG, MachineState,
-    Notice, Pool, REBALANCE_TAG, ROLE_TAG, Service, Verdict,
+    Action, Course, DRAIN_DEADLINE_TAG, Fault, FaultKind, Group, HookKind, LifecycleState, MAX_DRAINS_TAG, MODE_TAG,
+    MachineState, Notice, Pool, REBALANCE_TAG, ROLE_TAG, Service, Verdict,
 };
 use muster_reconciler::Event;
 
@@ -18,7 +18,7 @@ impl World {
     pub fn create_group(&mut self, group: GroupSpec) -> usize {
         trace!(self, "there is {group:?}");
         self.table.pools.extend(group.pool.clone().map(|pool| (pool.name.clone(), Ok(pool))));
-        self.capacities.push(Capacity { desired: History::new(group.least), owed: Vec::new() });
+        self.capacities.push(Capacity::new());
         self.groups.push(group);
         self.groups.len() - 1
     }
@@ -32,8 +32,13 @@ impl World {
         self.table.pools.insert(pool.name.clone(), Ok(pool.clone()));
     }
 
-    /// Launches an instance, and returns its place.
+    /// Raises a group's capacity, launches an instance for that, and returns its place.
     pub fn launch(&mut self, group: usize, nature: Nature) -> usize {
+        self.scale_out(group);
+        self.start(group, nature)
+    }
+
+    pub(super) fn start(&mut self, group: usize, nature: Nature) -> usize {
         let (now, place) = (self.now, self.add_instance(group, nature, SignedDuration::ZERO));
         self.instances[place].due = now + self.dice.secs(0..=5);
         self.instances[place].joins = self.groups[group].pool.is_none().then(|| now + nature.joins_after);
@@ -45,6 +50,9 @@ impl World {
     /// Adds an instance that entered service a day ago, before Muster.
     pub fn add_veteran(&mut self, group: usize, nature: Nature) -> usize {
         let place = self.add_instance(group, nature, mins(24 * 60));
+        let capacity = &mut self.capacities[group];
+        capacity.largest += 1;
+        capacity.desired = History::new(capacity.desired.get() + 1);
         let instance = &mut self.instances[place];
         instance.state = History::new(Some(LifecycleState::InService));
         instance.power = History::new(Some(MachineState::Running));
@@ -52,8 +60,14 @@ impl World {
         place
     }
 
-    /// Has the instance's group choose it to leave.
+    /// Lowers the capacity of the instance's group, which chooses it to leave.
     pub fn terminate(&mut self, place: usize) {
+        self.scale_in(place);
+        self.retire(place);
+    }
+
+    /// Has the instance's group terminate it, and keep its capacity.
+    pub(super) fn retire(&mut self, place: usize) {
         self.withdraw(place, Course::Usual, LifecycleState::Terminating);
     }
 
@@ -71,28 +85,12 @@ impl World {
         match self.instances[place].state.get() {
             Some(LifecycleState::Retained) => self.proceed(place),
             Some(LifecycleState::InService) => {
-                self.terminate(place);
+                self.retire(place);
                 self.instances[place].replaced = Some(self.now);
-                self.capacities[self.instances[place].group].owed.push(self.now + self.dice.secs(0..=60));
             }
             _ => return false,
         }
         true
-    }
-
-    /// Launches the replacements that are due.
-    pub(super) fn keep_capacity(&mut self, group: usize) {
-        let counts = |state: LifecycleState| state.is_launching() || state == LifecycleState::InService;
-        let own = self.instances.iter().filter(|instance| instance.group == group);
-        let (now, listed) = (self.now, own.filter(|instance| instance.state.get().is_some_and(counts)).count());
-        let Capacity { desired, owed } = &mut self.capacities[group];
-        while listed + owed.len() < self.groups[group].least {
-            owed.push(now + self.dice.secs(0..=120));
-        }
-        desired.set(listed + owed.len(), now);
-        for _ in 0..owed.extract_if(.., |due| *due <= now).count() {
-            self.launch(group, Nature::SOUND);
-        }
     }
 
     fn proceed(&mut self, place: usize) {
@@ -119,7 +117,10 @@ impl World {
         let is_due = self.now >= instance.due;
         match state {
             Some(Pending) if is_due => self.begin_hooks(place, HookKind::Launch, PendingWait),
-            Some(PendingWait | WarmingWait) if self.is_abandoned(place) => self.terminate(place),
+            Some(PendingWait | WarmingWait) if self.is_abandoned(place) => {
+                self.lose(place);
+                self.retire(place);
+            }
             Some(PendingWait) if !is_held => self.set_state(place, Some(PendingProceed)),
             Some(PendingProceed) => self.set_state(place, Some(InService)),
             Some(Terminating) if is_due => self.begin_hooks(place, HookKind::Terminate, TerminatingWait),
@@ -226,19 +227,25 @@ impl World {
         let list = |(index, group): (usize, &GroupSpec)| {
             let own = self.instances.iter().filter(|instance| instance.group == index);
             let listed = own.filter_map(|instance| Some((instance.id.clone(), instance.state.at(as_of)?)));
+            let listed = listed.filter(|(_, state)| !(group.hides_warm_pool && state.is_warm()));
+            let incomplete =
+                group.hides_warm_pool.then(|| Fault::new(Service::AutoScaling, FaultKind::Denied, "DescribeWarmPool"));
             let deadline = format!("{}s", group.drain_deadline.as_secs());
-            let max_drains = group.max_drains.map(|limit| limit.to_string());
+            let max_drains = group
+                .max_drains
+                .map(|limit| limit.to_string())
+                .or(group.max_drains_percent.map(|share| format!("{share}%")));
             let tag = |key: &str| match key {
                 DRAIN_DEADLINE_TAG => Some(deadline.as_str()),
                 MODE_TAG => (group.owner == Owner::Observed).then_some("observe"),
-                ROLE_TAG => Some(group.role()),
+                ROLE_TAG => group.role_tag(),
                 MAX_DRAINS_TAG => max_drains.as_deref(),
                 REBALANCE_TAG => Some(group.on_rebalance),
                 "aws:cloudformation:stack-id" | "aws:cloudformation:logical-id" => Some("stack"),
                 _ => None,
             };
             let (desired, target_groups) = (Some(self.capacities[index].desired.at(as_of)), vec!["targets".into()]);
-            Group { desired, target_groups, ..Group::new(group.name.clone(), tag, listed.collect()) }
+            Group { desired, target_groups, incomplete, ..Group::new(group.name.clone(), tag, listed.collect()) }
         };
         ours.map(list).collect()
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use muster_planner::{Change, Notice, Pools, Records};
+use muster_planner::{Change, InstanceId, Member, Notice, Pools, Records};
 use muster_reconciler::ports::{Lease, Written};
 
 use super::{World, trace};
@@ -13,6 +13,8 @@ use super::{World, trace};
 pub struct Table {
     /// Members and breakers.
     pub records: Records,
+    /// What the unreadable records held, and will hold again once they are mended.
+    pub(crate) damaged: BTreeMap<InstanceId, Member>,
     pub(crate) pools: Pools,
     pub(crate) notices: BTreeMap<String, Notice>,
     pub(crate) lease: Lease,
@@ -21,6 +23,15 @@ pub struct Table {
 }
 
 impl Table {
+    /// Whether the change is to an item that this release may not overwrite.
+    pub(crate) fn refuses(&self, change: &Change) -> bool {
+        match change {
+            Change::Member(member) => self.records.unreadable.contains_key(&member.instance),
+            Change::Breaker(breaker) => self.records.unreadable_breakers.contains_key(&breaker.group),
+            Change::Consume(_) => false,
+        }
+    }
+
     pub(crate) fn put_lease(&mut self, epoch: u64, lease: &Lease, counter: Option<u64>) -> Written {
         if self.lease.epoch != epoch {
             let was_applied = self.lease.epoch == lease.epoch && self.lease.holder == lease.holder;

@@ -20,11 +20,13 @@ impl World {
     /// Returns an instance to the warm pool for so long.
     pub fn park(&mut self, place: usize, rests_for: SignedDuration) {
         self.instances[place].rests_for = rests_for;
+        self.scale_in(place);
         self.withdraw(place, Course::WarmPool, LifecycleState::Warming);
     }
 
     /// Puts an instance into standby for so long.
     pub fn stand_by(&mut self, place: usize, rests_for: SignedDuration) {
+        self.scale_in(place);
         self.withdraw(place, Course::Usual, LifecycleState::Standby);
         (self.instances[place].due, self.instances[place].rests_for) = (self.now + rests_for, rests_for);
     }
@@ -43,6 +45,7 @@ impl World {
             WarmingWait => {
                 let stops = self.group_of(place).stops_warm;
                 if stops {
+                    self.drain_on_shutdown(place);
                     self.fall_asleep(place);
                     self.set_power(place, MachineState::Stopped);
                 }
@@ -76,6 +79,9 @@ impl World {
     }
 
     fn bring_back(&mut self, place: usize, course: Course, state: LifecycleState) {
+        if course != Course::RootVolume {
+            self.scale_out(self.instances[place].group);
+        }
         let instance = &mut self.instances[place];
         (instance.course, instance.chosen, instance.returned) = (course, None, Some(self.now));
         if let Some((_, until)) = instance.asleep.as_mut().filter(|(_, until)| *until == Timestamp::MAX) {

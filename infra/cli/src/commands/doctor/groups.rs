@@ -3,7 +3,8 @@
 use jiff::SignedDuration;
 use muster_aws::GroupSetup;
 use muster_planner::{
-    CLUSTER_TAG, DRAIN_DEADLINE_TAG, Finding, Group, Groups, HookKind, HookSpec, Level, Mode, POOL_TAG, Pools, Verdict,
+    CLUSTER_TAG, DRAIN_DEADLINE_TAG, Finding, Group, GroupName, Groups, HookKind, HookSpec, Level, Mode, POOL_TAG,
+    Pools, Verdict,
 };
 
 use crate::words::span;
@@ -21,7 +22,11 @@ pub fn check(setups: &[GroupSetup], pools: Option<&Pools>, stop_grace: SignedDur
     if own.is_empty() {
         findings.push(Finding::warning("groups", "no group has this cluster's tag", "run `muster adopt GROUP`"));
     }
-    for GroupSetup { group: Group { name, .. }, hooks, .. } in &untagged {
+    for GroupSetup { group: Group { name, .. }, hooks, near_miss, .. } in &untagged {
+        if let Some((key, value)) = near_miss {
+            findings.push(mistagged(name, key, value));
+            continue;
+        }
         findings.extend(hooks.iter().flatten().map(|(hook, _)| {
             let what = format!("{name} has the hook {} but no {CLUSTER_TAG} tag, so nobody answers it", hook.name);
             Finding::fault("hooks", what, format!("run `muster adopt {name}`, or `muster unadopt {name}`"))
@@ -31,6 +36,17 @@ pub fn check(setups: &[GroupSetup], pools: Option<&Pools>, stop_grace: SignedDur
     let unread = untagged.iter().find_map(|setup| setup.hooks.as_ref().err());
     findings.extend(unread.map(|fault| Finding { level: Level::Warning, ..Finding::failed("hooks", fault) }));
     findings
+}
+
+fn mistagged(name: &GroupName, key: &str, value: &str) -> Finding {
+    let what = format!("{name} has the tag {key:?} = {value:?}, so this cluster does not manage it");
+    let fix = format!("make the key exactly {CLUSTER_TAG}, and the value exactly the cluster's name");
+    // A name that differs only in letter case may really be another cluster's.
+    if key == CLUSTER_TAG && value == value.trim() {
+        Finding::warning("tags", what, format!("unless that is another cluster, {fix}"))
+    } else {
+        Finding::fault("tags", what, fix)
+    }
 }
 
 fn of_group(setup: &GroupSetup, pools: Option<&Pools>, stop_grace: SignedDuration) -> Vec<Finding> {
@@ -45,7 +61,8 @@ fn of_group(setup: &GroupSetup, pools: Option<&Pools>, stop_grace: SignedDuratio
     match pool {
         Some(Some(Err(why))) => {
             let what = format!("the launches of {name} wait, since its pool cannot be read: {why}");
-            findings.push(Finding::fault("pools", what, "update the pool's Custom::MusterPool, which stores it again"));
+            let fix = format!("follow the fix for the item pool#{pool_name}");
+            findings.push(Finding::fault("pools", what, fix));
         }
         Some(None) if setup.group.pool.is_some() => {
             let what = format!("the launches of {name} wait, since the table has no pool {pool_name:?}");

@@ -2,24 +2,31 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use muster_aws::{ItemKind, UnreadableItem};
 use muster_planner::{Finding, Records};
 use muster_reconciler::ports::Store;
 
 use super::super::status::silence;
-use crate::{session::Session, words::moment};
+use crate::{session::Session, unreadable, words::moment};
 
 pub async fn check(session: &Session) -> Result<Vec<Finding>> {
     let table = session.table().await?;
-    let (last_pass, paused, records) = futures::join!(table.last_pass(), table.paused(), table.records());
-    let mut findings = vec![last_pass.map_or_else(|fault| Finding::failed("last pass", &fault), of_last_pass)];
-    findings.extend(paused.transpose().map(|paused| match paused {
+    let (last_pass, paused, inspected) = futures::join!(table.last_pass(), table.paused(), table.inspect());
+    // An item that cannot be read has a finding of its own, and may not say when it was written.
+    let can_read = |kind| inspected.iter().flat_map(|(_, items)| items).all(|item| item.kind != kind);
+    let mut findings = match last_pass {
+        Ok(None) if !can_read(ItemKind::Lease) => Vec::new(),
+        Ok(at) => vec![of_last_pass(at)],
+        Err(fault) => vec![Finding::failed("last pass", &fault)],
+    };
+    findings.extend(paused.transpose().filter(|_| can_read(ItemKind::Pause)).map(|paused| match paused {
         Ok(since) => {
             let what = format!("nothing has been started since {}", moment(since, Timestamp::now()));
             Finding::warning("pause", what, "run `muster resume`")
         }
         Err(fault) => Finding::failed("pause", &fault),
     }));
-    findings.extend(records.map_or_else(|fault| vec![Finding::failed("records", &fault)], of_records));
+    findings.extend(inspected.map_or_else(|fault| vec![Finding::failed("records", &fault)], of_records));
     Ok(findings)
 }
 
@@ -34,7 +41,7 @@ fn of_last_pass(at: Option<Timestamp>) -> Finding {
     }
 }
 
-fn of_records(records: Records) -> Vec<Finding> {
+fn of_records((records, unreadable): (Records, Vec<UnreadableItem>)) -> Vec<Finding> {
     let mut findings = Vec::new();
     for breaker in records.breakers.values().filter(|breaker| breaker.is_open()) {
         let what = format!("{} has abandoned {} launches in a row", breaker.group, breaker.abandoned);
@@ -44,11 +51,8 @@ fn of_records(records: Records) -> Vec<Finding> {
             "see why with `muster status`, mend it, and run `muster resume`",
         ));
     }
-    for (instance, why) in &records.unreadable {
-        let fix = format!("use the release that wrote it, or delete the item member#{instance}");
-        findings.push(Finding::fault("records", format!("{instance} is left alone: {why}"), fix));
-    }
-    if records.unreadable.is_empty() {
+    findings.extend(unreadable.iter().map(unreadable::finding));
+    if unreadable.is_empty() {
         findings.push(Finding::ok("records", format!("{} stored, and all can be read", records.members.len())));
     }
     findings

@@ -1,13 +1,15 @@
 //! What keeps requests answered during a drain: load balancers let go of the node, and critical pods stop last.
 
-use anyhow::{Result, bail};
-use jiff::Timestamp;
-use muster_planner::Balancing;
-use muster_reconciler::ports::Orchestrator;
-use muster_sandbox::{GroupSpec, Kubernetes, Sandbox, throughout};
-use serde_json::json;
+use std::time::Duration;
 
-use super::{PODS, access::adapter, node_name};
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use muster_planner::{Balancing, HookKind::Terminate, Phase};
+use muster_reconciler::ports::Orchestrator;
+use muster_sandbox::{GroupSpec, Instance, Kubernetes, Sandbox, throughout};
+use serde_json::{Value, json};
+
+use super::{PODS, Rig, access::adapter, node_name};
 use crate::{
     everywhere::{GROUP, start},
     expect::{A_WHILE, released_empty},
@@ -16,6 +18,10 @@ use crate::{
 };
 
 const LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+async fn label(rig: &Rig, instance: &Instance) -> Result<Value> {
+    Ok(rig.cluster.node(instance).await?.context("it has no node")?["metadata"]["labels"][LABEL].take())
+}
 
 #[tokio::test]
 async fn critical_pods_are_evicted_after_ordinary_ones() -> Result<()> {
@@ -71,5 +77,43 @@ async fn the_adapter_keeps_the_time_of_its_exclusion_and_never_touches_another_p
     for gone in ["node/another-uid", "unknown/uid"] {
         adapter.exclude_from_balancers(&gone.into(), true).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_leaves_its_load_balancers_for_the_delay_before_its_release_and_rejoins_them_on_return() -> Result<()> {
+    let rig = start::<Kubernetes>(Sandbox::builder(), GroupSpec::pool(GROUP)).await?;
+    rig.aws.set_tag(GROUP, "muster:maintenance-delay", Some("6s"))?;
+    let [leaving, resting, excluded] = rig.launch_in_service(GROUP).await?;
+    let path = format!("/api/v1/nodes/{}", node_name(&rig, &excluded).await?.as_str().context("it has no name")?);
+    rig.cluster.patch(&path, json!({ "metadata": { "labels": { LABEL: "true" } } })).await?;
+
+    rig.aws.terminate([&leaving])?;
+    let mut last_included = Timestamp::now();
+    let is_labelled = async || {
+        let asked = Timestamp::now();
+        let is_labelled = leaving.hook_end(Terminate).is_some() || label(&rig, &leaving).await?.is_string();
+        last_included = if is_labelled { last_included } else { asked };
+        Ok(is_labelled)
+    };
+    rig.eventually("it is excluded", is_labelled).await?;
+    // Muster takes the time just before it sends the label.
+    assert!(released_empty(&rig, &leaving).await?.at >= last_included + Duration::from_secs(5));
+
+    for instance in [&resting, &excluded] {
+        rig.aws.enter_standby(instance)?;
+    }
+    for instance in [&resting, &excluded] {
+        rig.await_phase(instance, Phase::Parked).await?;
+        assert!(label(&rig, instance).await?.is_string());
+        rig.aws.exit_standby(instance)?;
+    }
+    let is_back = async |instance: &Instance| {
+        let node = rig.cluster.node(instance).await?.context("it has no node")?;
+        anyhow::Ok(node["spec"]["unschedulable"] != true && rig.member(instance.id())?.phase == Phase::InService)
+    };
+    rig.eventually("both are back", async || Ok(is_back(&resting).await? && is_back(&excluded).await?)).await?;
+    rig.eventually("Muster's label is gone", async || Ok(label(&rig, &resting).await?.is_null())).await?;
+    assert_eq!(label(&rig, &excluded).await?, "true");
     Ok(())
 }

@@ -9,16 +9,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use axum::{Json, response::IntoResponse};
+use axum::{Json, http::StatusCode, response::IntoResponse};
 use jiff::{SignedDuration, Timestamp};
 use muster_nomad::Nomad;
-use muster_planner::{Node, NodeStatus};
+use muster_planner::{FaultKind, Node, NodeStatus, Scope};
 use muster_reconciler::ports::Orchestrator;
 use muster_sandbox::{Cluster, ClusterOptions};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{INSTANCE, NOMAD_ALONE, POLICY, job, only_node, run};
-use crate::connection::{Setup, StandIn};
+use super::{INSTANCE, NOMAD_ALONE, POLICY, UNKNOWN_NODE, drain_in, job, only_node, run};
+use crate::connection::{Setup, StandIn, assert_fault};
 
 /// The only node, which must be the same by either way of reading it.
 async fn settled_node(cluster: &Cluster, nomad: &Nomad) -> Result<Node> {
@@ -123,5 +123,61 @@ async fn a_node_that_another_host_takes_over_shows_its_new_instance_even_at_the_
     assert_eq!(only_node(&nomad).await?.instance, Some("i-00000001".parse()?));
     index.store(2, Ordering::Relaxed);
     assert_eq!(only_node(&nomad).await?.instance, Some("i-00000002".parse()?));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_was_purged_is_dated_by_its_second_registration() -> Result<()> {
+    let cluster = Cluster::start_with(NOMAD_ALONE).await?;
+    cluster.start_client(INSTANCE).await?;
+    let nomad = Setup::of(&cluster).nomad()?;
+    let node = only_node(&nomad).await?;
+    let first = node.registered.context("no registration")?;
+    // Nomad keeps whole seconds.
+    cluster
+        .eventually("a second has passed", async || Ok(Timestamp::now() > first + SignedDuration::from_secs(1)))
+        .await?;
+
+    nomad.remove(&node.id).await?;
+    let second = async || Ok(nomad.nodes(None).await?.0.pop().and_then(|node| node.registered));
+    assert!(cluster.eventually("it registers again", second).await? > first);
+    Ok(())
+}
+
+// Before 1.11.2, Nomad wakes no blocked job if the call that cancels a drain also makes the node eligible.
+#[tokio::test]
+async fn a_restored_node_takes_the_work_that_was_waiting_for_room() -> Result<()> {
+    let cluster = Cluster::start_with(NOMAD_ALONE).await?;
+    cluster.start_client(INSTANCE).await?;
+    // Batch work keeps the drain open.
+    run(&cluster, "work", "batch", "default").await?;
+    let nomad = Setup::of(&cluster).nomad()?;
+    let id = only_node(&nomad).await?.id;
+    nomad.drain(&id, drain_in(3600, Scope::Work)).await?;
+    cluster.run_job(&job("web", "service", "default")).await?;
+    cluster.eventually("it is blocked", async || Ok(nomad.unplaced().await?)).await?;
+
+    for node in [&id, &id, &UNKNOWN_NODE.into()] {
+        nomad.restore(node).await?;
+    }
+    let node = only_node(&nomad).await?;
+    assert_eq!((node.cordoned, node.drain), (false, None));
+    cluster.eventually("the job runs", async || Ok(!cluster.running_on("web").await?.is_empty())).await
+}
+
+#[tokio::test]
+async fn a_restore_wakes_jobs_by_the_call_that_every_version_heeds_and_yields_to_a_new_drain() -> Result<()> {
+    let refusal = "can not set node's scheduling eligibility to eligible while it is draining";
+    let server = StandIn::start(move |call, _| match call.uri.path() {
+        "/v1/node/a/eligibility" => (StatusCode::INTERNAL_SERVER_ERROR, refusal).into_response(),
+        _ => "{}".into_response(),
+    })
+    .await?;
+    assert_fault(server.as_nomad().nomad()?.restore(&"a".into()).await, FaultKind::Unavailable, "another drain");
+    let bodies = server.take_calls().into_iter().map(|call| serde_json::from_str::<Value>(&call.body));
+    assert_eq!(
+        bodies.collect::<Result<Vec<_>, _>>()?,
+        [json!({ "DrainSpec": null, "MarkEligible": false }), json!({ "Eligibility": "eligible" })]
+    );
     Ok(())
 }

@@ -26,7 +26,7 @@ async fn only_group(sdk: &muster_aws::Aws) -> Result<Group> {
 }
 
 #[tokio::test]
-async fn a_warm_pool_is_read_whole_or_not_at_all_and_only_a_denial_is_survived() -> Result<()> {
+async fn a_warm_pool_is_read_whole_or_its_group_says_that_it_is_not() -> Result<()> {
     let (aws, sdk) =
         start(GroupSpec::pool("web").warm_pool(WarmPool { state: WarmState::Stopped, reuses: true })).await?;
     aws.create_group(GroupSpec::pool("api"))?;
@@ -35,17 +35,20 @@ async fn a_warm_pool_is_read_whole_or_not_at_all_and_only_a_denial_is_survived()
 
     let group = only_group(&sdk).await?;
     assert_eq!((group.instances.len(), group.desired, &group.problems), (52, Some(1), &vec![]));
+    assert_eq!(group.incomplete, None);
     assert!(warm.iter().all(|instance| group.instances[instance.id()].is_warm()));
     assert!(aws.calls_to("DescribeWarmPool").iter().all(|call| call.parameters["AutoScalingGroupName"] == "web"));
 
     aws.refuse("DescribeWarmPool");
-    assert_fault(AutoScaling::new(&sdk, CLUSTER).groups().await, FaultKind::Unavailable, "DescribeWarmPool");
+    let [api, web] = &AutoScaling::new(&sdk, CLUSTER).groups().await?[..] else { panic!("a group is missing") };
+    assert_fault(web.incomplete.clone().map_or(Ok(()), Err), FaultKind::Unavailable, "DescribeWarmPool");
+    assert_eq!(api.incomplete, None);
     aws.allow("DescribeWarmPool");
 
     aws.limit(CALLER, BTreeSet::from(["autoscaling:DescribeAutoScalingGroups".into()]));
     let group = only_group(&sdk).await?;
     assert_eq!(group.instances, [(serving.id().clone(), LifecycleState::InService)].into());
-    assert!(group.problems.concat().contains("autoscaling:DescribeWarmPool"), "{:?}", group.problems);
+    assert_fault(group.incomplete.map_or(Ok(()), Err), FaultKind::Denied, "autoscaling:DescribeWarmPool");
     assert_eq!(aws.take_violations().len(), 1);
     Ok(())
 }

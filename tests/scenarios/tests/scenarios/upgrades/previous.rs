@@ -33,7 +33,8 @@ async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
     sandbox.lifecycle.update_code(binary()?);
     sandbox
         .create_pool(GroupSpec::pool(GROUP).hook(HookSpec::terminate().heartbeat_timeout(Duration::from_secs(15))))?;
-    let [first, second] = sandbox.launch_in_service(GROUP).await?;
+    let [early, first, second] = sandbox.launch_in_service(GROUP).await?;
+    let db = JobSpec::service("db").pinned().lingering().run_on(&sandbox, &[&early]).await?;
     let web = JobSpec::service("web").pinned().lingering().run_on(&sandbox, &[&first]).await?;
     let api = JobSpec::service("api").pinned().lingering().run_on(&sandbox, &[&second]).await?;
     let deploy = async |binary| {
@@ -43,10 +44,16 @@ async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
         let before = beats();
         sandbox.eventually("it keeps the hook alive", async || Ok(beats() > before + 1)).await
     };
-    sandbox.aws.terminate([&first])?;
+    sandbox.aws.terminate([&early, &first])?;
+    waiting(&sandbox, &early, has_tasks).await?;
     waiting(&sandbox, &first, has_tasks).await?;
 
+    // This release finishes one drain that the earlier one began, carries on another, and begins a third.
     deploy(built_binary("lifecycle")?).await?;
+    assert!(db.runs_on(&early));
+    db.let_stop()?;
+    released_empty(&sandbox, &early).await?;
+    cleaned_up(&sandbox, &early).await?;
     sandbox.aws.terminate([&second])?;
     waiting(&sandbox, &second, has_tasks).await?;
     let [third] = sandbox.launch_in_service(GROUP).await?;
@@ -56,7 +63,7 @@ async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
     web.let_stop()?;
     api.let_stop()?;
     sandbox.aws.terminate([&third])?;
-    for instance in [&first, &second, &third] {
+    for instance in [&early, &first, &second, &third] {
         released_empty(&sandbox, instance).await?;
         let member = cleaned_up(&sandbox, instance).await?;
         assert_eq!(member.history.iter().filter(|step| step.phase == Phase::Draining).count(), 1, "{member:?}");

@@ -1,22 +1,14 @@
-//! Scenarios that need more instances or more time than real agents can be given.
+//! Outages, deadlines and limits, at their real length.
 
 use std::num::NonZeroU32;
 
 use muster_planner::{Failure, HookKind, Member, Phase, Service, Verdict, Wait};
 use muster_simulation::{
-    Simulation, Trouble, mins, play, secs,
+    Trouble, mins, play, secs,
     world::{EndedBy, GroupSpec, JobKind, JobSpec, Nature, Owner, World},
 };
 
-use self::common::{CONTINUED, Result, cluster, ending};
-
-mod common;
-
-fn bring(simulation: &Simulation, trouble: Trouble, minutes: i64) {
-    let mut world = simulation.world();
-    let now = world.now;
-    world.weather.spells.push((trouble, now..now + mins(minutes)));
-}
+use crate::common::{CONTINUED, Result, bring, cluster, ending};
 
 #[test]
 fn a_seed_tells_the_same_story_each_time_and_another_seed_another() {

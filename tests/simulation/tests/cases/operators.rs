@@ -6,9 +6,7 @@ use muster_simulation::{
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
 };
 
-use self::common::{CONTINUED, Result, cluster, ending};
-
-mod common;
+use crate::common::{CONTINUED, Result, cluster, ending};
 
 const BATCH: JobSpec = JobSpec { kind: JobKind::Batch(1), stops_in: secs(5), hidden: false };
 

@@ -1,22 +1,12 @@
-//! Ways of leaving that need more instances or more time than real agents can be given.
+//! Ways of leaving.
 
-use muster_planner::{Council, HookKind, Phase, Wait};
+use muster_planner::Wait;
 use muster_simulation::{
-    Simulation, mins, secs,
+    Simulation, Trouble, mins, secs,
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
 };
 
-use self::common::{CONTINUED, Result, cluster, ending};
-
-mod common;
-
-fn is_released(world: &World, place: usize) -> bool {
-    ending(world, place, HookKind::Terminate) == CONTINUED
-}
-
-fn is_cordoned(world: &World, place: usize) -> bool {
-    world.node_of(place).is_some_and(|node| node.listed.cordoned)
-}
+use crate::common::{Result, bring, cluster, is_cordoned, is_released, populate};
 
 fn placements(world: &World) -> usize {
     (0..world.instances.len()).filter_map(|place| world.node_of(place)).map(|node| node.allocations.len()).sum()
@@ -116,17 +106,24 @@ fn a_queue_too_long_for_the_hooks_is_drained_in_time() -> Result {
 }
 
 #[test]
-fn a_server_that_the_quorum_needs_outlasts_its_hook_and_goes_when_it_can() -> Result {
-    let group = GroupSpec::adopted("servers").with_hooks("muster", secs(30)).of_servers(&[Council::Orchestrator], 0);
-    let simulation = cluster(GroupSpec { retains: true, ..group }, 3)?;
+fn a_node_that_cannot_be_cordoned_does_not_use_up_the_others_time() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 3)?;
+    simulation.world().instances[0].refuses_cordon = true;
     (0..2).for_each(|place| simulation.world().terminate(place));
-    assert!(!simulation.run_until(mins(90), |world| !world.instances[1].is_alive())?);
-    assert_eq!(simulation.world().voters(Council::Orchestrator), [1, 2]);
-    let reason =
-        simulation.world().table.records.members.values().nth(1).map(|member| (member.phase, member.reason.clone()));
-    assert_eq!(reason, Some((Phase::Drained, Some(Wait::Quorum("Nomad".into())))));
+    assert!(simulation.run_until(mins(4), |world| is_released(world, 1))?);
+    assert_eq!(simulation.world().running_on(1).count(), 0);
+    assert!(!is_released(&simulation.world(), 0));
+    Ok(())
+}
 
-    simulation.world().launch(0, Nature::SOUND);
-    assert!(simulation.run_until(mins(5), |world| world.voters(Council::Orchestrator) == [2, 3])?);
+#[test]
+fn a_spot_warning_drains_an_instance_that_has_no_record_yet() -> Result {
+    let simulation = Simulation::new(0, false);
+    bring(&simulation, Trouble::NoSchedule, 60);
+    populate(&simulation, GroupSpec::adopted("web"), 2)?;
+    assert!(simulation.world().table.records.members.is_empty());
+    simulation.world().interrupt(0);
+    assert!(simulation.run_until(secs(5), |world| world.running_on(0).all(|task| task.ordered.is_some()))?);
+    assert!(simulation.run_until(secs(110), |world| world.instances[0].deregistered)?);
     Ok(())
 }

@@ -1,0 +1,48 @@
+//! What an unreadable item of the table means for the cluster, and what to do about it.
+
+use muster_aws::{ItemKind, UnreadableItem};
+use muster_planner::{Finding, InstanceId};
+
+/// The item, what follows from it, and its fix.
+pub fn finding(item: &UnreadableItem) -> Finding {
+    let UnreadableItem { key, kind, name, why, .. } = item;
+    let clear = format!("run `muster clear {}`", shell_word(key));
+    let redeploy = if item.is_newer { "deploy the release that wrote it, or " } else { "" };
+    let (effect, fix) = match kind {
+        ItemKind::Member if name.parse::<InstanceId>().is_err() => (format!("{key} is ignored"), clear),
+        ItemKind::Member => (format!("{name} is left alone"), format!("{redeploy}{clear}")),
+        ItemKind::Breaker => {
+            (format!("the breaker of {name} counts as open"), format!("{redeploy}run `muster resume`"))
+        }
+        ItemKind::Pause => ("the pause item keeps Muster paused".into(), "run `muster resume`".into()),
+        ItemKind::Notice => (format!("the event {key} is not acted on"), format!("{redeploy}{clear}")),
+        ItemKind::Pool => {
+            let first = if item.is_newer { redeploy } else { "update its Custom::MusterPool, or " };
+            (format!("launches into the pool {name} wait"), format!("{first}{clear} and then store the pool again"))
+        }
+        ItemKind::Wake | ItemKind::Lease => {
+            (format!("the {key} item is yet to be replaced"), format!("wait for the next pass, or {clear}"))
+        }
+    };
+    Finding::fault("records", format!("{effect}: {why}"), fix)
+}
+
+/// What clearing the item does, as a step of a plan.
+pub fn clearing(UnreadableItem { key, kind, name, is_newer, .. }: &UnreadableItem) -> String {
+    let effect = match kind {
+        ItemKind::Member => {
+            format!("{name} gets a new record if a group lists it, and a cordon on its node then counts as yours")
+        }
+        ItemKind::Breaker => format!("{name} abandons the launches that it holds, and goes on with any update"),
+        ItemKind::Pause => "the pause ends".into(),
+        ItemKind::Notice => "a hook is found without its event, but a Spot warning or a Health event is lost".into(),
+        ItemKind::Pool => format!("no instance of {name} is bootstrapped until its Custom::MusterPool is updated"),
+        ItemKind::Wake | ItemKind::Lease => return format!("replace {key}, as the next pass would"),
+    };
+    format!("delete {key}{}: {effect}", if *is_newer { ", which a newer release wrote" } else { "" })
+}
+
+/// A group's name may hold spaces and quotes, and the fix is meant to be pasted.
+fn shell_word(key: &str) -> String {
+    shlex::try_quote(key).map_or_else(|_| key.to_owned(), Into::into)
+}

@@ -1,0 +1,48 @@
+//! Stopping the traffic that the orchestrator's own load balancers send through a node. A cordon does not do that.
+
+use jiff::SignedDuration;
+
+use super::{
+    pass::{LAG, Pass, Step},
+    ties,
+};
+use crate::{Balancing, Effect, Member, Node, Wait};
+
+/// The traffic ends with the instance in any case, so a call that keeps failing holds it no longer than this.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+
+/// Excludes a draining member's nodes, and holds until its group's maintenance delay has passed since.
+pub fn exclude(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Step {
+    let delay = pass.group(member).map_or(SignedDuration::ZERO, |group| group.maintenance_delay);
+    let mut step = Ok(());
+    for node in nodes {
+        let is_waiting = match node.balancing {
+            Balancing::Unmanaged => continue,
+            Balancing::Included => {
+                let (effect, attempts) = (Effect::Exclude(node.id.clone(), true), &pass.facts.observed.attempts);
+                let has_failed = attempts.get(&effect.target()).is_some_and(|attempt| attempt.failures > 0);
+                pass.perform(effect);
+                !(has_failed && pass.reached(member.since + PATIENCE))
+            }
+            // Anyone can edit the time on the node, so one in the future counts only up to a point.
+            Balancing::ExcludedSince(since) => !pass.reached(since.min(member.since + PATIENCE + LAG) + delay),
+        };
+        member.excluded = true;
+        if is_waiting {
+            step = Err(Wait::LoadBalancers.into());
+        }
+    }
+    step
+}
+
+/// Undoes that for a member that is back, and holds until it is seen to be undone.
+pub fn include(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if !member.excluded || !member.managed {
+        return Ok(());
+    }
+    let nodes = ties::current_nodes(pass, member, member.since)?;
+    let excluded = nodes.iter().filter(|node| matches!(node.balancing, Balancing::ExcludedSince(_)));
+    pass.perform_all(excluded.map(|node| Effect::Exclude(node.id.clone(), false)))?;
+    member.excluded = !member.closing.has_landed_by(pass.facts.observed.nodes.asked());
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Calls that may still arrive.
+//!
+//! A call that timed out, or whose sender lost the lease, can reach Nomad after later ones. A late cordon would close a
+//! node that is back in service, and a late uncordon would cancel a new drain. So each such call is put on record before
+//! it is sent, and the record says until when it may arrive.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+
+use super::pass::{LAG, Pass, Step};
+use crate::{Effect, FaultKind, InFlight, LifecycleState, Member, Outcome, Scope, Sent, Target, Wait};
+
+/// A holder that has lost its lease may be frozen, and send its call at any time until the function's timeout.
+const FUNCTION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+/// Calls that are planned this close together share one write.
+const SAME_CALL: SignedDuration = SignedDuration::from_secs(1);
+/// A call that took this long may have been the client's second try, with the first still on its way.
+const SLOW_CALL: SignedDuration = SignedDuration::from_secs(4);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Direction {
+    Closing,
+    Opening,
+}
+
+fn direction(effect: &Effect) -> Option<Direction> {
+    match effect {
+        Effect::Cordon(_) | Effect::Drain(..) | Effect::Exclude(_, true) | Effect::Maintain { enable: true, .. } => {
+            Some(Direction::Closing)
+        }
+        Effect::Restore(_) | Effect::Exclude(_, false) | Effect::Maintain { enable: false, .. } => {
+            Some(Direction::Opening)
+        }
+        _ => None,
+    }
+}
+
+/// All that such calls can change about a member.
+fn targets(member: &Member) -> impl Iterator<Item = Target> {
+    let nodes = member.nodes.iter().flat_map(|node| {
+        let drain = |scope| Target::Drain(node.clone(), scope);
+        [
+            Target::Eligibility(node.clone()),
+            Target::Balancing(node.clone()),
+            drain(Scope::Work),
+            drain(Scope::Everything),
+        ]
+    });
+    nodes.chain(member.agents.iter().cloned().map(Target::Maintenance))
+}
+
+/// Puts on record the calls that this plan sends.
+pub fn record(pass: &Pass<'_>, effects: &[Effect], members: &mut [Member]) {
+    let observed = pass.facts.observed;
+    let starting: BTreeSet<_> = effects
+        .iter()
+        .filter_map(|effect| Some((direction(effect)?, effect.target())))
+        .filter(|(_, target)| !observed.running.contains(target))
+        .collect();
+    if starting.is_empty() {
+        return;
+    }
+    let mark = |calls: &mut InFlight| {
+        if calls.sent.is_none_or(|last| last.at + SAME_CALL < pass.now) {
+            calls.sent = Some(Sent { epoch: observed.epoch, at: pass.now });
+        }
+    };
+    for member in members {
+        let sends = |direction| targets(member).any(|target| starting.contains(&(direction, target)));
+        // An instance that is being terminated never comes back, so a late cordon does it no harm.
+        let may_return = !pass.state(member).is_some_and(LifecycleState::is_leaving);
+        let (closes, opens) = (may_return && sends(Direction::Closing), sends(Direction::Opening));
+        if closes {
+            mark(&mut member.closing);
+        }
+        if opens {
+            mark(&mut member.opening);
+        }
+    }
+}
+
+/// Takes in what has become of the calls on record.
+pub fn update(pass: &Pass<'_>, member: &mut Member) {
+    member.closing = updated(pass, member, member.closing, Direction::Closing);
+    member.opening = updated(pass, member, member.opening, Direction::Opening);
+}
+
+fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction) -> InFlight {
+    let (observed, Some(sent)) = (pass.facts.observed, calls.sent) else { return calls };
+    if sent.epoch != observed.epoch {
+        return InFlight { sent: None, until: calls.until.max(Some(sent.at + FUNCTION_TIMEOUT + LAG)) };
+    }
+    let attempts = targets(member).filter_map(|target| observed.attempts.get(&target));
+    let attempts = attempts.filter(|attempt| attempt.ended >= sent.at && direction(&attempt.effect) == Some(wanted));
+    let landed = attempts.map(|attempt| {
+        let is_unanswered = matches!(&attempt.outcome, Outcome::Failed(fault) if fault.kind == FaultKind::Unavailable);
+        if is_unanswered || attempt.ended >= sent.at + SLOW_CALL { attempt.ended + LAG } else { attempt.ended }
+    });
+    let landed = landed.max();
+    // With many effects at once, a call may wait for a later plan to be started.
+    let is_queued = landed.is_none() && pass.now <= sent.at + SAME_CALL;
+    let is_running = targets(member).any(|target| observed.running.contains(&target));
+    InFlight { sent: calls.sent.filter(|_| is_running || is_queued), until: calls.until.max(landed) }
+}
+
+/// Holds until the nodes have been read after every uncordon of the member has arrived.
+pub fn await_uncordons(pass: &mut Pass<'_>, member: &Member) -> Step {
+    match member.opening {
+        InFlight { sent: Some(sent), .. } => {
+            pass.reached(sent.at + SAME_CALL * 2);
+            Err(Wait::UncordonInFlight.into())
+        }
+        InFlight { until: Some(until), .. } if !pass.reached(until) => Err(Wait::UncordonInFlight.into()),
+        InFlight { until: Some(until), .. } if member.takes_work() => pass.nodes(until).map(drop),
+        InFlight { .. } => Ok(()),
+    }
+}

@@ -1,0 +1,75 @@
+//! A group's desired capacity, and the launches that keep it.
+
+use jiff::Timestamp;
+use muster_planner::LifecycleState;
+
+use super::{Instance, World};
+use crate::time::{History, START};
+
+/// How many instances a group wants.
+pub(crate) struct Capacity {
+    pub desired: History<usize>,
+    /// The most that it has wanted.
+    pub largest: usize,
+    /// When it last had that many in service.
+    pub last_whole: Timestamp,
+    /// When each replacement that it owes is launched.
+    owed: Vec<Timestamp>,
+}
+
+impl Capacity {
+    pub fn new() -> Self {
+        Self { desired: History::new(0), largest: 0, last_whole: START, owed: Vec::new() }
+    }
+}
+
+fn counts(instance: &Instance) -> bool {
+    use LifecycleState::{InService, Wiping, WipingWait};
+    instance.state.get().is_some_and(|state| state.is_launching() || matches!(state, InService | Wiping | WipingWait))
+}
+
+impl World {
+    /// Raises a group's desired capacity by one.
+    pub(super) fn scale_out(&mut self, group: usize) {
+        let capacity = &mut self.capacities[group];
+        capacity.desired.set(capacity.desired.get() + 1, self.now);
+        capacity.largest = capacity.largest.max(capacity.desired.get());
+    }
+
+    /// Lowers the desired capacity for an instance that is about to leave, down to the group's minimum.
+    pub(super) fn scale_in(&mut self, place: usize) {
+        let (instance, least) = (&self.instances[place], self.group_of(place).least);
+        let desired = &mut self.capacities[instance.group].desired;
+        if counts(instance) && desired.get() > least {
+            desired.set(desired.get() - 1, self.now);
+        }
+    }
+
+    /// The instance is about to be lost without anyone's choosing.
+    pub(super) fn lose(&mut self, place: usize) {
+        if !self.group_of(place).replaces_losses {
+            self.scale_in(place);
+        }
+    }
+
+    /// Sets a group's minimum and desired capacity to 0.
+    pub fn wind_up(&mut self, group: usize) {
+        self.groups[group].least = 0;
+        self.capacities[group].desired.set(0, self.now);
+    }
+
+    /// Launches the replacements that are due, from the group's image.
+    pub(super) fn keep_capacity(&mut self, group: usize) {
+        let own = || self.instances.iter().filter(|instance| instance.group == group);
+        let (listed, serving) =
+            (own().filter(|one| counts(one)).count(), own().filter(|one| one.is_in_service()).count());
+        let Capacity { desired, last_whole, owed, .. } = &mut self.capacities[group];
+        if serving >= desired.get() {
+            *last_whole = self.now;
+        }
+        owed.resize_with(desired.get().saturating_sub(listed), || self.now + self.dice.secs(0..=60));
+        for _ in 0..owed.extract_if(.., |due| *due <= self.now).count() {
+            self.start(group, self.groups[group].image);
+        }
+    }
+}

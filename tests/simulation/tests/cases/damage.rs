@@ -1,0 +1,68 @@
+//! One thing that cannot be read holds up nothing else.
+
+use muster_planner::{Advice, HookKind, Phase, Risk, Service, Wait};
+use muster_simulation::{
+    Simulation, Trouble, mins, secs,
+    world::{GroupSpec, Nature, World},
+};
+
+use crate::common::{Result, bring, cluster, ending, is_released, populate, record};
+
+#[test]
+fn an_unreadable_breaker_holds_only_its_own_groups_failed_launches() -> Result {
+    let simulation = cluster(GroupSpec::adopted("b"), 2)?;
+    let group = simulation.world().create_group(GroupSpec::pool("a"));
+    simulation.world().set_breaker_damaged(group, true);
+    let failing = simulation.world().launch(group, Nature { script_fails: true, ..Nature::SOUND });
+    simulation.run_until(mins(2), |_| false)?;
+    assert!(matches!(record(&simulation.world(), failing).reason, Some(Wait::BreakerUnreadable(_))));
+
+    simulation.world().terminate(0);
+    assert!(simulation.run_until(mins(2), |world| is_released(world, 0))?);
+    assert_eq!(ending(&simulation.world(), failing, HookKind::Launch), None);
+    Ok(())
+}
+
+#[test]
+fn without_consul_an_outage_of_ec2_rewrites_no_record() -> Result {
+    let simulation = Simulation::new(0, false);
+    simulation.world().has_consul = false;
+    populate(&simulation, GroupSpec::adopted("web"), 3)?;
+    let before = simulation.world().table.records.clone();
+    bring(&simulation, Trouble::Down(Service::Ec2), 2);
+    simulation.world().calls.clear();
+    assert!(!simulation.run_until(mins(2), |world| world.table.records != before)?);
+    assert!(simulation.world().calls.iter().any(|(service, _)| *service == Service::Ec2));
+    Ok(())
+}
+
+#[test]
+fn an_instance_in_a_warm_pool_that_cannot_be_listed_is_not_forgotten() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 2)?;
+    simulation.world().park(0, mins(30));
+    assert!(simulation.run_until(mins(3), |world| record(world, 0).phase == Phase::Parked)?);
+    simulation.world().groups[0].hides_warm_pool = true;
+    assert!(!simulation.run_until(mins(25), |world| record(world, 0).phase != Phase::Parked)?);
+    assert!(simulation.run_until(mins(10), |world| record(world, 0).phase == Phase::InService)?);
+    Ok(())
+}
+
+#[test]
+fn a_later_releases_phase_or_risk_is_kept_until_the_instance_leaves() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 3)?;
+    let since = simulation.world().now;
+    for (place, member) in simulation.world().table.records.members.values_mut().enumerate() {
+        match place {
+            0 => member.phase = Phase::Unknown,
+            _ => member.advice = Some(Advice { risk: Risk::Unknown, since, begun: None }),
+        }
+    }
+    let before = simulation.world().table.records.clone();
+    assert!(!simulation.run_until(mins(5), |world| world.table.records != before)?);
+
+    (0..2).for_each(|place| simulation.world().terminate(place));
+    let are_empty =
+        |world: &World| (0..2).all(|place| is_released(world, place) && world.running_on(place).count() == 0);
+    assert!(simulation.run_until(secs(120), are_empty)?);
+    Ok(())
+}

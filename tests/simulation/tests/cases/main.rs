@@ -1,0 +1,13 @@
+//! Cases that need more instances, more time or more exact faults than real agents can be given. The checker watches
+//! each of them too.
+
+mod common;
+mod damage;
+mod departures;
+mod full_length;
+mod late_calls;
+mod operators;
+mod replacements;
+mod returns;
+mod servers;
+mod unlisted_work;

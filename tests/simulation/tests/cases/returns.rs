@@ -1,0 +1,50 @@
+//! Instances that come back from the warm pool or from standby.
+
+use muster_planner::{HookKind, Phase};
+use muster_simulation::{
+    mins, secs,
+    world::{GroupSpec, JobKind, JobSpec, Nature, World},
+};
+
+use crate::common::{CONTINUED, Result, cluster, ending, is_cordoned, record};
+
+fn is_back(world: &World) -> bool {
+    world.instances[0].is_in_service() && world.instances[0].chosen.is_none() && !is_cordoned(world, 0)
+}
+
+#[test]
+fn a_gate_that_needs_a_system_job_lets_a_returning_instance_in() -> Result {
+    let mut group = GroupSpec::pool("web");
+    group.pool.iter_mut().for_each(|pool| _ = pool.gate.system_jobs.insert("job-1".into()));
+    let simulation = cluster(group, 0)?;
+    simulation.world().run_job(JobSpec { kind: JobKind::System, stops_in: secs(1), hidden: false });
+    simulation.world().launch(0, Nature::SOUND);
+    assert!(simulation.run_until(mins(2), is_back)?);
+
+    simulation.world().park(0, mins(2));
+    assert!(simulation.run_until(mins(2), |world| world.instances[0].is_parked())?);
+    assert!(simulation.run_until(mins(5), is_back)?);
+    assert_eq!(ending(&simulation.world(), 0, HookKind::Launch), CONTINUED);
+    Ok(())
+}
+
+#[test]
+fn a_client_that_drains_itself_as_the_warm_pool_stops_it_is_let_back_in() -> Result {
+    let simulation = cluster(GroupSpec { drains_on_shutdown: true, ..GroupSpec::adopted("web") }, 2)?;
+    simulation.world().park(0, mins(2));
+    assert!(simulation.run_until(mins(2), |world| world.instances[0].is_parked())?);
+    assert!(simulation.world().node_of(0).is_some_and(|node| node.listed.drained_itself));
+    assert!(simulation.run_until(mins(5), is_back)?);
+    Ok(())
+}
+
+#[test]
+fn a_visit_to_the_warm_pool_enters_each_phase_once() -> Result {
+    use Phase::{Cordoned, Drained, Draining, InService, Joining, Parked, Released};
+    let simulation = cluster(GroupSpec::adopted("web"), 2)?;
+    simulation.world().park(0, mins(3));
+    assert!(simulation.run_until(mins(8), is_back)?);
+    let phases = Vec::from_iter(record(&simulation.world(), 0).history.iter().map(|step| step.phase));
+    assert_eq!(phases, [InService, Cordoned, Draining, Drained, Released, Parked, Joining, InService]);
+    Ok(())
+}

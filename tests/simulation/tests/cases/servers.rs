@@ -1,0 +1,69 @@
+//! The quorum, when tags and records cannot be trusted.
+
+use muster_planner::{Council, Phase, Service, Wait};
+use muster_simulation::{
+    Simulation, Trouble, mins, secs,
+    world::{GroupSpec, Nature},
+};
+
+use crate::common::{Result, bring, cluster, is_released, populate, record};
+
+fn servers(council: Council) -> GroupSpec {
+    GroupSpec::adopted("servers").of_servers(&[council], 0)
+}
+
+#[test]
+fn a_server_that_the_quorum_needs_outlasts_its_hook_and_goes_when_it_can() -> Result {
+    let group = GroupSpec::adopted("servers").with_hooks("muster", secs(30)).of_servers(&[Council::Orchestrator], 0);
+    let simulation = cluster(GroupSpec { retains: true, ..group }, 3)?;
+    (0..2).for_each(|place| simulation.world().terminate(place));
+    assert!(!simulation.run_until(mins(90), |world| !world.instances[1].is_alive())?);
+    assert_eq!(simulation.world().voters(Council::Orchestrator), [1, 2]);
+    let reason =
+        simulation.world().table.records.members.values().nth(1).map(|member| (member.phase, member.reason.clone()));
+    assert_eq!(reason, Some((Phase::Drained, Some(Wait::Quorum("Nomad".into())))));
+
+    simulation.world().launch(0, Nature::SOUND);
+    assert!(simulation.run_until(mins(5), |world| world.voters(Council::Orchestrator) == [2, 3])?);
+    Ok(())
+}
+
+#[test]
+fn servers_are_guarded_though_their_tags_call_them_clients() -> Result {
+    for (council, anonymous) in
+        [(Council::Orchestrator, false), (Council::Orchestrator, true), (Council::Registry, false)]
+    {
+        let simulation = cluster(GroupSpec { has_mistyped_role_key: true, anonymous, ..servers(council) }, 3)?;
+        (0..2).for_each(|place| simulation.world().terminate(place));
+        assert!(simulation.run_until(mins(5), |world| is_released(world, 0) || is_released(world, 1))?);
+        assert!(!simulation.run_until(mins(10), |world| is_released(world, 0) && is_released(world, 1))?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_server_whose_record_cannot_be_read_counts_as_lost() -> Result {
+    let simulation = cluster(servers(Council::Orchestrator), 5)?;
+    simulation.world().set_record_damaged(0, true);
+    simulation.world().terminate(1);
+    assert!(!simulation.run_until(mins(5), |world| is_released(world, 1))?);
+    let damaged = simulation.world().instances[0].id.clone();
+    assert_eq!(record(&simulation.world(), 1).reason, Some(Wait::ServerLeaving(damaged)));
+
+    simulation.world().set_record_damaged(0, false);
+    assert!(simulation.run_until(mins(2), |world| is_released(world, 1))?);
+    Ok(())
+}
+
+#[test]
+fn a_client_leaves_though_it_cannot_be_learnt_whether_consul_has_it_as_a_server() -> Result {
+    for (has_consul, down) in [(true, Service::Consul), (false, Service::Ec2)] {
+        let simulation = Simulation::new(0, false);
+        simulation.world().has_consul = has_consul;
+        populate(&simulation, GroupSpec::adopted("web"), 2)?;
+        bring(&simulation, Trouble::Down(down), 30);
+        simulation.world().terminate(0);
+        assert!(simulation.run_until(mins(4), |world| is_released(world, 0))?, "{down} is down");
+    }
+    Ok(())
+}
