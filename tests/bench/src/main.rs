@@ -3,6 +3,7 @@
 mod bursts;
 mod cold_start;
 mod fleet;
+mod history;
 mod idle;
 mod latencies;
 mod moves;
@@ -41,6 +42,7 @@ enum Part {
     Departures,
     Launches,
     Scale,
+    History,
     Idle,
 }
 
@@ -77,6 +79,7 @@ async fn measure(part: Part, programs: &Programs, samples: &Samples) -> Result<V
         Part::Departures => bursts::departures(programs, samples).await,
         Part::Launches => bursts::launches(programs, samples).await,
         Part::Scale => scale::measure(programs, samples).await,
+        Part::History => history::measure(programs, samples).await,
         Part::Idle => idle::measure(programs, samples).await,
     }
 }

@@ -15,7 +15,7 @@ const LONGEST_HOOK: Duration = Duration::from_mins(10);
 
 #[derive(clap::Args)]
 pub struct Programs {
-    /// A release build of `lifecycle`
+    /// A build of `lifecycle`. The targets are for a release build
     #[arg(long)]
     lifecycle: PathBuf,
     /// A Python that has boto3 and awslambdaric

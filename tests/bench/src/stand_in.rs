@@ -3,6 +3,8 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
+    iter,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -13,13 +15,14 @@ use std::{
 use anyhow::{Context, Result};
 use axum::{
     Router,
-    body::Bytes,
+    body::{Body, Bytes},
     extract::{Path, Query, Request, State},
     http::StatusCode,
     middleware::{self, Next},
     response::{AppendHeaders, IntoResponse, Response},
     routing::{any, get, put},
 };
+use futures::stream;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -52,7 +55,7 @@ impl Samples {
     }
 }
 
-/// Its nodes each have one allocation, which stops so long after a drain has begun.
+/// Its nodes each have one allocation, which stops so long after a drain has begun. It has its node's id.
 pub struct StandIn {
     pub url: String,
     server: Arc<Server>,
@@ -64,6 +67,8 @@ struct Server {
     stops_in: Duration,
     nodes: watch::Sender<Nodes>,
     calls: AtomicUsize,
+    /// How many more allocations each node has, which ended long ago.
+    history: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -94,7 +99,13 @@ struct Options {
 impl StandIn {
     pub async fn start(samples: &Samples, stops_in: Duration) -> Result<Self> {
         let nodes = watch::Sender::new(Nodes { index: 1, ..Nodes::default() });
-        let server = Arc::new(Server { samples: samples.clone(), stops_in, nodes, calls: AtomicUsize::new(0) });
+        let server = Arc::new(Server {
+            samples: samples.clone(),
+            stops_in,
+            nodes,
+            calls: AtomicUsize::new(0),
+            history: AtomicUsize::new(0),
+        });
         let count = async |State(server): State<Arc<Server>>, request: Request, next: Next| {
             server.calls.fetch_add(1, Relaxed);
             next.run(request).await
@@ -105,6 +116,7 @@ impl StandIn {
             .route("/v1/node/{id}", get(read))
             .route("/v1/node/{id}/allocations", get(allocations))
             .route("/v1/node/{id}/{action}", any(write))
+            .route("/v1/allocation/{id}", get(allocation))
             .route("/v1/acl/token/self", get(token))
             .layer(middleware::from_fn_with_state(server.clone(), count))
             .route(
@@ -124,6 +136,11 @@ impl StandIn {
 
     pub fn registered(&self, name: &str) -> Option<Timestamp> {
         self.server.nodes.borrow().by_id.values().find(|node| node.fields["Name"] == name).map(|node| node.registered)
+    }
+
+    /// Gives each node so many ended allocations.
+    pub fn set_history(&self, ended: usize) {
+        self.server.history.store(ended, Relaxed);
     }
 
     pub fn calls(&self) -> usize {
@@ -147,6 +164,17 @@ impl Server {
             node.stub = merged(&self.samples.stub, &node.fields).to_string();
             node.stopped = node.stopped.or(stops.then_some(*index));
         });
+    }
+
+    /// The index of the last change to a node's allocation, which is 1 while it runs.
+    fn index_of(nodes: &Nodes, id: &str) -> u64 {
+        nodes.by_id.get(id).and_then(|node| node.stopped).unwrap_or(1)
+    }
+
+    fn allocation(&self, id: &str, index: u64, has_ended: bool) -> Value {
+        let running = merged(&self.samples.allocation, &json!({ "ID": id, "ModifyIndex": index }));
+        let end = json!({ "DesiredStatus": "stop", "ClientStatus": "complete", "TaskStates": { "main": { "State": "dead" } } });
+        if has_ended { merged(&running, &end) } else { running }
     }
 
     /// Waits until the index that `of` gives has passed the caller's.
@@ -178,14 +206,22 @@ async fn allocations(
     Path(id): Path<String>,
     Query(options): Query<Options>,
 ) -> Response {
-    let index = |nodes: &Nodes| nodes.by_id.get(&id).and_then(|node| node.stopped).unwrap_or(1);
-    server.block(&options, index).await;
-    let index = index(&server.nodes.borrow());
-    let body = match &server.samples.allocation {
-        running if index == 1 => format!("[{running}]"),
-        ended => json!([merged(ended, &json!({ "DesiredStatus": "stop", "ClientStatus": "complete", "TaskStates": { "main": { "State": "dead" } } }))]).to_string(),
-    };
-    ([("x-nomad-index", index.to_string())], body).into_response()
+    server.block(&options, |nodes| Server::index_of(nodes, &id)).await;
+    let index = Server::index_of(&server.nodes.borrow(), &id);
+    let (headers, own) = ([("x-nomad-index", index.to_string())], server.allocation(&id, index, index > 1));
+    let history = server.history.load(Relaxed);
+    if history == 0 {
+        return (headers, format!("[{own}]")).into_response();
+    }
+    // Streamed, since twenty such answers would not fit in memory here either.
+    let old = Bytes::from(format!(",{}", server.allocation(&Uuid::nil().to_string(), 1, true)));
+    let parts = iter::once(format!("[{own}").into()).chain(iter::repeat_n(old, history)).chain([Bytes::from("]")]);
+    (headers, Body::from_stream(stream::iter(parts.map(Ok::<Bytes, Infallible>)))).into_response()
+}
+
+async fn allocation(State(server): State<Arc<Server>>, Path(id): Path<String>) -> String {
+    let index = Server::index_of(&server.nodes.borrow(), &id);
+    server.allocation(&id, index, index > 1).to_string()
 }
 
 async fn write(
