@@ -10,13 +10,13 @@ use crate::{
     Aws,
     call::Call,
     lists::{all_pages, next_token},
-    scaling::{describe_call, is_absent, read_group},
+    scaling::{describe_call, is_absent, read_group, with_warm_pool},
 };
 
 /// A group of any cluster, or of none.
 #[derive(Debug, Clone)]
 pub struct AnyGroup {
-    /// What Muster would make of it, less its warm pool.
+    /// What Muster would make of it. It has its warm pool only if it was asked for by name.
     pub group: Group,
     /// Its tags.
     pub tags: BTreeMap<String, String>,
@@ -41,11 +41,13 @@ impl Adoption {
             let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
             Ok((page.auto_scaling_groups.unwrap_or_default(), next_token(page.next_token)))
         });
-        let read = |group: &aws_sdk_autoscaling::types::AutoScalingGroup| {
+        let mut all = Vec::new();
+        for group in groups.await? {
             let tags = group.tags().iter().filter_map(|tag| Some((tag.key()?.to_owned(), tag.value()?.to_owned())));
-            Ok(AnyGroup { group: read_group(group, &[])?, tags: tags.collect() })
-        };
-        groups.await?.iter().map(read).collect()
+            let read = if name.is_some() { with_warm_pool(&self.aws, &group).await } else { read_group(&group, &[]) };
+            all.push(AnyGroup { group: read?, tags: tags.collect() });
+        }
+        Ok(all)
     }
 
     /// Sets a tag, which new instances are born with if it `propagates`.

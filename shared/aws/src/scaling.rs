@@ -52,25 +52,25 @@ impl AutoScaling {
         groups.retain(|group| tag(group, CLUSTER_TAG) == Some(&self.cluster));
         Ok(groups)
     }
+}
 
-    async fn with_warm_pool(&self, group: &AutoScalingGroup) -> Result<Group> {
-        let Some(name) = group.warm_pool_configuration().and(group.auto_scaling_group_name()) else {
-            return read_group(group, &[]);
-        };
-        let call = Call::new(Service::AutoScaling, "DescribeWarmPool").on(name);
-        let request = self.aws.auto_scaling().describe_warm_pool().auto_scaling_group_name(name);
-        let request = request.max_records(WARM_INSTANCES_PER_PAGE);
-        let warm = all_pages(&call, async |token| {
-            let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
-            Ok((page.instances.unwrap_or_default(), next_token(page.next_token)))
-        });
-        match warm.await {
-            Ok(warm) => read_group(group, &warm),
-            // One group's warm pool, or a role without this right, must not cost the whole cluster its drains.
-            Err(fault) => {
-                tracing::warn!(group = name, error = fault.detail, "the warm pool cannot be listed");
-                Ok(Group { incomplete: Some(fault), ..read_group(group, &[])? })
-            }
+pub(crate) async fn with_warm_pool(aws: &Aws, group: &AutoScalingGroup) -> Result<Group> {
+    let Some(name) = group.warm_pool_configuration().and(group.auto_scaling_group_name()) else {
+        return read_group(group, &[]);
+    };
+    let call = Call::new(Service::AutoScaling, "DescribeWarmPool").on(name);
+    let request = aws.auto_scaling().describe_warm_pool().auto_scaling_group_name(name);
+    let request = request.max_records(WARM_INSTANCES_PER_PAGE);
+    let warm = all_pages(&call, async |token| {
+        let page = request.clone().set_next_token(token).send().await.map_err(|error| call.failed(error))?;
+        Ok((page.instances.unwrap_or_default(), next_token(page.next_token)))
+    });
+    match warm.await {
+        Ok(warm) => read_group(group, &warm),
+        // One group's warm pool, or a role without this right, must not cost the whole cluster its drains.
+        Err(fault) => {
+            tracing::warn!(group = name, error = fault.detail, "the warm pool cannot be listed");
+            Ok(Group { incomplete: Some(fault), ..read_group(group, &[])? })
         }
     }
 }
@@ -80,7 +80,7 @@ impl Scaling for AutoScaling {
     async fn groups(&self) -> Result<Vec<Group>> {
         let groups = self.describe(None).await?;
         // Unordered, so that one warm pool does not hold up the reading of one far down the list.
-        let reads = stream::iter(&groups).map(|group| self.with_warm_pool(group)).buffer_unordered(SIDE_BY_SIDE);
+        let reads = stream::iter(&groups).map(|group| with_warm_pool(&self.aws, group)).buffer_unordered(SIDE_BY_SIDE);
         let mut groups: Vec<_> = reads.try_collect().await?;
         groups.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(groups)
@@ -212,7 +212,9 @@ pub(crate) fn read_group(group: &AutoScalingGroup, warm: &[Instance]) -> Result<
         weights: instances().filter_map(read_weight).collect(),
         ..Group::new(name.into(), |key| tag(group, key), states)
     };
-    read.check_tag_keys(group.tags().iter().filter_map(|tag| tag.key()));
+    read.check_tag_keys(
+        &group.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default()))).collect(),
+    );
     Ok(read)
 }
 

@@ -1,7 +1,7 @@
 //! Which AWS Health events announce that instances will go down, and when.
 
 use jiff::{Timestamp, fmt::rfc2822};
-use muster_planner::InstanceId;
+use muster_planner::{HealthEvent, InstanceId};
 use serde_json::Value;
 
 use crate::fields::{self, Fields};
@@ -23,6 +23,10 @@ pub(crate) fn is_over_for(detail: Fields, instance: &InstanceId) -> bool {
     let mut own =
         entities.filter(|entity| entity.get("entityValue").and_then(fields::instance).as_ref() == Some(instance));
     says(detail.get("statusCode"), "closed") || own.any(|entity| says(entity.get("status"), "resolved"))
+}
+
+pub(crate) fn event(detail: Fields) -> Option<HealthEvent> {
+    detail.get("eventArn")?.as_str().map(HealthEvent::new)
 }
 
 pub(crate) fn start(detail: Fields) -> Option<Timestamp> {

@@ -56,10 +56,12 @@ pub(crate) fn eventbridge(object: &Map<String, Value>) -> Result<Event> {
             match hint(kind, affected.chain(resources(object)?)) {
                 Event::Hint(instances) if health::is_about_disruption(detail()?) => {
                     let (detail, at) = (detail()?, time()?);
-                    let due = health::start(detail);
+                    let (due, event) = (health::start(detail), health::event(detail));
                     let notice = |instance| match health::is_over_for(detail, &instance) {
-                        true => Notice::Cancelled { instance, at, due },
-                        false => Notice::Advised { instance, at, risk: Risk::Scheduled { due: due.unwrap_or(at) } },
+                        true => Notice::Cancelled { instance, at, due, event },
+                        false => {
+                            Notice::Advised { instance, at, risk: Risk::Scheduled { due: due.unwrap_or(at), event } }
+                        }
                     };
                     Event::Notices(instances.into_iter().map(notice).collect())
                 }

@@ -4,7 +4,7 @@
 use std::{fs, path::Path};
 
 use muster_events::{Delivery, NotAnEvent, read};
-use muster_planner::{Action, Course, HookKind, InstanceId, Notice, Risk};
+use muster_planner::{Action, Course, HealthEvent, HookKind, InstanceId, Notice, Risk};
 use muster_reconciler::Event;
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
@@ -97,13 +97,14 @@ fn samples() -> Vec<(Value, Event)> {
     let command = bridge("aws.ssm", "EC2 Command Status-change Notification", json!({}));
     let invocation =
         |id| bridge("aws.ssm", "EC2 Command Invocation Status-change Notification", json!({ "instance-id": id }));
-    let scheduled = |due: &str| Risk::Scheduled { due: due.parse().unwrap() };
+    let scheduled = |due: &str| Risk::Scheduled { due: due.parse().unwrap(), event: None };
     let due = |time| Event::Notices(vec![advised(INSTANCE, scheduled(time))]);
     let cancelled = |due: &str| {
         Event::Notices(vec![Notice::Cancelled {
             instance: instance(),
             at: TIME.parse().unwrap(),
             due: due.parse().ok(),
+            event: None,
         }])
     };
     let april = "2026-04-01T02:00:00Z";
@@ -114,6 +115,13 @@ fn samples() -> Vec<(Value, Event)> {
         (with(action(), "Action", json!("ReplaceRootVolume")), leading(Course::RootVolume)),
         (health("statusCode", json!("upcoming")), due(april)),
         (health("startTime", json!("Sat, 1 Apr 2026 02:00:00 GMT")), due(april)),
+        (
+            health("eventArn", json!("arn:a")),
+            Event::Notices(vec![advised(
+                INSTANCE,
+                Risk::Scheduled { due: april.parse().unwrap(), event: Some(HealthEvent::new("arn:a")) },
+            )]),
+        ),
         (health("startTime", json!("soon")), due(TIME)),
         (health("startTime", Value::Null), due(TIME)),
         (health("eventTypeCode", json!("AWS_EC2_INSTANCE_STOP_SCHEDULED")), due(april)),

@@ -36,6 +36,7 @@ pub fn read(node: &core::Node) -> Node {
         foreign_drain: None,
         drained_itself: false,
         address: address(node),
+        interface_address: None,
         // A silent node's pods stay listed until its kubelet has ended them, so its return hides nothing.
         reconnected: None,
         registered: None,

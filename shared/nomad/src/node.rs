@@ -61,6 +61,8 @@ struct FullNode {
 struct Attributes {
     #[serde(rename = "unique.platform.aws.instance-id")]
     instance_id: Option<String>,
+    #[serde(rename = "unique.network.ip-address")]
+    ip_address: Option<String>,
 }
 
 /// What a node's stub lacks.
@@ -72,6 +74,7 @@ struct Detail {
     instance: Option<InstanceId>,
     /// From the same read as the instance, so that both are one host's.
     address: Option<IpAddr>,
+    interface_address: Option<IpAddr>,
     drain: Option<Drain>,
     foreign_drain: Option<Timestamp>,
     reconnection: Option<Reconnection>,
@@ -87,6 +90,7 @@ impl Detail {
         Self {
             instance: full.attributes.instance_id.and_then(|id| id.parse().ok()),
             address: full.http_address.parse().ok().map(|socket: SocketAddr| socket.ip()),
+            interface_address: full.attributes.ip_address.and_then(|address| address.parse().ok()),
             foreign_drain: full.last_drain.foreign_start(full.drain_strategy.as_ref()),
             drain: full.drain_strategy.map(|strategy| strategy.drain(&full.last_drain)),
             reconnection: Reconnection::find(&full.events, heard_by, earlier.and_then(|earlier| earlier.reconnection)),
@@ -158,11 +162,31 @@ impl Stub {
             foreign_drain: if self.drain { detail.foreign_drain } else { self.last_drain.foreign_start(None) },
             drained_itself: self.last_drain.is_by_own_agent(),
             address: detail.address,
+            interface_address: detail.interface_address,
             reconnected: detail.reconnection.map(|reconnection| reconnection.at),
             registered: detail.registered,
             balancing: muster_planner::Balancing::Unmanaged,
             id: self.id,
             name: self.name,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_node_that_advertises_a_name_has_its_interfaces_address() {
+        let node = json!({
+            "ID": "a", "Name": "render-blue-7", "Status": "ready", "SchedulingEligibility": "eligible", "Drain": false,
+            "ModifyIndex": 1, "HTTPAddr": "render-7.corp:4646", "Attributes": { "unique.network.ip-address": "10.0.0.7" },
+        });
+        let stub = from_value(node.clone()).unwrap();
+        let detail = Detail::new(&stub, from_value(node).unwrap(), None);
+        let node = stub.into_node(detail);
+        assert_eq!((node.address, node.interface_address), (None, "10.0.0.7".parse().ok()));
     }
 }

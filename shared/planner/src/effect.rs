@@ -160,6 +160,4 @@ pub struct Attempt {
     pub retry: Timestamp,
     /// How many attempts this holder has made at the target.
     pub tries: u32,
-    /// How many attempts in a row have failed, this one included.
-    pub failures: u32,
 }

@@ -74,7 +74,7 @@ impl Nodes {
         !self.anonymous.0.is_empty()
     }
 
-    /// The nodes that name no instance, and have this host's name or address. One that has both comes twice.
+    /// The nodes that name no instance, and have this host's name or address. One may come more than once.
     pub(crate) fn found_at<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a Node> + use<'a> {
         let by_address = host.address.map(|address| self.anonymous_by_address.under(&address)).unwrap_or_default();
         self.anonymous.under_name_of(host).iter().chain(by_address).filter_map(|id| self.get(id))
@@ -89,7 +89,7 @@ impl From<Vec<Node>> for Nodes {
                 Some(instance) => all.by_instance.add(instance.clone(), node.id.clone()),
                 None => {
                     all.anonymous.add(label(&node.name), node.id.clone());
-                    if let Some(address) = node.address {
+                    for address in node.address.into_iter().chain(node.interface_address) {
                         all.anonymous_by_address.add(address, node.id.clone());
                     }
                 }

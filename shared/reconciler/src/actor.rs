@@ -1,6 +1,6 @@
 //! Carries out a plan's effects, side by side, and notes how each went.
 
-use std::{collections::BTreeMap, future::pending, mem::discriminant};
+use std::{collections::BTreeMap, future::pending};
 
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use muster_planner::{Agent, Attempt, Effect, InstanceId, Outcome, PoolName, Target};
@@ -96,13 +96,7 @@ impl<'a> Actor<'a> {
             let target = effect.target();
             let observed = &mut *self.cx.observed.borrow_mut();
             let tries = observed.attempts.get(&target).map_or(0, |last| last.tries) + 1;
-            let earlier =
-                observed.attempts.get(&target).filter(|last| discriminant(&last.effect) == discriminant(&effect));
-            let failures = match outcome {
-                Outcome::Failed(_) => earlier.map_or(0, |last| last.failures) + 1,
-                Outcome::Done | Outcome::Declined => 0,
-            };
-            let attempt = Attempt { effect, outcome, ended: now, retry: now + self.cx.backoff(tries), tries, failures };
+            let attempt = Attempt { effect, outcome, ended: now, retry: now + self.cx.backoff(tries), tries };
             observed.running.remove(&target);
             observed.attempts.insert(target, attempt);
         }

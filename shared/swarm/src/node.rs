@@ -28,6 +28,7 @@ pub fn read(node: &models::Node) -> Option<Node> {
         drain,
         drained_itself: false,
         address: address(node),
+        interface_address: None,
         reconnected: None,
         registered: None,
         balancing: muster_planner::Balancing::Unmanaged,

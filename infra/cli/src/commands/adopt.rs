@@ -11,7 +11,11 @@ use muster_planner::{
 use muster_reconciler::ports::{Pending, Scaling, Store};
 use serde_json::json;
 
-use super::{release::pending_actions, status::silence, terraform};
+use super::{
+    release::pending_actions,
+    status::{incomplete, silence},
+    terraform,
+};
 use crate::{
     console::Consent,
     orchestrators::{Kind, handle},
@@ -133,6 +137,11 @@ pub async fn unadopt(session: &Session, UnadoptArgs { group, consent }: UnadoptA
     // The table may be what is broken, and only this warning needs it.
     if let Ok(records) = async { anyhow::Ok(session.table().await?.records().await?) }.await {
         let own = records.members.values().filter(|member| member.group == group.name && !member.phase.is_finished());
+        for node in own.clone().filter(|member| member.excluded).flat_map(|member| &member.nodes) {
+            let undo =
+                format!("kubectl label node {} node.kubernetes.io/exclude-from-external-load-balancers-", handle(node));
+            session.console.warn(&format!("Muster has taken a node out of its load balancers; `{undo}` puts it back"));
+        }
         for node in own.flat_map(|member| &member.cordoned) {
             session.console.warn(&format!(
                 "Muster has closed a node; `{} {}` opens it",
@@ -162,6 +171,7 @@ fn would_cut_short(Action { instance, hook, .. }: &Action) -> String {
 /// Makes sure that no hook of ours holds an instance, just before one is removed. A plan may be minutes old.
 async fn clear(session: &Session, name: &GroupName) -> Result<()> {
     let ((AnyGroup { group, .. }, hooks), scaling) = (own_or_free(session, name).await?, session.scaling().await?);
+    ensure_complete(&group)?;
     for (action, kind) in pending_actions(&group, &hooks) {
         match kind {
             HookKind::Launch => drop(scaling.answer(&action, Verdict::Continue).await?),
@@ -171,14 +181,26 @@ async fn clear(session: &Session, name: &GroupName) -> Result<()> {
     Ok(())
 }
 
+fn ensure_complete(group: &Group) -> Result<()> {
+    match incomplete(group) {
+        Some(problem) => bail!("{problem}; no hook is removed while it may hold an instance there"),
+        None => Ok(()),
+    }
+}
+
 fn unhook(group: &Group, hooks: &[HookSpec]) -> Result<Vec<Step>> {
+    if hooks.iter().any(|hook| hook.name.is_ours()) {
+        ensure_complete(group)?;
+    }
     // Only a heartbeat tells whose hook holds an instance, and a plan sends none.
     let may_be_theirs = hooks.iter().any(|hook| !hook.name.is_ours() && hook.kind == HookKind::Terminate);
     let mut steps = Vec::new();
     for (action, kind) in pending_actions(group, hooks) {
+        // The warm pool has one waiting state for both kinds of hook.
+        let may_be_launch = group.instances.get(&action.instance).is_some_and(|one| one.may_wait_for(HookKind::Launch));
         match kind {
             HookKind::Launch => steps.push(Step::Admit(action)),
-            HookKind::Terminate => ensure!(may_be_theirs, would_cut_short(&action)),
+            HookKind::Terminate => ensure!(may_be_theirs || may_be_launch, would_cut_short(&action)),
         }
     }
     steps.extend(hooks.iter().filter(|hook| hook.name.is_ours()).map(|hook| Step::Unhook(hook.name.clone())));

@@ -1,6 +1,6 @@
 //! `muster release`. It needs Auto Scaling alone: neither the function, nor the table, nor the cluster.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
 use muster_planner::{Action, Group, HookKind, HookSpec, InstanceId, Records, Verdict};
 use muster_reconciler::ports::{Pending, Scaling, Store};
@@ -40,9 +40,12 @@ pub fn pending_actions<'a>(group: &'a Group, hooks: &'a [HookSpec]) -> impl Iter
 pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args) -> Result<()> {
     let (cluster, scaling, console) = (session.cluster().await?, session.scaling().await?, &session.console);
     let mut groups = scaling.groups().await?;
-    groups.iter().filter_map(incomplete).for_each(|problem| console.warn(&problem));
+    let unseen = groups.iter().find_map(incomplete);
     if let Some(id) = &instance {
         groups.retain(|group| group.instances.contains_key(id));
+        if let Some(problem) = unseen.as_ref().filter(|_| groups.is_empty()) {
+            bail!("{id} is not listed, but may be in a warm pool; {problem}");
+        }
         ensure!(
             !groups.is_empty(),
             "{id} is in no group of {cluster} in {}; check the id, --cluster and --region",
@@ -55,6 +58,7 @@ pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args)
         "{cluster} has no groups in {}; check --cluster and --region",
         session.aws().await?.region()
     );
+    let records = async { anyhow::Ok(session.table().await?.records().await?) }.await.unwrap_or_default();
     let mut actions = Vec::new();
     for group in groups.iter().filter(|group| group.instances.values().any(|state| state.is_waiting())) {
         // A role that cannot be read may be a server's.
@@ -64,7 +68,9 @@ pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args)
             pending_actions(group, &hooks).filter(|(one, _)| instance.as_ref().is_none_or(|id| *id == one.instance))
         {
             let id = &action.instance;
-            if has_servers && kind == HookKind::Terminate && !force {
+            // The function may have found it among the servers, whatever its tags say.
+            let is_known_server = records.members.get(id).is_some_and(|one| one.is_server() || !one.peers.is_empty());
+            if (has_servers || is_known_server) && kind == HookKind::Terminate && !force {
                 let why =
                     format!("{id} is a server, and the quorum may need it; `muster release {id} --force` lets it go");
                 ensure!(instance.is_none(), why);
@@ -75,7 +81,6 @@ pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args)
         }
     }
 
-    let records = async { anyhow::Ok(session.table().await?.records().await?) }.await.unwrap_or_default();
     let plan: Vec<_> = actions.iter().map(|action| describe(action, &records)).collect();
     let work = async || {
         let answer = async |action: &Action| {
@@ -91,7 +96,11 @@ pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args)
         let results: Vec<_> = stream::iter(&actions).map(answer).buffer_unordered(ANSWERS_AT_ONCE).collect().await;
         results.into_iter().collect::<Result<(), _>>().context("not all were released; run it again")
     };
-    console.carry_out(&plan, consent, work).await
+    console.carry_out(&plan, consent, work).await?;
+    match unseen.filter(|_| instance.is_none()) {
+        Some(problem) => bail!("some instances may still be held; {problem}"),
+        None => Ok(()),
+    }
 }
 
 fn describe(Action { instance, hook, .. }: &Action, records: &Records) -> String {

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::stable_hash;
+
 /// A reason to give an instance up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "risk", rename_all = "snake_case")]
@@ -13,12 +15,26 @@ pub enum Risk {
     Scheduled {
         /// When, at the earliest.
         due: Timestamp,
+        /// Which maintenance this is, if the event said.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        event: Option<HealthEvent>,
     },
     /// An operator wants it replaced.
     Operator,
     /// One that a later release has stored. This release does nothing about it.
     #[serde(other)]
     Unknown,
+}
+
+/// Identifies one scheduled maintenance, whose date may change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HealthEvent(u32);
+
+impl HealthEvent {
+    /// From the event's ARN. A short hash will do, since it only tells one instance's events apart.
+    pub fn new(arn: &str) -> Self {
+        Self(stable_hash(arn) as u32)
+    }
 }
 
 /// A [`Risk`] that a member runs, and what has been done about it.
@@ -37,9 +53,14 @@ impl Advice {
     /// When AWS acts. A date that had passed when it was announced says nothing of that.
     pub fn due(self) -> Option<Timestamp> {
         match self.risk {
-            Risk::Scheduled { due } if due > self.since => Some(due),
+            Risk::Scheduled { due, .. } if due > self.since => Some(due),
             _ => None,
         }
+    }
+
+    /// The maintenance that it is about, if that is known.
+    pub fn event(self) -> Option<HealthEvent> {
+        if let Risk::Scheduled { event, .. } = self.risk { event } else { None }
     }
 }
 
@@ -50,13 +71,17 @@ pub struct Cancellation {
     pub due: Option<Timestamp>,
     /// When it was called off.
     pub at: Timestamp,
+    /// Which maintenance it was, if the event said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<HealthEvent>,
 }
 
 impl Cancellation {
     /// Whether it calls this advice off. An instance may have several dates, and one may be announced anew.
     pub fn cancels(self, advice: Advice) -> bool {
         let is_same_date = self.due.zip(advice.due()).is_none_or(|(cancelled, due)| cancelled == due);
-        matches!(advice.risk, Risk::Scheduled { .. }) && advice.since <= self.at && is_same_date
+        let is_same = self.event.zip(advice.event()).map_or(is_same_date, |(cancelled, event)| cancelled == event);
+        matches!(advice.risk, Risk::Scheduled { .. }) && advice.since <= self.at && is_same
     }
 }
 

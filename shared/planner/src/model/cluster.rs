@@ -28,6 +28,8 @@ pub struct Node {
     pub drained_itself: bool,
     /// The address that it advertises.
     pub address: Option<IpAddr>,
+    /// The address of its network interface, if the orchestrator knows that too. It may advertise a name instead.
+    pub interface_address: Option<IpAddr>,
     /// When it was last heard from again after being silent. It need only be known while the node is cordoned.
     pub reconnected: Option<Timestamp>,
     /// When it registered, if that is known. A node that was collected while it was down registers again as a new one.
@@ -49,6 +51,7 @@ impl Node {
             foreign_drain: None,
             drained_itself: false,
             address: None,
+            interface_address: None,
             reconnected: None,
             registered: None,
             balancing: Balancing::Unmanaged,

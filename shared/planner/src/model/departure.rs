@@ -49,6 +49,15 @@ pub struct Cordon {
     pub foreign_drain: Option<Timestamp>,
 }
 
+/// Calls to cordon a member's node that have failed in a row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedCordons {
+    /// How many.
+    pub count: u32,
+    /// When the last one ended.
+    pub last: Timestamp,
+}
+
 /// How far a member's drain has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Evacuation {
@@ -74,6 +83,9 @@ pub struct Return {
     pub from: Motive,
     /// When Muster learnt that it is back.
     pub at: Timestamp,
+    /// Whether its node has yet to be looked at, for a cordon or a label that is not on record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchecked: bool,
 }
 
 /// Calls to a member's nodes or agent that may still arrive. Nomad takes no condition with a change, so a call cannot

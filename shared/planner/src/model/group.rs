@@ -99,13 +99,24 @@ impl Group {
         }
     }
 
-    /// Adds a problem for each of the group's tag keys that looks like Muster's and is not. That does not halt the
-    /// group: the key may be a later release's, and not draining would lose work.
-    pub fn check_tag_keys<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>) {
-        self.problems.extend(keys.into_iter().filter_map(|key| {
-            let nearest = intended_tag(key)?;
-            Some(format!("{key:?} is not a tag that this release knows, so it is ignored; the nearest is {nearest}"))
-        }));
+    /// Adds a problem for each of the group's tags whose key looks like Muster's and is not. As a rule that does not halt
+    /// the group: the key may be a later release's, and not draining would lose work.
+    pub fn check_tag_keys(&mut self, tags: &BTreeMap<&str, &str>) {
+        for (key, value) in tags {
+            let Some(nearest) = intended_tag(key) else { continue };
+            // Consul is found by this tag, so without it the cluster may seem to have no Consul, and no quorum to guard.
+            let hides_consul = nearest == ROLE_TAG
+                && !self.roles.contains(&Role::ConsulServer)
+                && Role::parse_all(value).is_ok_and(|roles| roles.contains(&Role::ConsulServer));
+            let effect =
+                if hides_consul { "and names Consul's servers, so the group is halted" } else { "so it is ignored" };
+            self.problems
+                .push(format!("{key:?} is not a tag that this release knows, {effect}; the nearest is {nearest}"));
+            if hides_consul {
+                self.roles.clear();
+                self.mode = if self.mode == Mode::Observe { Mode::Observe } else { Mode::Halted };
+            }
+        }
     }
 
     /// Halts it if it has a role of another orchestrator, where its nodes would seem not to exist. Says whether it has.
@@ -271,6 +282,19 @@ mod tests {
             let mut group = group(ROLE_TAG, roles);
             group.confine_to(orchestrator);
             assert_eq!((group.mode, group.problems.len()), (mode, usize::from(mode == Mode::Halted)), "{roles}");
+        }
+    }
+
+    #[test]
+    fn a_mistyped_role_key_halts_the_group_only_if_it_hides_consuls_servers() {
+        for (role, mistyped, mode) in [
+            ("", "nomad-server+Consul-Server", Mode::Halted),
+            ("", "nomad-server", Mode::Manage),
+            ("consul-server", "consul-server", Mode::Manage),
+        ] {
+            let mut group = group(ROLE_TAG, role);
+            group.check_tag_keys(&[("muster:roles", mistyped)].into());
+            assert_eq!((group.mode, group.problems.len()), (mode, 1), "{role} {mistyped}");
         }
     }
 

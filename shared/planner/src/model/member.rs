@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Advice, AgentId, Cancellation, Cause, CommandId, Cordon, Council, Departure, Evacuation, Failure,
-    Fingerprint, GroupName, Hook, HookKind, Host, InFlight, InstanceId, Left, Maintenance, Motive, Node, NodeId,
-    Notice, PeerId, Rehearsal, Return, Role, Wait,
+    Action, Advice, AgentId, Cancellation, Cause, CommandId, Cordon, Council, Departure, Evacuation, FailedCordons,
+    Failure, Fingerprint, GroupName, Hook, HookKind, Host, InFlight, InstanceId, Left, Maintenance, Motive, Node,
+    NodeId, Notice, PeerId, Rehearsal, Return, Role, Wait,
 };
 
 /// How many transitions a record keeps.
@@ -182,6 +182,9 @@ pub struct Member {
     /// The last time that it did.
     #[serde(default)]
     pub cordon: Option<Cordon>,
+    /// How often that has failed since it last worked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_cordons: Option<FailedCordons>,
     /// Whether someone else had cordoned its node when it last left. That cordon is never lifted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordoned_by_other: bool,
@@ -270,6 +273,7 @@ impl Member {
             cordoned: BTreeSet::new(),
             peers: BTreeSet::new(),
             cordon: None,
+            failed_cordons: None,
             cordoned_by_other: false,
             closing: InFlight::default(),
             opening: InFlight::default(),
@@ -307,7 +311,7 @@ impl Member {
     pub fn depart(&mut self, motive: Motive, phase: Phase, cause: Cause, now: Timestamp) {
         self.enter(phase, cause, now);
         self.departure = Some(Departure { motive, since: now });
-        (self.evacuation, self.left, self.seen_empty) = (None, None, false);
+        (self.evacuation, self.left, self.failed_cordons, self.seen_empty) = (None, None, None, false);
         self.maintenance = self.maintenance.map(|_| Maintenance::default());
     }
 
@@ -317,7 +321,8 @@ impl Member {
         if self.motive() == Some(Motive::Wiped) {
             self.former_nodes = self.nodes.clone();
         }
-        self.returned = self.departure.take().map(|departure| Return { from: departure.motive, at: now });
+        self.returned =
+            self.departure.take().map(|departure| Return { from: departure.motive, at: now, unchecked: true });
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
         self.advice = self.advice.map(|advice| Advice { begun: None, ..advice });
         (self.deregistered, self.cleared, self.founder, self.seen_empty) = (false, false, false, false);

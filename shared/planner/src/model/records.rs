@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Course, Fingerprint, GroupName, HookKind, InstanceId, Member, Pool, PoolName, Risk};
+use crate::{Action, Course, Fingerprint, GroupName, HealthEvent, HookKind, InstanceId, Member, Pool, PoolName, Risk};
 
 /// What only an event knows, kept until a plan has taken it in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +50,9 @@ pub enum Notice {
         at: Timestamp,
         /// When the maintenance was to begin, if the event says.
         due: Option<Timestamp>,
+        /// Which maintenance it was, if the event says.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        event: Option<HealthEvent>,
     },
     /// An operator has given an instance more time.
     Extended {
@@ -108,10 +111,10 @@ impl Notice {
             }
             Self::Interrupted { instance, .. } => format!("{instance}#interrupted"),
             Self::Advised { instance, risk: Risk::Rebalance, .. } => format!("{instance}#rebalance"),
-            Self::Advised { instance, risk: Risk::Scheduled { due }, .. } => format!("{instance}#scheduled#{due}"),
+            Self::Advised { instance, risk: Risk::Scheduled { due, .. }, .. } => format!("{instance}#scheduled#{due}"),
             Self::Advised { instance, risk: Risk::Operator, .. } => format!("{instance}#replace"),
             Self::Advised { instance, risk: Risk::Unknown, .. } => format!("{instance}#unknown"),
-            Self::Cancelled { instance, at, due } => format!("{instance}#cancelled#{}", due.unwrap_or(*at)),
+            Self::Cancelled { instance, at, due, .. } => format!("{instance}#cancelled#{}", due.unwrap_or(*at)),
             Self::Extended { instance, until, .. } => format!("{instance}#extended#{until}"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),
         }

@@ -27,7 +27,10 @@ pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestam
     let begun = member.advice.and_then(|known| known.begun);
     let mut all = std::mem::take(&mut member.outranked);
     all.extend(member.advice.filter(|known| known.risk != Risk::Unknown));
-    all.push(new);
+    // Maintenance that is moved is announced again, and only its latest date counts.
+    let is_same = |known: &Advice| new.event().is_some() && known.event() == new.event();
+    let latest = all.extract_if(.., |known| is_same(known)).chain([new]).max_by_key(|advice| advice.since);
+    all.extend(latest);
     rank(member, all, begun);
 }
 
@@ -35,7 +38,7 @@ pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestam
 fn rank(member: &mut Member, mut all: Vec<Advice>, begun: Option<Timestamp>) {
     all.sort_by_key(|advice| {
         let urgency = match advice.risk {
-            Risk::Scheduled { due } => (0, Some(due)),
+            Risk::Scheduled { due, .. } => (0, Some(due)),
             Risk::Operator => (1, None),
             Risk::Rebalance | Risk::Unknown => (2, None),
         };
@@ -114,8 +117,8 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advi
     }
     // A turn that began before this risk was announced was one to be cordoned.
     let has_begun = advice.begun.is_some_and(|begun| begun >= advice.since);
-    if !has_begun && !is_imminent(pass, advice) {
-        await_healthy_group(pass, group)?;
+    if !is_imminent(pass, advice) {
+        await_healthy_group(pass, group, has_begun)?;
     }
     roles::await_server_check(pass, member, advice.since)?;
     if member.is_server() {
@@ -128,12 +131,13 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advi
     Err(pass.perform(Effect::Replace(member.instance.clone())))
 }
 
-/// A termination cannot be undone, so a healthy instance is given up only while its group can launch another.
-fn await_healthy_group(pass: &mut Pass<'_>, group: &Group) -> Step {
+/// A termination cannot be undone, so a healthy instance is given up only while its group can launch another. Once a
+/// turn has begun, the group may be short of the others that had theirs with it.
+fn await_healthy_group(pass: &mut Pass<'_>, group: &Group, has_begun: bool) -> Step {
     if pass.breaker(&group.name).is_open() {
         return Err(Wait::LaunchesFailing.into());
     }
-    if turn::is_at_full_strength(pass, group) { Ok(()) } else { Err(Wait::GroupShort.into()) }
+    if has_begun || turn::is_at_full_strength(pass, group) { Ok(()) } else { Err(Wait::GroupShort.into()) }
 }
 
 fn is_imminent(pass: &Pass<'_>, advice: Advice) -> bool {

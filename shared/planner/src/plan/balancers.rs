@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{
-    pass::{LAG, Pass, Step},
+    pass::{Hold, LAG, Pass, Step},
     ties,
 };
 use crate::{Balancing, Effect, Member, Node, Wait};
@@ -19,9 +19,7 @@ pub fn exclude(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Ste
         let is_waiting = match node.balancing {
             Balancing::Unmanaged => continue,
             Balancing::Included => {
-                let (effect, attempts) = (Effect::Exclude(node.id.clone(), true), &pass.facts.observed.attempts);
-                let has_failed = attempts.get(&effect.target()).is_some_and(|attempt| attempt.failures > 0);
-                pass.perform(effect);
+                let has_failed = pass.perform(Effect::Exclude(node.id.clone(), true)) != Hold::Reading;
                 !(has_failed && pass.reached(member.since + PATIENCE))
             }
             // Anyone can edit the time on the node, so one in the future counts only up to a point.

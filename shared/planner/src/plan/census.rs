@@ -94,6 +94,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
                 let is_untouched = member.cordoned.is_empty()
                     && member.shielded.is_none()
                     && member.maintenance.is_none()
+                    && member.returned.is_none_or(|back| !back.unchecked)
                     && !member.excluded;
                 tied && !roles::may_be_server(pass, member)
                     && is_untouched
@@ -187,8 +188,8 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
                 advice::take_in(pass, &mut member, *risk, *at);
                 true
             }
-            Notice::Cancelled { due, at, .. } => {
-                advice::cancel(pass, &mut member, Cancellation { due: *due, at: *at });
+            Notice::Cancelled { due, at, event, .. } => {
+                advice::cancel(pass, &mut member, Cancellation { due: *due, at: *at, event: *event });
                 true
             }
             Notice::Extended { until, .. } => {

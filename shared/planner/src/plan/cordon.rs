@@ -9,7 +9,10 @@ use super::{
     pass::{EVER, Hold, LAG, Pass, Step},
     roles, shield, ties, visit,
 };
-use crate::{Cause, Cordon, Effect, GroupName, Left, Member, Motive, Node, Phase, Sample, Target, Wait};
+use crate::{
+    Balancing, Cause, Cordon, Effect, FailedCordons, GroupName, Left, Member, Motive, Node, Outcome, Phase, Return,
+    Sample, Wait,
+};
 
 /// A cordon that is sent again this soon is not worth a write.
 const SAME_CORDON: SignedDuration = SignedDuration::from_secs(10);
@@ -38,17 +41,31 @@ pub fn close_all(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> Barrier {
     }
     let undecided = shield::decide(pass, members);
     for member in members.iter_mut().filter(|member| member.shielded.is_some()) {
-        if close(pass, member).is_err() && !cannot_be_cordoned(pass, member) {
+        if close(pass, member).is_err() && !cannot_be_cordoned(member) {
             uncordoned.push(member.instance.clone());
         }
     }
     Barrier { uncordoned: uncordoned.into_iter().collect(), undecided }
 }
 
-fn cannot_be_cordoned(pass: &Pass<'_>, member: &Member) -> bool {
-    let mut attempts =
-        member.nodes.iter().filter_map(|id| pass.facts.observed.attempts.get(&Target::Eligibility(id.clone())));
-    attempts.any(|attempt| attempt.failures >= MOST_FAILED_CORDONS)
+fn cannot_be_cordoned(member: &Member) -> bool {
+    member.failed_cordons.is_some_and(|failed| failed.count >= MOST_FAILED_CORDONS)
+}
+
+/// The count is on the record, since calls that time out are too slow for one holder to see enough of them.
+fn count_failed_cordons(pass: &Pass<'_>, member: &mut Member, nodes: &[&Node]) {
+    let Some(open) = nodes.iter().find(|node| !node.cordoned) else { return member.failed_cordons = None };
+    let cordon = Effect::Cordon(open.id.clone());
+    let attempt = pass.facts.observed.attempts.get(&cordon.target()).filter(|attempt| attempt.effect == cordon);
+    let Some(attempt) = attempt.filter(|one| member.failed_cordons.is_none_or(|known| known.last < one.ended)) else {
+        return;
+    };
+    if !matches!(attempt.outcome, Outcome::Failed(_)) {
+        member.failed_cordons = None;
+    } else if !cannot_be_cordoned(member) {
+        let count = member.failed_cordons.map_or(0, |known| known.count) + 1;
+        member.failed_cordons = Some(FailedCordons { count, last: attempt.ended });
+    }
 }
 
 /// Says whether other drains need not wait for the member: it can be handed no more work, or nothing can prevent that.
@@ -76,7 +93,7 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     if member.phase != Phase::Cordoned && !pass.out_of_time(member) && !went_during_pause {
         leave::start_over(pass, member, Cause::NodeAppeared);
     }
-    cannot_be_cordoned(pass, member)
+    cannot_be_cordoned(member)
 }
 
 /// Closes the member's nodes, and holds until they are seen to be closed.
@@ -87,6 +104,7 @@ pub fn close(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn close_nodes(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Step {
     cede(member, nodes);
+    count_failed_cordons(pass, member, nodes);
     let open = || nodes.iter().filter(|node| !node.cordoned);
     let is_others = |node: &&Node| node.cordoned && !node.drained_itself && !member.cordoned.contains(&node.id);
     member.cordoned_by_other |= nodes.iter().any(is_others);
@@ -108,14 +126,19 @@ fn cede(member: &mut Member, nodes: &[&Node]) {
     }
 }
 
-/// A client with `drain_on_shutdown` cordons itself when the warm pool stops it, perhaps before Muster could. Nobody
-/// else would lift that cordon, so it is made Muster's.
-pub fn adopt_shutdown_drains(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    if member.returned.is_some() && !member.cordoned_by_other {
-        let nodes = ties::current_nodes(pass, member, member.since)?;
+/// Puts on record what nobody else would undo on a node that is back. A client with `drain_on_shutdown` cordons itself
+/// when the warm pool stops it, perhaps before Muster could. And a record that was cleared has forgotten its label.
+pub fn check_return(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    if member.returned.is_none_or(|back| !back.unchecked) {
+        return Ok(());
+    }
+    let nodes = ties::current_nodes(pass, member, member.since)?;
+    if !member.cordoned_by_other {
         let drained = nodes.iter().filter(|node| node.cordoned && node.drained_itself);
         member.cordoned.extend(drained.map(|node| node.id.clone()));
     }
+    member.excluded |= nodes.iter().any(|node| matches!(node.balancing, Balancing::ExcludedSince(_)));
+    member.returned = member.returned.map(|back| Return { unchecked: nodes.is_empty() && member.takes_work(), ..back });
     Ok(())
 }
 

@@ -90,9 +90,9 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     resume(pass, member);
     let deadline = wanted(pass, member).deadline;
     let expired = pass.reached(deadline + pass.facts.settings.stop_grace);
+    let has_no_work = tasks.iter().all(|(_, task)| task.system) && doubt_of_emptiness(pass, member, &nodes).is_none();
     // System tasks carry the load balancers' traffic.
-    let work_is_over =
-        expired || is_last_call(pass, member) || (tasks.iter().all(|(_, task)| task.system) && excluded.is_ok());
+    let work_is_over = expired || is_last_call(pass, member) || (has_no_work && excluded.is_ok());
     if drain.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
         member.evacuation = Some(Evacuation { scope: Scope::Everything, paused: Some(pass.now) });
         member.deadline = Some(deadline.max(pass.now));

@@ -61,7 +61,7 @@ fn unfit(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: Signe
     if let Some(lack) = not_joined(pass, member, as_of, poll)? {
         return Ok(Some(lack));
     }
-    cordon::adopt_shutdown_drains(pass, member)?;
+    cordon::check_return(pass, member)?;
     cordon::lift(pass, member).and(resume_traffic(pass, member))?;
     // An instance in standby is someone's to work on, and that is no reason to have it terminated.
     let is_from_standby = member.returned.is_some_and(|back| back.from == Motive::Standby);
@@ -157,9 +157,11 @@ pub fn within_limit(pass: &mut Pass<'_>, member: &mut Member, step: Step) -> Ste
 pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let answered = hooks::answer(pass, member);
     let tied = tie(pass, member);
+    let checked = cordon::check_return(pass, member);
     let advised = advice::step(pass, member);
     let opened = if shield::may_open(member) { cordon::lift(pass, member) } else { Ok(()) };
     answered
+        .and(checked)
         .and(opened)
         .and(resume_traffic(pass, member))
         .and(visit::remove_former_nodes(pass, member))

@@ -6,24 +6,41 @@
 use jiff::SignedDuration;
 
 use super::pass::{EVER, Pass, Step};
-use crate::{InstanceId, LifecycleState, MachineState, Member, Node, NodeId, Phase};
+use crate::{InstanceId, LifecycleState, MachineState, Member, Node, NodeId, Phase, Seen};
 
 const DESCRIBE_POLL: SignedDuration = SignedDuration::from_secs(30);
 
 /// The other members that have the node on record and may be running it.
 pub fn other_owners<'a>(pass: &Pass<'a>, member: &Member, node: &NodeId) -> Vec<&'a Member> {
-    let may_run = |other: &&Member| {
-        let is_over = |state| matches!(state, LifecycleState::TerminatingProceed | LifecycleState::WarmStopped);
-        other.instance != member.instance
-            && !matches!(other.phase, Phase::Released | Phase::CleanedUp)
-            && !other.former_nodes.contains(node)
-            && (other.phase == Phase::Untracked || pass.state(other).is_some_and(|state| !is_over(state)))
+    let may_run = |other: &&Member| match other.phase {
+        Phase::Released | Phase::CleanedUp => false,
+        Phase::Untracked => {
+            let described = pass.facts.observed.machines.get(&other.instance).and_then(Seen::value);
+            described.is_none_or(|machine| {
+                machine.as_ref().is_some_and(|one| matches!(one.state, MachineState::Running | MachineState::Changing))
+            })
+        }
+        _ => pass
+            .state(other)
+            .is_some_and(|state| !matches!(state, LifecycleState::TerminatingProceed | LifecycleState::WarmStopped)),
     };
-    pass.claimed().nodes.get(node).into_iter().flatten().copied().filter(may_run).collect()
+    others_on_record(pass, member, node).filter(may_run).collect()
+}
+
+fn others_on_record<'a>(pass: &Pass<'a>, member: &Member, node: &NodeId) -> impl Iterator<Item = &'a Member> {
+    let all = pass.claimed().nodes.get(node).into_iter().flatten().copied();
+    all.filter(move |other| other.instance != member.instance && !other.former_nodes.contains(node))
+}
+
+/// Holds until EC2 has been asked about the node's untracked owners. No group's listing says when those end.
+pub fn await_owners(pass: &mut Pass<'_>, member: &Member, node: &NodeId) -> Step {
+    let untracked: Vec<_> = others_on_record(pass, member, node).filter(|one| one.phase == Phase::Untracked).collect();
+    untracked.into_iter().try_for_each(|other| pass.machine(&other.instance, EVER, DESCRIBE_POLL).map(drop))
 }
 
 /// Whether a node on the member's record is the member's to cordon and drain.
 pub fn is_usable(pass: &mut Pass<'_>, member: &Member, node: &Node) -> Step<bool> {
+    await_owners(pass, member, &node.id)?;
     if member.departure.is_some() && other_owners(pass, member, &node.id).iter().any(|other| other.departure.is_none())
     {
         return Ok(false);

@@ -54,6 +54,7 @@ pub fn known_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestam
         if member.nodes.contains(&node.id) || (node.status == NodeStatus::Silent && member.nodes.len() >= MOST_NODES) {
             continue;
         }
+        shared_node::await_owners(pass, member, &node.id)?;
         if shared_node::other_owners(pass, member, &node.id).is_empty() {
             tie(pass, member, node);
         } else {

@@ -98,7 +98,8 @@ async fn the_nomad_leader_dies_in_mid_drain() -> Result<()> {
 
 #[tokio::test]
 async fn a_frozen_client_is_not_taken_for_an_empty_one() -> Result<()> {
-    let (sandbox, instance, job) = busy_instance(Sandbox::builder()).await?;
+    // A node that reconnects is held for one stop grace.
+    let (sandbox, instance, job) = busy_instance(Sandbox::builder().setting("MUSTER_STOP_GRACE", "5s")).await?;
     job.let_stop()?;
     instance.host().nomad().freeze();
     sandbox.aws.terminate([&instance])?;

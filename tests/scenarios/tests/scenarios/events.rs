@@ -1,7 +1,7 @@
 //! The function takes events by every route, and only those that concern it change anything.
 
 use anyhow::{Context, Result};
-use muster_planner::{HookKind, Verdict};
+use muster_planner::{HookKind, Phase, Verdict};
 use muster_sandbox::{EndedBy, EventKind, GroupSpec, HookSpec, Launch, Route, Sandbox, When};
 use serde_json::{Value, json};
 
@@ -28,6 +28,8 @@ async fn a_hook_is_answered_by_its_token_whichever_way_its_event_came() -> Resul
         let instance = sandbox.aws.launch_with(GROUP, WITHOUT_AGENTS)?;
         sandbox.aws.terminate([&instance])?;
         assert_eq!(released_empty(&sandbox, &instance).await?.by, EndedBy::Token, "{route:?}");
+        // The events of its end start a pass, which could find the next hook before that hook's event has come.
+        sandbox.await_phase(&instance, Phase::CleanedUp).await?;
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ impl World {
         }
         self.check(5, place, announced.is_none().then_some("was terminated for no reason"), &[]);
         if let Some(told) = told {
-            let is_recent = told.is_some_and(|at| at.max(self.calm_since()) + A_CHANCE > sent);
+            let is_recent = told.is_some_and(|at| at.max(self.calm_since(place)) + A_CHANCE > sent);
             let excuses = [(Excuse::EventAstray, told.is_none()), (Excuse::NoChance, is_recent)];
             self.check(5, place, Some("was terminated for maintenance that had been cancelled"), &excuses);
         }
@@ -101,7 +101,7 @@ impl World {
     pub(super) fn may_close_by_choice(&self, place: usize, sent: Timestamp) -> bool {
         let (instance, group) = (&self.instances[place], self.group_of(place));
         let is_refreshed = group.refresh.as_ref().is_some_and(|span| {
-            instance.host.launched < span.start && sent < span.end.max(self.calm_since()) + A_CHANCE
+            instance.host.launched < span.start && sent < span.end.max(self.calm_since(place)) + A_CHANCE
         });
         let is_given_up = |node: &Node| {
             let other = &self.instances[node.instance];
@@ -152,7 +152,7 @@ impl World {
             (has_none && sent + self.disagreement() < at + mins(10), at)
         });
         if let Some(is_out_of_turn) = is_out_of_turn {
-            let excuses = [self.is_late(sent), (Excuse::Suspended, self.last_suspension() + A_CHANCE > sent)];
+            let excuses = [self.is_late(sent), (Excuse::Suspended, self.last_suspension(place) + A_CHANCE > sent)];
             self.check(7, place, is_out_of_turn.then_some("was drained out of turn"), &excuses);
         }
         if let Some((is_early, replaced)) = is_early {

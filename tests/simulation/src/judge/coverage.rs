@@ -41,6 +41,7 @@ excuses! {
     NewServer = "new server",
     HiddenServer = "hidden server",
     CordonRefused = "cordon refused",
+    OutOfTime = "out of time",
     EventAstray = "event astray",
     WarningHindered = "warning hindered",
     NoChance = "no chance",

@@ -6,7 +6,7 @@ use muster_planner::{Course, HookKind, Left, NodeStatus, Service, Verdict};
 use super::Excuse;
 use crate::{
     Trouble, mins, secs,
-    world::{EndedBy, HookRun, Instance, Owner, World},
+    world::{HookRun, Instance, Owner, World},
 };
 
 /// A node that registered this shortly before an answer was sent may not have been seen: a read and a freeze too short
@@ -14,6 +14,8 @@ use crate::{
 pub const UNSEEN: SignedDuration = secs(15);
 /// Nomad stops tasks a little after the deadline, and a stalled drain takes a moment to notice.
 const LATE_ORDER: SignedDuration = secs(20);
+/// Muster may count a launch as abandoned this long after someone else has ended its hook.
+const UNNOTICED_END: SignedDuration = mins(2);
 /// Enough for the schedule to fire, and its invocation to act.
 pub const A_CHANCE: SignedDuration = secs(90);
 
@@ -126,15 +128,17 @@ impl World {
         let promise = if is_blind.into_iter().any(|trouble| self.weather.has(trouble, sent)) { 4 } else { 1 };
         let is_new = self.node_of(place).is_some_and(|node| node.registered > sent - UNSEEN)
             && (self.was_awaited(place, sent) || !self.group_of(place).says_it_takes_work());
-        // A node that fell silent before Muster could know it, and was then collected, has left no trace.
-        let is_traceless =
-            self.node_of(place).is_some_and(|node| node.was_collected) && !self.judge.knowable.contains(&place);
         // One that its tags do not announce is known by name only while it is heard.
         let group = self.group_of(place);
         let is_unannounced = group.anonymous && !group.says_it_takes_work() && self.instances[place].was_cut_off(sent);
-        let excuses =
-            [(Excuse::NewNode, is_new), (Excuse::SilentNode, is_traceless), (Excuse::NameOnly, is_unannounced)];
+        let excuses = [(Excuse::NewNode, is_new), self.is_traceless(place), (Excuse::NameOnly, is_unannounced)];
         self.check(promise, place, self.harm_of_release(place, hook, sent), &excuses);
+    }
+
+    /// A node that fell silent before Muster could know it, and was then collected, has left no trace.
+    pub(super) fn is_traceless(&self, place: usize) -> (Excuse, bool) {
+        let was_collected = self.node_of(place).is_some_and(|node| node.was_collected);
+        (Excuse::SilentNode, was_collected && !self.judge.knowable.contains(&place))
     }
 
     fn harm_of_release(&self, place: usize, hook: &HookRun, sent: Timestamp) -> Option<String> {
@@ -184,14 +188,13 @@ impl World {
             matches!(trouble, Down(Service::AutoScaling) | Throttled(Service::AutoScaling) | NoSchedule)
         };
         let calm_since = self.weather.last(self.now, keeps_it_out).max(self.judge.last_halt());
-        let is_calm = self.now >= self.calm_since() + A_CHANCE;
         for (place, instance) in self.instances.iter().enumerate() {
             for hook in instance.hooks.iter().filter(|hook| hook.is_pending() && hook.spec.name.is_ours()) {
                 let due = hook.refreshed + hook.spec.heartbeat_timeout / 3 + self.weather.skew;
                 if self.now >= calm_since.max(due) + A_CHANCE {
                     self.judge.refreshable.insert((place, hook.refreshed));
                 }
-                if is_calm && self.now >= hook.began + A_CHANCE {
+                if self.now >= self.calm_since(place).max(hook.began) + A_CHANCE {
                     self.judge.recordable.entry((place, hook.began)).or_insert(self.now);
                 }
             }
@@ -214,7 +217,8 @@ impl World {
         let found = self.judge.recordable.get(&(place, hook.began));
         let is_undated =
             !self.judge.stored.contains_key(&key) && found.is_none_or(|at| *at > hook.began + margin(hook));
-        let excuses = [(Excuse::EventAstray, is_undated), (Excuse::NoChance, self.calm_since() + A_CHANCE > self.now)];
+        let excuses =
+            [(Excuse::EventAstray, is_undated), (Excuse::NoChance, self.calm_since(place) + A_CHANCE > self.now)];
         let broken = (!self.may_be_held(place)).then_some("had its hook reach the global timeout");
         self.check(2, place, broken, &excuses);
     }
@@ -228,11 +232,18 @@ impl World {
         {
             return true;
         }
+        let is_launch = |hook: &&HookRun| hook.spec.kind == HookKind::Launch && hook.spec.name.is_ours();
+        // A launch that joins closes the breaker, at some time after its hook began.
+        let fellows = self.instances.iter().filter(|other| other.group == own.group && !other.misanswered);
+        let joined = fellows.flat_map(|other| &other.hooks).filter(is_launch).filter(|hook| {
+            let was_verified = hook.end.is_some_and(|(at, _)| at < hook.began + hook.spec.global_timeout / 2);
+            hook.was_continued() && hook.course != Course::WarmPool && was_verified
+        });
+        let last_closed = joined.map(|hook| hook.began).max();
         let may_have_failed = |instance: &&Instance| {
-            let launches =
-                instance.hooks.iter().filter(|hook| hook.spec.kind == HookKind::Launch && hook.spec.name.is_ours());
-            let mut unadmitted =
-                launches.filter(|hook| !matches!(hook.end, Some((_, EndedBy::Muster(Verdict::Continue)))));
+            let mut unadmitted = instance.hooks.iter().filter(is_launch).filter(|hook| {
+                !hook.was_continued() && hook.end.is_none_or(|(at, _)| Some(at + UNNOTICED_END) > last_closed)
+            });
             let is_faulty = |hook: &HookRun| !instance.is_sound_since(hook.began) || !instance.is_alive();
             instance.group == own.group && (unadmitted.any(is_faulty) || self.group_of(place).has_mistyped_role_key)
         };

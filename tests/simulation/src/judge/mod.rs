@@ -60,10 +60,12 @@ pub(crate) struct Judge {
     pub last_failure: BTreeMap<Service, Timestamp>,
     /// How often a call to cordon each instance's node has failed since one succeeded.
     pub failed_cordons: BTreeMap<usize, u32>,
-    /// When Muster last sent a call that opens a node or ends an agent's maintenance.
-    pub last_opening: Timestamp,
-    /// When a pause, a mistyped role or a damaged item last ended.
-    pub last_suspension: Timestamp,
+    /// When Muster last sent a call that opens each instance's node or ends its agent's maintenance.
+    pub last_opening: BTreeMap<usize, Timestamp>,
+    /// When each group was last suspended.
+    last_suspension: BTreeMap<usize, Timestamp>,
+    /// Since when Muster must know of each return, by its instance and its time.
+    known_returns: BTreeMap<(usize, Timestamp), Timestamp>,
     /// The instances that an operator has given more time, and until when.
     pub extended: BTreeMap<usize, Timestamp>,
     /// When Muster last opened each instance's node.
@@ -130,19 +132,27 @@ impl World {
         self.judge.is_watching && is_ours
     }
 
-    /// Since when nothing has been down, slow, stale, halted or suspended.
-    pub(crate) fn calm_since(&self) -> Timestamp {
-        self.weather.last(self.now, |_| true).max(self.judge.last_halt()).max(self.last_suspension()).max(START)
+    /// Since when nothing has been down, slow, stale or halted, and Muster has not been suspended for the instance.
+    fn calm_since(&self, place: usize) -> Timestamp {
+        self.weather.last(self.now, |_| true).max(self.judge.last_halt()).max(self.last_suspension(place)).max(START)
     }
 
-    /// The last moment at which Muster was paused, or a role was mistyped, or an item was damaged.
-    fn last_suspension(&self) -> Timestamp {
+    /// The last moment at which Muster was paused, or the instance's group had a mistyped role or a damaged item.
+    fn last_suspension(&self, place: usize) -> Timestamp {
+        self.judge.last_suspension.get(&self.instances[place].group).copied().unwrap_or(LONG_AGO)
+    }
+
+    fn note_suspensions(&mut self) {
         let records = &self.table.records;
-        let lasts = self.table.paused.is_some()
-            || !records.unreadable.is_empty()
-            || !records.unreadable_breakers.is_empty()
-            || self.groups.iter().any(|group| group.has_bad_role);
-        if lasts { self.now } else { self.judge.last_suspension }
+        let damaged = records.unreadable.keys().filter_map(|id| self.find(id)).map(|place| self.instances[place].group);
+        let damaged = BTreeSet::from_iter(damaged);
+        for (index, group) in self.groups.iter().enumerate() {
+            let is_damaged = damaged.contains(&index) || records.unreadable_breakers.contains_key(&group.name);
+            if self.table.paused.is_some() || group.has_bad_role || is_damaged {
+                // It may last until the next look, a second from now.
+                self.judge.last_suspension.insert(index, self.now + secs(1));
+            }
+        }
     }
 
     /// The last moment, up to `time`, at which one of the services was down, throttled, stale or filtered.

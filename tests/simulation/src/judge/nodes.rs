@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Trouble, secs,
-    world::{HookRun, Node, Owner, World},
+    world::{EndedBy, HookRun, Node, Owner, World},
 };
 
 /// A node that has been there, or been leaving, for this long cannot have been missed by a holder that can read.
@@ -63,16 +63,24 @@ impl World {
     /// Whether the instance leaves, or its launch may have failed.
     pub(super) fn may_be_leaving(&self, place: usize) -> bool {
         let instance = &self.instances[place];
-        !instance.is_staying() || instance.hook(HookKind::Launch).is_some_and(|hook| self.may_have_failed(place, hook))
+        let launch = instance.hook(HookKind::Launch).filter(|hook| !hook.was_continued() || instance.misanswered);
+        !instance.is_staying() || launch.is_some_and(|hook| self.may_have_failed(place, hook))
     }
 
-    /// Whether the instance came back so lately that a listing may still show its last absence. It takes a pass to see a
-    /// return, and a listing may be a minute old.
+    /// Whether the instance came back so lately that a listing may still show its last absence.
     pub(super) fn has_just_returned(&self, place: usize, sent: Timestamp) -> (Excuse, bool) {
-        let blind = self.last_trouble(&[Service::AutoScaling, Service::Table], sent).max(self.judge.last_halt());
-        let blind =
-            blind.max(self.last_suspension()).max(self.weather.last(sent, |trouble| trouble == Trouble::NoSchedule));
-        (Excuse::RecentReturn, self.instances[place].returned.is_some_and(|at| sent < at.max(blind) + A_CHANCE * 2))
+        let is_known = |at| self.judge.known_returns.get(&(place, at)).is_some_and(|since| *since <= sent);
+        (Excuse::RecentReturn, self.instances[place].returned.is_some_and(|at| !is_known(at)))
+    }
+
+    /// Notes when Muster must know of a return. It takes a pass to see one, and a listing may be a minute old.
+    pub(super) fn note_return(&mut self, place: usize) {
+        let Some(at) = self.instances[place].returned else { return };
+        let blind = self.last_trouble(&[Service::AutoScaling, Service::Table], self.now).max(self.judge.last_halt());
+        let no_schedule = self.weather.last(self.now, |trouble| trouble == Trouble::NoSchedule);
+        if self.now >= at.max(blind).max(no_schedule).max(self.last_suspension(place)) + A_CHANCE * 2 {
+            self.judge.known_returns.entry((place, at)).or_insert(self.now);
+        }
     }
 
     /// Promise 5: only such an instance's node is closed, unless its group has chosen otherwise.
@@ -123,18 +131,19 @@ impl World {
             .returned
             .is_some_and(|at| self.instances[place].chosen.is_none_or(|chosen| sent < chosen.max(at)))
         {
-            return;
+            return self.judge.coverage.count(7, Some(Excuse::RecentReturn), false);
         }
         let (instance, grace) = (&self.instances[place], self.settings.stop_grace);
         let ahead = grace * 2 + remaining.clamp(SignedDuration::ZERO, self.group_of(place).drain_deadline) + secs(5);
-        let is_pressed =
-            instance.reclaim.is_some() || instance.hooks.iter().any(|hook| self.is_near_limit(hook, ahead));
+        let mut unanswered =
+            instance.hooks.iter().filter(|hook| !matches!(hook.end, Some((at, EndedBy::Muster(_))) if at < sent));
+        let is_pressed = instance.reclaim.is_some() || unanswered.any(|hook| self.is_near_limit(hook, ahead));
         let began = self.node_of(place).and_then(|node| node.cordoned).into_iter().chain(instance.chosen).min();
         let deadline = began.unwrap_or(sent) + self.group_of(place).drain_deadline - self.disagreement() - secs(5);
         let work = self.running_on(place).find(|task| !self.is_system(task)).map(|task| task.name.clone());
 
         match (scope, work) {
-            _ if is_pressed => {}
+            _ if is_pressed => self.judge.coverage.count(7, Some(Excuse::OutOfTime), false),
             (Scope::Work, _) => {
                 self.check(1, place, (sent + remaining < deadline).then_some("was drained too hastily"), &[]);
                 self.judge_order(place, sent);
@@ -143,8 +152,7 @@ impl World {
             (Scope::Everything, work) => {
                 let early = work.filter(|_| sent < deadline + grace);
                 let early = early.map(|work| format!("had its system tasks stopped while {work} still had time"));
-                let is_collected = self.node_of(place).is_some_and(|node| node.was_collected);
-                self.check(1, place, early, &[(Excuse::SilentNode, is_collected)]);
+                self.check(1, place, early, &[self.is_traceless(place)]);
             }
         }
     }
@@ -178,7 +186,7 @@ impl World {
                 (Excuse::NewNode, node.appeared >= sent - UNSEEN),
                 (Excuse::NameOnly, is_unknown),
                 (Excuse::CordonRefused, self.judge.failed_cordons.get(&other).is_some_and(|count| *count >= REFUSALS)),
-                (Excuse::Suspended, self.last_suspension() + A_CHANCE > sent),
+                (Excuse::Suspended, self.last_suspension(other) + A_CHANCE > sent),
                 self.leaves_again_for_a_while(other, sent),
             ];
             let is_open = node.cordoned.is_none_or(|cordoned| cordoned > sent);

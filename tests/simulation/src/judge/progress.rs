@@ -11,19 +11,21 @@ use crate::{
 
 /// In calm weather, no hook holds an empty instance for longer than the schedule and the registration grace need.
 const DAWDLING: SignedDuration = mins(4);
-/// Drains wait this long for an uncordon whose answer never came.
+/// Drains wait this long for an uncordon of a leaving node, since its sender may have lost the lease.
 const UNCORDON_AWAITED: SignedDuration = mins(6);
 
 impl World {
     /// Judges what only the passing of time can show.
     pub(crate) fn judge_time(&mut self) {
+        self.note_suspensions();
         self.note_chances();
-        let calm_since = self.calm_since();
         for place in 0..self.instances.len() {
+            self.note_return(place);
             let instance = &self.instances[place];
             if self.group_of(place).owner != Owner::Muster || instance.state.get().is_none() {
                 continue;
             }
+            let calm_since = self.calm_since(place);
             let heard = instance.cut_off.map_or(calm_since, |(_, until)| until.max(calm_since));
             let settled = |joins| heard.max(joins).max(instance.host.launched + mins(2)) + A_CHANCE * 3;
             if instance.is_staying()
@@ -43,8 +45,10 @@ impl World {
     /// How a terminate hook has held an instance for too long, if it has.
     fn overstay(&self, place: usize) -> Option<&'static str> {
         let instance = &self.instances[place];
-        let since = instance.hook(HookKind::Terminate).filter(|hook| hook.is_pending())?.began.max(self.calm_since());
-        let since = since.max(self.judge.last_opening + UNCORDON_AWAITED);
+        let since =
+            instance.hook(HookKind::Terminate).filter(|hook| hook.is_pending())?.began.max(self.calm_since(place));
+        let openings = self.judge.last_opening.iter().filter(|(other, _)| self.may_be_leaving(**other));
+        let since = openings.map(|(_, sent)| *sent + UNCORDON_AWAITED).fold(since, Ord::max);
         let since = since.max(self.judge.extended.get(&place).copied().unwrap_or(since));
         // These wait for others. That they do finish is judged at the end.
         let group = self.group_of(place);
@@ -56,7 +60,9 @@ impl World {
         let empty_since = tasks.map(|task| task.ends.unwrap_or(self.now)).fold(since, Ord::max);
         let has_namesake = || {
             self.nomad.nodes.iter().any(|node| {
-                node.listed.instance.is_none() && node.listed.address == instance.host.address && node.instance != place
+                node.listed.instance.is_none()
+                    && node.listed.interface_address == instance.host.address
+                    && node.instance != place
             })
         };
         // If both hooks of a new root volume lapsed unseen, its old node is one more that has fallen silent.

@@ -33,7 +33,7 @@ impl World {
             || !group.says_it_takes_work();
 
         let astray = (Excuse::EventAstray, self.judge.warnings_astray.contains(&instance.id));
-        let suspended = (Excuse::Suspended, self.last_suspension() >= warned);
+        let suspended = (Excuse::Suspended, self.last_suspension(place) >= warned);
         let unlisted = self.last_trouble(&[Service::AutoScaling], warned + LEASE) >= warned
             && instance.host.launched + secs(20) >= warned;
         let unlisted = (Excuse::StaleListing, unlisted);

@@ -122,7 +122,7 @@ impl Commands for Link {
 
     async fn maintain(&self, instance: &InstanceId, enable: bool) -> Result<bool> {
         let (what, instance) = (format!("maintenance of {instance} is to be {enable}"), instance.clone());
-        self.note_opening(!enable);
+        self.note_opening(|world| world.find(&instance).filter(|_| !enable));
         self.write(Ssm, Some(&what), move |world, sent| {
             let place = world.find(&instance).filter(|&place| world.takes_commands(place, world.now));
             Ok(place.is_some_and(|place| world.maintain(place, enable, sent)))

@@ -12,7 +12,7 @@ use muster_planner::{
 use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Registry, Result, WATCH_WAIT};
 
 use super::Line;
-use crate::{Trouble, world::World};
+use crate::{Trouble, secs, world::World};
 
 /// Nomad's servers, or Consul's.
 pub struct Servers {
@@ -125,13 +125,16 @@ impl Orchestrator for Servers {
         let what = Effect::Cordon(node.clone());
         let call = self.write(Nomad, Some(&what), move |world, sent| {
             if place.is_some_and(|place| world.instances[place].refuses_cordon) {
-                return Err(Fault::new(Nomad, FaultKind::Unavailable, "500: rpc error"));
+                return Err(Fault::new(Nomad, FaultKind::Unavailable, "timed out"));
             }
             world.judge_cordon(&node, sent);
             world.cordon(&node);
             Ok(())
         });
         let result = call.await;
+        if place.is_some_and(|place| self.world().instances[place].refuses_cordon) {
+            self.stage.timers.sleep(secs(10)).await;
+        }
         if let Some(place) = place {
             let mut world = self.world();
             let count = world.judge.failed_cordons.entry(place).or_default();
@@ -142,7 +145,7 @@ impl Orchestrator for Servers {
 
     async fn restore(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
-        self.note_opening(true);
+        self.note_opening(|world| Some(world.known_node(&node)?.instance));
         self.write(Nomad, Some(&Effect::Restore(node.clone())), move |world, sent| {
             world.judge_restore(&node, sent);
             world.restore(&node);
@@ -199,7 +202,7 @@ impl Registry for Servers {
 
     async fn maintain(&self, agent: &Agent, enable: bool) -> Result<()> {
         let (what, id) = (format!("maintenance of {} is to be {enable}", agent.id), agent.id.clone());
-        self.note_opening(!enable);
+        self.note_opening(|world| Some(world.agents.iter().find(|agent| agent.id == id && !enable)?.instance));
         self.write(Consul, Some(&what), move |world, sent| {
             let place = world.agents.iter().find(|agent| agent.id == id).map(|agent| agent.instance);
             let was_reached = place.is_some_and(|place| world.maintain(place, enable, sent));

@@ -113,9 +113,10 @@ impl Line {
         self.stage.world()
     }
 
-    fn note_opening(&self, opens: bool) {
-        if opens {
-            self.world().judge.last_opening = self.stage.timers.now();
+    fn note_opening(&self, place: impl FnOnce(&World) -> Option<usize>) {
+        let world = &mut *self.world();
+        if let Some(place) = place(world) {
+            world.judge.last_opening.insert(place, world.now);
         }
     }
 

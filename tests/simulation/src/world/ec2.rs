@@ -21,13 +21,14 @@ impl World {
         self.schedule_retirement_in(place, mins(14 * 24 * 60));
     }
 
-    /// Says that an instance will be stopped after so long.
+    /// Says that an instance will be stopped after so long. That moves any earlier date.
     pub fn schedule_retirement_in(&mut self, place: usize, notice: SignedDuration) {
         let new = Retirement { announced: self.now, due: self.now + notice, is_cancelled: false };
         let retirement = self.instances[place].retirement.get_or_insert(new);
         if !retirement.is_cancelled {
-            let due = retirement.due;
-            self.advise(place, Risk::Scheduled { due });
+            retirement.due = new.due;
+            let risk = retirement.risk();
+            self.advise(place, risk);
         }
     }
 

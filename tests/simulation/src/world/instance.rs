@@ -2,7 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Course, HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Notice, Verdict,
+    Course, HealthEvent, HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Notice, Risk,
+    Verdict,
 };
 
 use super::commands::Script;
@@ -84,7 +85,7 @@ pub struct Instance {
     pub(crate) meddled: bool,
     /// Whether one of its hooks got an answer that was meant for an earlier one.
     pub(crate) misanswered: bool,
-    /// Whether Nomad refuses every call to cordon its node.
+    /// Whether every call to cordon its node times out, and does nothing.
     pub refuses_cordon: bool,
     pub(crate) group: usize,
     pub(crate) host: Host,
@@ -112,7 +113,16 @@ pub(crate) struct Retirement {
 
 impl Retirement {
     pub fn cancellation(self, instance: &InstanceId, at: Timestamp) -> Notice {
-        Notice::Cancelled { instance: instance.clone(), at, due: Some(self.due) }
+        Notice::Cancelled { instance: instance.clone(), at, due: Some(self.due), event: Some(Self::event()) }
+    }
+
+    pub fn risk(self) -> Risk {
+        Risk::Scheduled { due: self.due, event: Some(Self::event()) }
+    }
+
+    /// An instance has one retirement at most, though that may be moved.
+    fn event() -> HealthEvent {
+        HealthEvent::new("retirement")
     }
 }
 
@@ -219,6 +229,10 @@ impl HookRun {
 
     pub(crate) fn was_abandoned(&self) -> bool {
         matches!(self.end, Some((_, EndedBy::Muster(Verdict::Abandon))))
+    }
+
+    pub(crate) fn was_continued(&self) -> bool {
+        matches!(self.end, Some((_, EndedBy::Muster(Verdict::Continue))))
     }
 
     pub(crate) fn global_end(&self) -> Timestamp {

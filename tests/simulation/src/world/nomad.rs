@@ -178,7 +178,9 @@ impl World {
         let name = if is_custom { format!("render-{place}") } else { instance.agent_name(group.anonymous) };
         let listed = muster_planner::Node {
             instance: (!group.anonymous).then(|| instance.id.clone()),
-            address: instance.host.address,
+            // Every other one advertises a host name.
+            address: instance.host.address.filter(|_| place.is_multiple_of(2)),
+            interface_address: instance.host.address,
             registered: Some(self.now),
             ..muster_planner::Node::new(format!("node-{place}-{}", instance.disk).into(), name, NodeStatus::Starting)
         };

@@ -9,7 +9,6 @@ impl World {
     /// Pauses Muster, or lets it go on.
     pub fn set_paused(&mut self, paused: bool) {
         trace!(self, "an operator sets Muster's pause to {paused}");
-        self.judge.last_suspension = self.now;
         self.table.paused = paused.then_some(self.now);
         self.table.counter += 1;
     }
@@ -32,7 +31,7 @@ impl World {
     /// Mistypes the value of a group's role, or mends it.
     pub fn set_bad_role(&mut self, group: usize, is_bad: bool) {
         trace!(self, "the role of {} is mistyped: {is_bad}", self.groups[group].name);
-        (self.groups[group].has_bad_role, self.judge.last_suspension) = (is_bad, self.now);
+        self.groups[group].has_bad_role = is_bad;
     }
 
     /// Makes an instance's record unreadable, or puts it back as it was.
@@ -46,7 +45,6 @@ impl World {
             table.records.members.extend(table.damaged.remove_entry(&id));
             table.records.unreadable.remove(&id);
         }
-        self.judge.last_suspension = self.now;
     }
 
     /// Makes a group's breaker unreadable, or deletes it.
@@ -56,7 +54,6 @@ impl World {
         records.breakers.remove(&name);
         records.unreadable_breakers.remove(&name);
         records.unreadable_breakers.extend(is_damaged.then(|| (name, "it is from a newer release".into())));
-        self.judge.last_suspension = self.now;
     }
 
     fn order(&mut self, notice: Notice) {

@@ -1,6 +1,6 @@
 //! One thing that cannot be read holds up nothing else.
 
-use muster_planner::{Advice, HookKind, Phase, Risk, Service, Wait};
+use muster_planner::{Advice, HookKind, InstanceId, Member, Phase, Risk, Service, Wait};
 use muster_simulation::{
     Simulation, Trouble, mins, secs,
     world::{GroupSpec, Nature, World},
@@ -64,5 +64,22 @@ fn a_later_releases_phase_or_risk_is_kept_until_the_instance_leaves() -> Result 
     let are_empty =
         |world: &World| (0..2).all(|place| is_released(world, place) && world.running_on(place).count() == 0);
     assert!(simulation.run_until(secs(120), are_empty)?);
+    Ok(())
+}
+
+#[test]
+fn a_node_passes_to_a_new_instance_once_its_untracked_owner_is_gone() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 2)?;
+    {
+        // As if the first one's image had been made from an instance that was detached, and later terminated.
+        let world = &mut *simulation.world();
+        let Some(own) = world.table.records.members.remove(&world.instances[0].id) else { panic!("no record") };
+        let instance: InstanceId = "i-0123456789abcdef0".parse().unwrap();
+        let owner = Member { instance: instance.clone(), phase: Phase::Untracked, agents: [].into(), ..own };
+        world.table.records.members.insert(instance, owner);
+    }
+    simulation.world().terminate(0);
+    assert!(simulation.run_until(mins(3), |world| is_released(world, 0))?);
+    assert_eq!(simulation.world().running_on(0).count(), 0);
     Ok(())
 }

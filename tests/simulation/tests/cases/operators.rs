@@ -153,7 +153,7 @@ fn launches_breakers_and_failed_reads_are_counted() -> Result {
         (figures(&simulation, Metric::FailedReads), figures(&simulation, Metric::ForcedDrains)),
         (vec![], vec![])
     );
-    assert!((9..=10).contains(&figures(&simulation, Metric::ScheduledPasses).len()));
+    assert!((10..=11).contains(&figures(&simulation, Metric::ScheduledPasses).len()));
 
     let now = simulation.world().now;
     simulation.world().weather.spells.push((Trouble::Down(muster_planner::Service::AutoScaling), now..now + mins(1)));

@@ -46,14 +46,18 @@ fn a_group_that_is_short_gives_up_none_unless_the_date_is_within_a_day() -> Resu
 }
 
 #[test]
-fn maintenance_that_is_cancelled_before_its_turn_costs_no_instance() -> Result {
+fn maintenance_that_is_moved_and_cancelled_before_its_turn_costs_no_instance() -> Result {
     let simulation = cluster(GroupSpec::adopted("web"), 3)?;
     simulation.world().schedule_retirement(0);
     assert!(simulation.run_until(secs(20), |world| given_up(world) == 1)?);
     (1..3).for_each(|place| simulation.world().schedule_retirement(place));
     simulation.run_until(secs(5), |_| false)?;
+    // The cancellation names another date than the first announcement.
+    simulation.world().schedule_retirement_in(1, mins(20 * 24 * 60));
+    simulation.run_until(secs(5), |_| false)?;
     simulation.world().cancel_retirement(1);
     assert!(!simulation.run_until(mins(15), |world| world.instances[1].chosen.is_some())?);
-    assert_eq!((given_up(&simulation.world()), record(&simulation.world(), 1).advice), (2, None));
+    let world = simulation.world();
+    assert_eq!((given_up(&world), record(&world, 1).advice), (2, None));
     Ok(())
 }

@@ -30,21 +30,25 @@ fn a_gate_that_needs_a_system_job_lets_a_returning_instance_in() -> Result {
 
 #[test]
 fn a_client_that_drains_itself_as_the_warm_pool_stops_it_is_let_back_in() -> Result {
-    let simulation = cluster(GroupSpec { drains_on_shutdown: true, ..GroupSpec::adopted("web") }, 2)?;
-    simulation.world().park(0, mins(2));
-    assert!(simulation.run_until(mins(2), |world| world.instances[0].is_parked())?);
-    assert!(simulation.world().node_of(0).is_some_and(|node| node.listed.drained_itself));
-    assert!(simulation.run_until(mins(5), is_back)?);
+    let group = GroupSpec { drains_on_shutdown: true, ..GroupSpec::adopted("web") };
+    // With no hooks, it stops before Muster can cordon it, and comes back through no gate.
+    for group in [GroupSpec { hooks: Vec::new(), ..group.clone() }, group] {
+        let simulation = cluster(group, 2)?;
+        simulation.world().park(0, mins(3));
+        assert!(simulation.run_until(mins(2), |world| world.instances[0].is_parked())?);
+        assert!(simulation.world().node_of(0).is_some_and(|node| node.listed.drained_itself));
+        assert!(simulation.run_until(mins(6), is_back)?);
+    }
     Ok(())
 }
 
 #[test]
 fn a_visit_to_the_warm_pool_enters_each_phase_once() -> Result {
-    use Phase::{Cordoned, Drained, Draining, InService, Joining, Parked, Released};
+    use Phase::{Cordoned, Drained, Draining, InService, Joining, Parked, Released, WaitingForAgent};
     let simulation = cluster(GroupSpec::adopted("web"), 2)?;
     simulation.world().park(0, mins(3));
     assert!(simulation.run_until(mins(8), is_back)?);
     let phases = Vec::from_iter(record(&simulation.world(), 0).history.iter().map(|step| step.phase));
-    assert_eq!(phases, [InService, Cordoned, Draining, Drained, Released, Parked, Joining, InService]);
+    assert_eq!(phases, [InService, Cordoned, Draining, Drained, Released, Parked, WaitingForAgent, Joining, InService]);
     Ok(())
 }

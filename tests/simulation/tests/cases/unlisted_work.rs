@@ -51,10 +51,14 @@ fn such_a_node_is_released_as_soon_as_its_instance_stops() -> Result {
 
 #[test]
 fn a_node_with_only_the_instances_address_is_drained() -> Result {
-    let simulation = cluster(GroupSpec { anonymous: true, has_custom_names: true, ..GroupSpec::adopted("web") }, 2)?;
-    simulation.world().terminate(0);
-    assert!(simulation.run_until(mins(3), |world| is_released(world, 0))?);
-    assert_eq!(simulation.world().running_on(0).count(), 0);
+    // The first node advertises that address, and the second has it only on its interface.
+    for place in 0..2 {
+        let simulation =
+            cluster(GroupSpec { anonymous: true, has_custom_names: true, ..GroupSpec::adopted("web") }, 2)?;
+        simulation.world().terminate(place);
+        assert!(simulation.run_until(mins(3), |world| is_released(world, place))?);
+        assert_eq!(simulation.world().running_on(place).count(), 0);
+    }
     Ok(())
 }
 

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use muster_planner::{HookKind, Phase, Verdict};
-use muster_sandbox::{Aws, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, Service, eventually};
+use muster_sandbox::{
+    Aws, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, Service, WarmPool, WarmState, eventually,
+};
 use serde_json::json;
 
 use super::{refused, says, writes};
@@ -101,6 +103,16 @@ async fn unadopt_abandons_no_launch_and_needs_neither_function_nor_table() -> Re
     assert_eq!(launching.hook_end(HookKind::Launch).and_then(|end| end.answer()), Some(Verdict::Continue));
     assert_eq!(json!([aws.tags(GROUP)?, aws.hook_names(GROUP)?]), json!([{ "team": "web" }, ["theirs"]]));
     eventually("it is in service", async || Ok(launching.is_in_service())).await
+}
+
+#[tokio::test]
+async fn unadopt_abandons_no_launch_into_the_warm_pool() -> Result<()> {
+    let aws = Aws::start().await?;
+    aws.create_group(GroupSpec::pool(GROUP).warm_pool(WarmPool { state: WarmState::Stopped, reuses: false }))?;
+    let warming = aws.warm(GROUP)?;
+    aws.cli().ok(&["unadopt", GROUP, "--yes"]).await?;
+    assert_eq!(warming.hook_end(HookKind::Launch).and_then(|end| end.answer()), Some(Verdict::Continue));
+    Ok(())
 }
 
 #[tokio::test]

@@ -29,6 +29,7 @@ async fn two_of_three_are_never_both_released(builder: SandboxBuilder) -> Result
     };
     sandbox.eventually_within(A_DEPARTURE, "one is gone, and the quorum needs the other", is_settled).await?;
     ensure!(!leaving.iter().all(is_released), "both were released\n{}", sandbox.report());
+    sandbox.cli().ok(&["release", "--all", "--yes"]).await?;
     held(leaving.iter().find(|server| !is_released(server)).context("both were released")?, Terminate).await?;
 
     let write = async || sandbox.cluster.nomad().put("/v1/var/proof", json!({ "Items": { "a": "b" } })).await.map(Some);
