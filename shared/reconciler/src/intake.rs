@@ -17,7 +17,7 @@ use crate::{Event, context::Context, log, ports::Result};
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(48);
 const FIRST_DRAIN_PATIENCE: SignedDuration = SignedDuration::from_secs(3);
 
-/// The cluster's groups. They are read only for an instance with no record, and once for a whole event.
+/// The cluster's groups. They are read only for an instance with no managed record, and once for a whole event.
 type Listing<'a> = Shared<LocalBoxFuture<'a, Result<Rc<Groups>>>>;
 
 /// Takes in one event, and says whether it calls for a pass. It is safe to repeat.
@@ -73,9 +73,11 @@ async fn store(cx: &Context<'_>, notice: &Notice, listing: &Listing<'_>) -> Resu
         Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
         Notice::Interrupted { .. } | Notice::Advised { .. } | Notice::Cancelled { .. } | Notice::Extended { .. } => {
             match member(cx, notice.instance()).await? {
-                Some(member) => is_news_to(&member, notice),
+                Some(member) if speaks_for_itself(&member) => !member.already_knows(notice),
                 // The notice must not be lost for want of a listing, which the planner makes again.
-                None => listing.clone().await.map_or(true, |groups| newcomer(cx, &groups, notice).is_some()),
+                _ => listing.clone().await.map_or(true, |groups| {
+                    groups.listing(notice.instance()).is_some_and(|(group, _)| group.mode != Mode::Observe)
+                }),
             }
         }
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
@@ -112,9 +114,9 @@ async fn is_new_hook(cx: &Context<'_>, notice: &Notice, action: &Action, at: Tim
 /// The one change that needs no lease: a Spot warning's own drain cannot wait for a holder that may be dead.
 async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> Result<bool> {
     let member = match member(cx, notice.instance()).await? {
-        Some(member) if is_news_to(&member, notice) => Some(member),
-        Some(_) => return Ok(false),
-        None => match listing.await {
+        Some(member) if member.already_knows(notice) => return Ok(false),
+        Some(member) if speaks_for_itself(&member) => Some(member),
+        _ => match listing.await {
             Ok(groups) if groups.listing(notice.instance()).is_some() => match newcomer(cx, &groups, notice) {
                 None => return Ok(false),
                 member => member,
@@ -157,11 +159,12 @@ async fn may_have_node(cx: &Context<'_>, instance: &InstanceId) -> bool {
     !matches!(nodes, Some(Ok((nodes, _))) if nodes.iter().all(|node| node.instance.as_ref() != Some(instance)))
 }
 
-fn is_news_to(member: &Member, notice: &Notice) -> bool {
-    member.managed && !member.already_knows(notice)
+/// A record that is not managed may be out of date: its group's tags may have changed since the last pass.
+fn speaks_for_itself(member: &Member) -> bool {
+    member.managed || member.phase.is_finished()
 }
 
-/// Stands in for the record of an instance that has none, if a group that Muster manages lists it.
+/// Stands in for the record of an instance, if a group that Muster manages lists it.
 fn newcomer(cx: &Context<'_>, groups: &Groups, notice: &Notice) -> Option<Member> {
     let (group, _) = groups.listing(notice.instance()).filter(|(group, _)| group.mode == Mode::Manage)?;
     Some(Member::new(notice.instance().clone(), group.name.clone(), Phase::InService, Cause::Found, cx.now()))

@@ -58,6 +58,11 @@ impl Advice {
         }
     }
 
+    /// Whether the member's turn came for this risk, and not for an earlier one that called only for a cordon.
+    pub fn has_begun(self) -> bool {
+        self.begun.is_some_and(|begun| begun >= self.since)
+    }
+
     /// The maintenance that it is about, if that is known.
     pub fn event(self) -> Option<HealthEvent> {
         if let Risk::Scheduled { event, .. } = self.risk { event } else { None }
@@ -77,11 +82,14 @@ pub struct Cancellation {
 }
 
 impl Cancellation {
-    /// Whether it calls this advice off. An instance may have several dates, and one may be announced anew.
+    /// Whether it calls this advice off. Without ids that goes by date: an instance may have several, and one may be
+    /// announced anew.
     pub fn cancels(self, advice: Advice) -> bool {
         let is_same_date = self.due.zip(advice.due()).is_none_or(|(cancelled, due)| cancelled == due);
-        let is_same = self.event.zip(advice.event()).map_or(is_same_date, |(cancelled, event)| cancelled == event);
-        matches!(advice.risk, Risk::Scheduled { .. }) && advice.since <= self.at && is_same
+        match self.event.zip(advice.event()) {
+            Some((cancelled, event)) => cancelled == event,
+            None => matches!(advice.risk, Risk::Scheduled { .. }) && advice.since <= self.at && is_same_date,
+        }
     }
 }
 

@@ -146,7 +146,7 @@ pub struct Member {
     pub reason: Option<Wait>,
     /// Its nodes. A wiped disk gives one instance several.
     pub nodes: BTreeSet<NodeId>,
-    /// When the last of them was put on record.
+    /// When the last of them was first seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tied: Option<Timestamp>,
     /// Those that it had before its root volume was replaced.

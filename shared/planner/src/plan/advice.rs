@@ -24,7 +24,8 @@ pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestam
     if member.phase.is_leaving() || remedy(pass, member, new) == Remedy::Ignore || is_cancelled(member, new) {
         return;
     }
-    let begun = member.advice.and_then(|known| known.begun);
+    let is_replaced = |known: &Advice| known.has_begun() && remedy(pass, member, *known) == Remedy::Replace;
+    let begun = member.advice.and_then(|known| known.begun.max(is_replaced(&known).then_some(since)));
     let mut all = std::mem::take(&mut member.outranked);
     all.extend(member.advice.filter(|known| known.risk != Risk::Unknown));
     // Maintenance that is moved is announced again, and only its latest date counts.
@@ -115,8 +116,7 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advi
     if pass.state(member) != Some(LifecycleState::InService) {
         return Err(Hold::Reading);
     }
-    // A turn that began before this risk was announced was one to be cordoned.
-    let has_begun = advice.begun.is_some_and(|begun| begun >= advice.since);
+    let has_begun = advice.has_begun();
     if !is_imminent(pass, advice) {
         await_healthy_group(pass, group, has_begun)?;
     }

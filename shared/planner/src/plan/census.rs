@@ -180,6 +180,7 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
                 hooks::take_in(&mut member, notice);
                 true
             }
+            Notice::Interrupted { .. } | Notice::Advised { .. } if may_be_managed_soon(pass, &member, notice) => false,
             Notice::Interrupted { .. } => {
                 member.reclaim = member.reclaim.or(notice.reclaim().filter(|_| member.managed));
                 true
@@ -207,6 +208,15 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
         visit::relaunch(pass, &mut member);
     }
     member
+}
+
+/// A halted group's tag may be mended, and an old listing may not show yet that a group is managed.
+fn may_be_managed_soon(pass: &Pass<'_>, member: &Member, notice: &Notice) -> bool {
+    let may_change = |group: &Group| group.mode == Mode::Halted || pass.listed_at() < notice.at() + LAG;
+    !member.managed
+        && member.unlisted.is_none()
+        && !member.phase.is_finished()
+        && pass.group(member).is_some_and(may_change)
 }
 
 fn extend(member: &mut Member, until: Timestamp) {

@@ -34,7 +34,7 @@ pub fn close_all(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> Barrier {
     let mut uncordoned = Vec::new();
     for member in members.iter_mut().filter(|member| member.managed) {
         let is_unsure = member.phase == Phase::Parked
-            && matches!(visit::check_parked(pass, member), Err(Hold::Reading | Hold::On(Wait::Namesake(_))));
+            && visit::check_parked(pass, member).is_err_and(|hold| hold != Hold::On(Wait::NotDescribed));
         if is_unsure || (member.phase.is_leaving() && !close_leaving(pass, member)) {
             uncordoned.push(member.instance.clone());
         }
@@ -132,6 +132,7 @@ pub fn check_return(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if member.returned.is_none_or(|back| !back.unchecked) {
         return Ok(());
     }
+    roles::await_node_check(pass, member)?;
     let nodes = ties::current_nodes(pass, member, member.since)?;
     if !member.cordoned_by_other {
         let drained = nodes.iter().filter(|node| node.cordoned && node.drained_itself);

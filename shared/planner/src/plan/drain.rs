@@ -119,8 +119,9 @@ fn finish(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], excluded: S
     };
     resume(pass, member);
     let deadline = wanted(pass, member).deadline;
-    // A node that is back has its tasks stopped within the stop grace, whatever the deadline.
-    if doubt == Wait::NodeReconnected || !pass.reached(deadline + pass.facts.settings.stop_grace) {
+    // A node that is back only now learns that its tasks are to stop, so it gets a further stop grace.
+    let graces = if doubt == Wait::NodeReconnected { 2 } else { 1 };
+    if !pass.reached(deadline + pass.facts.settings.stop_grace * graces) {
         return Err(doubt.into());
     }
     leave::give_up(pass, member, doubt);
@@ -136,11 +137,8 @@ pub fn doubt_of_emptiness(pass: &mut Pass<'_>, member: &Member, nodes: &[&Node])
     if nodes.iter().all(|node| node.status == NodeStatus::Silent) {
         return Some(Wait::NodeDown);
     }
-    // A node that keeps reconnecting has stopped its tasks by the time the deadline and a grace have passed.
-    let grace = pass.facts.settings.stop_grace;
-    let latest = member.deadline.unwrap_or(member.since) + grace;
     let reconnected = nodes.iter().filter_map(|node| member.reconnection(node)).max()?;
-    (!pass.reached(reconnected.min(latest) + grace)).then_some(Wait::NodeReconnected)
+    (!pass.reached(reconnected + pass.facts.settings.stop_grace)).then_some(Wait::NodeReconnected)
 }
 
 /// Keeps a drain going that does not go on by itself. Its clock runs meanwhile, as any other's does.

@@ -72,9 +72,8 @@ pub fn known_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestam
 }
 
 fn tie(pass: &Pass<'_>, member: &mut Member, node: &Node) {
-    member.candidates.remove(node.id.as_str());
     member.nodes.insert(node.id.clone());
-    member.tied = Some(pass.now).max(node.registered);
+    member.tied = member.candidates.remove(node.id.as_str()).or(Some(pass.now).max(node.registered));
 }
 
 /// When a node, agent or peer that may be the member's was first seen.

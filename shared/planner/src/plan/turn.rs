@@ -50,7 +50,7 @@ pub fn await_listing(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) ->
 /// A member that Muster has had replaced serves on until its group is whole again.
 pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     let is_replaced = |group: &&Group| {
-        member.advice.is_some_and(|advice| advice.begun.is_some() && group.remedy(advice.risk) == Remedy::Replace)
+        member.advice.is_some_and(|advice| advice.has_begun() && group.remedy(advice.risk) == Remedy::Replace)
     };
     let is_terminated = member.motive() == Some(Motive::Terminated);
     let Some(group) = pass.group(member).filter(|group| is_terminated && is_replaced(group)) else { return Ok(()) };

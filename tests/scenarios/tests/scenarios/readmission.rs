@@ -74,7 +74,7 @@ async fn a_client_that_drains_itself_as_the_warm_pool_stops_it_returns() -> Resu
     let script = format!("sed -i 's/^client {{/{settings}/' nomad.hcl\n{START_AGENTS}");
     let (sandbox, instance, logs) = start(Pool::new(GROUP.into(), &script)).await?;
     stop_in_warm_pool(&sandbox, &instance).await?;
-    assert_eq!(node::read(&sandbox, &instance).await?["LastDrain"]["Meta"]["message"], "shutdown");
+    assert_eq!(node::read(&sandbox, &instance).await?["LastDrain"]["Meta"]["message"], "shutting down");
 
     sandbox.aws.launch(GROUP)?;
     answered(&sandbox, &instance, Launch, Continue).await?;

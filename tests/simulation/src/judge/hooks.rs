@@ -137,8 +137,7 @@ impl World {
 
     /// A node that fell silent before Muster could know it, and was then collected, has left no trace.
     pub(super) fn is_traceless(&self, place: usize) -> (Excuse, bool) {
-        let was_collected = self.node_of(place).is_some_and(|node| node.was_collected);
-        (Excuse::SilentNode, was_collected && !self.judge.knowable.contains(&place))
+        (Excuse::SilentNode, self.node_of(place).is_some_and(|node| node.left_no_trace))
     }
 
     fn harm_of_release(&self, place: usize, hook: &HookRun, sent: Timestamp) -> Option<String> {

@@ -75,7 +75,7 @@ pub(crate) struct Judge {
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
     /// The instances whose node Muster has had every chance to know.
-    knowable: BTreeSet<usize>,
+    pub knowable: BTreeSet<usize>,
     /// Those whose node and agent it has, even by host name alone, and since when.
     long_served: BTreeMap<usize, Timestamp>,
     /// The voters that Muster has let go.

@@ -58,6 +58,8 @@ pub struct Node {
     pub(crate) appeared: Timestamp,
     /// Whether the server has ever collected it or its lost tasks.
     pub(crate) was_collected: bool,
+    /// Whether it was collected whole before Muster could know it.
+    pub(crate) left_no_trace: bool,
     /// When it is first ready.
     pub(crate) ready: Timestamp,
     /// When its drain is forced, by the server's clock.
@@ -197,6 +199,7 @@ impl World {
             registered: self.now,
             appeared: self.now,
             was_collected: false,
+            left_no_trace: false,
             ready: self.now + self.dice.secs(1..=5),
             forced: self.now,
             index: 1,
@@ -349,6 +352,7 @@ impl World {
         trace!(self, "Nomad collects its garbage, with nodes: {nodes_too}");
         for node in self.nomad.nodes.iter_mut().filter(|node| node.listed.status == NodeStatus::Silent) {
             node.allocations.iter_mut().for_each(|one| one.collected = true);
+            node.left_no_trace |= nodes_too && !self.judge.knowable.contains(&node.instance);
             (node.purged, node.was_collected, node.index) = (node.purged || nodes_too, true, node.index + 1);
         }
         self.nomad.index += 1;

@@ -83,3 +83,15 @@ fn a_node_passes_to_a_new_instance_once_its_untracked_owner_is_gone() -> Result 
     assert_eq!(simulation.world().running_on(0).count(), 0);
     Ok(())
 }
+
+#[test]
+fn what_is_announced_while_a_group_is_halted_is_acted_on_once_its_tag_is_mended() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 2)?;
+    simulation.world().set_bad_role(0, true);
+    simulation.run_until(mins(2), |_| false)?;
+    simulation.world().schedule_retirement(0);
+    assert!(!simulation.run_until(mins(5), |world| world.instances[0].chosen.is_some())?);
+    simulation.world().set_bad_role(0, false);
+    assert!(simulation.run_until(mins(2), |world| world.instances[0].chosen.is_some())?);
+    Ok(())
+}

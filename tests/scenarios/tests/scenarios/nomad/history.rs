@@ -35,7 +35,7 @@ async fn a_node_whose_allocations_are_too_large_to_hold_is_read_and_drained() ->
     // Stopped before the client sees them, so that none has to start.
     let mut bulky = cluster.nomad().get("/v1/job/web").await?;
     let group = &mut bulky["TaskGroups"][0];
-    (group["Count"], group["Update"]) = (json!(ENDED), Value::Null);
+    group["Count"] = json!(ENDED);
     group["Tasks"][0]["Resources"] = json!({ "CPU": 1, "MemoryMB": 10 });
     group["Tasks"][0]["LogConfig"] = json!({ "MaxFiles": 1, "MaxFileSizeMB": 1 });
     group["EphemeralDisk"]["SizeMB"] = json!(10);
