@@ -47,6 +47,9 @@ pub struct Advice {
     pub since: Timestamp,
     /// When the member's turn came.
     pub begun: Option<Timestamp>,
+    /// Whether that was only a turn to be cordoned, for a lesser risk. Its replacement then has yet to be allowed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordon_only: bool,
 }
 
 impl Advice {
@@ -58,9 +61,14 @@ impl Advice {
         }
     }
 
-    /// Whether the member's turn came for this risk, and not for an earlier one that called only for a cordon.
+    /// Advice that has not been acted on.
+    pub fn new(risk: Risk, since: Timestamp) -> Self {
+        Self { risk, since, begun: None, cordon_only: false }
+    }
+
+    /// Whether the member has had its turn to be replaced, if that is what the risk calls for.
     pub fn has_begun(self) -> bool {
-        self.begun.is_some_and(|begun| begun >= self.since)
+        self.begun.is_some() && !self.cordon_only
     }
 
     /// The maintenance that it is about, if that is known.

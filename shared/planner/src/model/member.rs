@@ -324,7 +324,7 @@ impl Member {
         self.returned =
             self.departure.take().map(|departure| Return { from: departure.motive, at: now, unchecked: true });
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
-        self.advice = self.advice.map(|advice| Advice { begun: None, ..advice });
+        self.advice = self.advice.map(|advice| Advice::new(advice.risk, advice.since));
         (self.deregistered, self.cleared, self.founder, self.seen_empty) = (false, false, false, false);
     }
 

@@ -20,23 +20,26 @@ const IMMINENT: SignedDuration = SignedDuration::from_hours(24);
 const MOST_KEPT: usize = 8;
 
 pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestamp) {
-    let new = Advice { risk, since, begun: None };
+    let new = Advice::new(risk, since);
     if member.phase.is_leaving() || remedy(pass, member, new) == Remedy::Ignore || is_cancelled(member, new) {
         return;
     }
-    let is_replaced = |known: &Advice| known.has_begun() && remedy(pass, member, *known) == Remedy::Replace;
-    let begun = member.advice.and_then(|known| known.begun.max(is_replaced(&known).then_some(since)));
+    let begun = member.advice.and_then(|known| known.begun);
+    let is_cordoned = |known: Advice| known.cordon_only || remedy(pass, member, known) != Remedy::Replace;
+    let cordon_only = begun.is_some() && member.advice.is_some_and(is_cordoned);
     let mut all = std::mem::take(&mut member.outranked);
     all.extend(member.advice.filter(|known| known.risk != Risk::Unknown));
     // Maintenance that is moved is announced again, and only its latest date counts.
     let is_same = |known: &Advice| new.event().is_some() && known.event() == new.event();
     let latest = all.extract_if(.., |known| is_same(known)).chain([new]).max_by_key(|advice| advice.since);
     all.extend(latest);
-    rank(member, all, begun);
+    rank(member, all);
+    // A turn that has begun passes to the most urgent risk.
+    member.advice = member.advice.map(|advice| Advice { begun, cordon_only, ..advice });
 }
 
-/// Makes the most urgent of the risks the member's advice. A turn that has `begun` passes to it.
-fn rank(member: &mut Member, mut all: Vec<Advice>, begun: Option<Timestamp>) {
+/// Makes the most urgent of the risks the member's advice.
+fn rank(member: &mut Member, mut all: Vec<Advice>) {
     all.sort_by_key(|advice| {
         let urgency = match advice.risk {
             Risk::Scheduled { due, .. } => (0, Some(due)),
@@ -46,9 +49,9 @@ fn rank(member: &mut Member, mut all: Vec<Advice>, begun: Option<Timestamp>) {
         (urgency, Reverse(advice.since))
     });
     all.dedup_by_key(|advice| advice.risk);
-    let mut all = all.into_iter();
-    member.advice = all.next().map(|advice| Advice { begun, ..advice });
-    member.outranked = all.take(MOST_KEPT).map(|advice| Advice { begun: None, ..advice }).collect();
+    let mut all = all.into_iter().map(|advice| Advice::new(advice.risk, advice.since));
+    member.advice = all.next();
+    member.outranked = all.take(MOST_KEPT).collect();
 }
 
 pub fn cancel(pass: &Pass<'_>, member: &mut Member, cancellation: Cancellation) {
@@ -69,7 +72,7 @@ fn is_cancelled(member: &Member, advice: Advice) -> bool {
 /// Forgets the member's advice, so that its next risk takes over.
 fn forget(member: &mut Member) {
     let rest = std::mem::take(&mut member.outranked);
-    rank(member, rest, None);
+    rank(member, rest);
 }
 
 fn remedy(pass: &Pass<'_>, member: &Member, advice: Advice) -> Remedy {
@@ -102,8 +105,20 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             take_turn(pass, member, group, advice)?;
             cordon::close(pass, member)
         }
+        Remedy::Replace if advice.cordon_only && !calls_for_cordon(pass, member) => {
+            // The lesser risk is over, and the replacement may have to wait for long.
+            if member.shielded.is_none() {
+                cordon::lift(pass, member)?;
+            }
+            member.advice = Some(Advice::new(advice.risk, advice.since));
+            step(pass, member)
+        }
         Remedy::Replace => replace(pass, member, group, advice),
     }
+}
+
+fn calls_for_cordon(pass: &Pass<'_>, member: &Member) -> bool {
+    member.outranked.iter().any(|advice| remedy(pass, member, *advice) == Remedy::Cordon)
 }
 
 /// The group launches another as soon as it has chosen this one, which our hook then holds until the other has joined.
@@ -126,7 +141,7 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advi
     }
     take_turn(pass, member, group, advice)?;
     if !has_begun {
-        member.advice = Some(Advice { begun: Some(pass.now.max(advice.since)), ..advice });
+        member.advice = Some(Advice { begun: Some(pass.now), cordon_only: false, ..advice });
     }
     Err(pass.perform(Effect::Replace(member.instance.clone())))
 }

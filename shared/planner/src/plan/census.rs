@@ -104,7 +104,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
             }
             (Phase::Parked, Some((group, state))) if state.is_parked() => {
                 // A running instance's node may register, or register again after it was collected.
-                let may_register = state != LifecycleState::WarmStopped && member.takes_work();
+                let may_register = state != LifecycleState::WarmStopped && roles::has_orchestrator(pass);
                 !may_register && is_settled(group) && pass.now >= member.since + LAG
             }
             _ => false,

@@ -115,12 +115,16 @@ fn find_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     Ok(())
 }
 
+/// Whether any group has a role in an orchestrator. A cluster may be Consul's alone.
+pub fn has_orchestrator(pass: &Pass<'_>) -> bool {
+    let groups = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
+    groups.flat_map(|group| &group.roles).any(|role| role.orchestrator().is_some())
+}
+
 /// Ends the wait for a read that fails, where no answer is to be expected.
 fn unless_hopeless(pass: &mut Pass<'_>, member: &Member, council: Council, check: Step) -> Step {
     let Err(Hold::On(Wait::Unreadable(_))) = &check else { return check };
-    let mut groups = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
-    let is_absent = council == Council::Orchestrator
-        && groups.all(|group| group.roles.iter().all(|role| role.orchestrator().is_none()));
+    let is_absent = council == Council::Orchestrator && !has_orchestrator(pass);
     let is_ending = member.is_server() && quorum::is_wound_up(pass, member);
     // An instance that lacks the node that its tags promise is the likeliest to be a server.
     let lacks_its_node = member.takes_work() && member.nodes.is_empty();

@@ -10,7 +10,7 @@ use super::{
     pass::{EVER, Hold, LAG, Pass, Step},
     shared_node,
 };
-use crate::{Agent, Council, Host, MachineState, Member, Node, NodeStatus, Peer, Phase, Wait, shortened};
+use crate::{Agent, Council, Host, MachineState, Member, Motive, Node, NodeStatus, Peer, Phase, Wait, shortened};
 
 /// The agent of a dead instance still looks alive for a while, and a new instance may have its name by then.
 const PREDECESSOR_NOTICED: SignedDuration = SignedDuration::from_mins(1);
@@ -98,6 +98,14 @@ fn is_former(pass: &mut Pass<'_>, member: &mut Member, node: &Node) -> bool {
 /// The member's nodes that are known without asking EC2, less those of a former disk.
 pub fn current_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
     let mut own = known_nodes(pass, member, as_of)?;
+    // The old disk's node may not have been on record when the disk was replaced.
+    if member.returned.is_some_and(|back| back.from == Motive::Wiped) {
+        let live = own.iter().filter(|node| node.status != NodeStatus::Silent);
+        let newest = live.filter_map(|node| node.registered).max();
+        let is_older = |node: &&&Node| node.registered.is_some() && node.registered < newest;
+        let older = own.iter().filter(is_older).filter(|node| node.status == NodeStatus::Silent);
+        member.former_nodes.extend(older.map(|node| node.id.clone()));
+    }
     own.retain(|node| !is_former(pass, member, node));
     Ok(own)
 }

@@ -7,7 +7,7 @@
 use super::{
     clean_up::{self, Presence},
     pass::{EVER, Hold, LAG, Pass, Step},
-    ties,
+    roles, ties,
 };
 use crate::{
     Cause, Course, Departure, Effect, Hook, HookKind, LifecycleState, Member, Motive, Node, NodeStatus, Phase, Pool,
@@ -145,6 +145,9 @@ pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let may_run =
         |state: LifecycleState| state != LifecycleState::WarmStopped && (state.is_warm() || state.is_parked());
     let Some(motive) = member.motive().filter(|_| pass.state(member).is_some_and(may_run)) else { return Ok(()) };
+    if roles::has_orchestrator(pass) {
+        roles::await_node_check(pass, member)?;
+    }
     let nodes = ties::nodes(pass, member, EVER)?;
     // A node that Muster has cordoned was opened on purpose, unless Nomad had collected it and it has registered again.
     let was_opened = |node: &Node| {

@@ -193,7 +193,7 @@ async fn a_later_releases_value_is_kept_until_this_one_changes_it() -> Result<()
     item["advice"]["begun"] = json!(now);
     assert!(keeps(&write_back(&aws, &table, &member).await?, &item));
 
-    member.advice = Some(Advice { risk: Risk::Rebalance, since: now, begun: None });
+    member.advice = Some(Advice::new(Risk::Rebalance, now));
     (member.roles, member.managed) = ([Role::NomadClient].into(), true);
     member.depart(Motive::Terminated, Phase::Cordoned, Cause::Terminating, now);
     let written = write_back(&aws, &table, &member).await?;

@@ -19,7 +19,7 @@ use muster_planner::{InstanceId, Service};
 
 pub use self::coverage::{Coverage, Excuse};
 use crate::{
-    Trouble, secs,
+    Trouble, mins, secs,
     time::{LONG_AGO, START},
     world::{Owner, World, trace},
 };
@@ -148,7 +148,10 @@ impl World {
         let damaged = BTreeSet::from_iter(damaged);
         for (index, group) in self.groups.iter().enumerate() {
             let is_damaged = damaged.contains(&index) || records.unreadable_breakers.contains_key(&group.name);
-            if self.table.paused.is_some() || group.has_bad_role || is_damaged {
+            // A holder reads the records once, so a mended one shows only to the next scheduled pass.
+            let is_unread = self.weather.has(Trouble::NoSchedule, self.now)
+                && self.judge.last_suspension.get(&index).is_some_and(|at| *at + mins(1) >= self.now);
+            if self.table.paused.is_some() || group.has_bad_role || is_damaged || is_unread {
                 // It may last until the next look, a second from now.
                 self.judge.last_suspension.insert(index, self.now + secs(1));
             }

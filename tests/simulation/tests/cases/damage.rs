@@ -54,7 +54,7 @@ fn a_later_releases_phase_or_risk_is_kept_until_the_instance_leaves() -> Result 
     for (place, member) in simulation.world().table.records.members.values_mut().enumerate() {
         match place {
             0 => member.phase = Phase::Unknown,
-            _ => member.advice = Some(Advice { risk: Risk::Unknown, since, begun: None }),
+            _ => member.advice = Some(Advice::new(Risk::Unknown, since)),
         }
     }
     let before = simulation.world().table.records.clone();
