@@ -123,6 +123,8 @@ pub struct Observed {
     pub servers: BTreeMap<Council, Seen<Vec<Peer>>>,
     /// The epoch of the holder's lease.
     pub epoch: u64,
+    /// The epoch at which this holder took the lease. It moves the epoch on after a commit that failed.
+    pub first_epoch: u64,
     /// The targets of the effects that are under way.
     pub running: BTreeSet<Target>,
     /// The last finished attempt at each target.

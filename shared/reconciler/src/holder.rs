@@ -26,8 +26,10 @@ const SLOW_PLAN: SignedDuration = SignedDuration::from_millis(3);
 /// Reconciles until there is nothing to stay for, or another has the lease.
 pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
     cx.heart.cover_cluster();
+    let first_epoch = tenure.epoch();
     for setbacks in 0.. {
         cx.observed.borrow_mut().epoch = tenure.epoch();
+        cx.observed.borrow_mut().first_epoch = first_epoch;
         // The lease comes first, so that nothing runs on old knowledge once it has lapsed.
         match first(tenure.keep(cx), Holder::new(cx, tenure).run()).await {
             Interruption::Relieved => return,

@@ -10,8 +10,8 @@ use super::{
     roles, shield, ties, visit,
 };
 use crate::{
-    Balancing, Cause, Cordon, Effect, FailedCordons, GroupName, Left, Member, Motive, Node, Outcome, Phase, Return,
-    Sample, Wait,
+    Balancing, Cause, Cordon, Effect, FailedCordons, GroupName, HookKind, Left, Member, Motive, Node, Outcome, Phase,
+    Return, Sample, Wait,
 };
 
 /// A cordon that is sent again this soon is not worth a write.
@@ -75,7 +75,11 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     if pass.group(member).is_none() || leave::is_dead(pass, member) || is_wiped || visit::is_returning(pass, member) {
         return true;
     }
-    roles::look_for_server(pass, member);
+    if member.is_held_by(HookKind::Terminate) {
+        roles::watch_for_server(pass, member);
+    } else {
+        roles::look_for_server(pass, member);
+    }
     let check = if member.phase == Phase::Released { Ok(()) } else { roles::await_node_check(pass, member) };
     let nodes = match check.and_then(|()| ties::nodes(pass, member, EVER)) {
         Ok(nodes) => nodes,

@@ -89,7 +89,10 @@ pub fn update(pass: &Pass<'_>, member: &mut Member) {
 fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction) -> InFlight {
     let (observed, Some(sent)) = (pass.facts.observed, calls.sent) else { return calls };
     if sent.epoch != observed.epoch {
-        return InFlight { sent: None, until: calls.until.max(Some(sent.at + FUNCTION_TIMEOUT + LAG)) };
+        // This holder dropped its own calls when it moved the epoch on. Another may still send its calls.
+        let is_own = (observed.first_epoch..observed.epoch).contains(&sent.epoch);
+        let last_sent = if is_own { pass.now } else { sent.at + FUNCTION_TIMEOUT };
+        return InFlight { sent: None, until: calls.until.max(Some(last_sent + LAG)) };
     }
     let attempts = targets(member).filter_map(|target| observed.attempts.get(&target));
     let attempts = attempts.filter(|attempt| attempt.ended >= sent.at && direction(&attempt.effect) == Some(wanted));

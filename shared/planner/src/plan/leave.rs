@@ -217,7 +217,7 @@ fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let state = pass.state(member);
     let is_held = member.open_hooks().next().is_some();
     if is_held || state == Some(LifecycleState::Retained) {
-        let check = roles::await_server_check(pass, member, member.leaving_since());
+        let check = roles::await_server_check(pass, member, member.leaving_since().max(pass.now - roles::FRESH));
         if !pass.out_of_time(member) {
             check?;
         }

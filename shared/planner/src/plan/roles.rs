@@ -17,6 +17,8 @@ use crate::{Council, Group, Member, NodeStatus, Peer, Read, Role, Service, Wait}
 /// believed, so that an outage of Consul does not hold every client.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 const POLL: SignedDuration = SignedDuration::from_secs(10);
+/// A release rests on a list of servers no older than this, since an instance may join them while it leaves.
+pub const FRESH: SignedDuration = SignedDuration::from_secs(15);
 const COUNCILS: [Council; 2] = [Council::Orchestrator, Council::Registry];
 
 /// The roles of the member's group, and those that the member has been seen in.
@@ -57,7 +59,7 @@ pub fn look_for_server(pass: &mut Pass<'_>, member: &mut Member) {
     }
 }
 
-/// As [`look_for_server`], again and again: a launch that has no node may be about to join as a server.
+/// As [`look_for_server`], again and again: the member may be about to join as a server.
 pub fn watch_for_server(pass: &mut Pass<'_>, member: &mut Member) {
     for (council, seen) in &pass.facts.observed.servers {
         pass.want(Read::Servers(*council), seen.asked().map_or(EVER, |asked| asked + POLL));

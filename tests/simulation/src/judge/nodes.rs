@@ -94,7 +94,9 @@ impl World {
     fn note_closing(&mut self, id: &NodeId) -> Option<usize> {
         let (place, disk) = self.known_node(id).map(|node| (node.instance, node.disk))?;
         self.judge_touch(place, "its node was cordoned or drained").then_some(())?;
-        self.judge.knowable.extend((disk == self.instances[place].disk).then_some(place));
+        // A Spot warning's own drain is sent with no record, so it does not show that Muster knows the node.
+        let instance = &self.instances[place];
+        self.judge.knowable.extend((disk == instance.disk && instance.reclaim.is_none()).then_some(place));
         Some(place)
     }
 

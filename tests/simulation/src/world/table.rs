@@ -55,6 +55,11 @@ impl World {
             match change {
                 Change::Member(member) => {
                     let before = records.members.insert(member.instance.clone(), *member.clone());
+                    // The next holder cannot know whether an uncordon on record was ever sent.
+                    if member.opening.sent.is_some() {
+                        let place = self.instances.iter().position(|instance| instance.id == member.instance);
+                        self.judge.last_opening.extend(place.map(|place| (place, self.now)));
+                    }
                     for step in member.transitions_after(before.as_ref()) {
                         trace!(self, "    on record, {} is {}: {}", member.instance, step.phase, step.cause);
                     }
