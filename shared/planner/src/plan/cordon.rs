@@ -85,7 +85,9 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
         Ok(nodes) => nodes,
         // EC2 may never list it, and until it does no node is known to be its own.
         Err(Hold::On(Wait::NotDescribed)) => return true,
-        Err(Hold::On(Wait::Unreadable(_))) => return member.phase == Phase::Released,
+        Err(Hold::On(Wait::Unreadable(_))) => {
+            return member.phase == Phase::Released && !ties::has_live_candidate(pass, member);
+        }
         Err(_) => return false,
     };
     if close_nodes(pass, member, &nodes).is_ok() {

@@ -84,6 +84,13 @@ pub fn first_seen(pass: &Pass<'_>, member: &mut Member, candidate: &str) -> Time
     *member.candidates.entry(candidate.to_owned()).or_insert(pass.now)
 }
 
+/// Whether a node that is heard from may be the member's, and has yet to be tied.
+pub fn has_live_candidate(pass: &Pass<'_>, member: &Member) -> bool {
+    let Some(nodes) = pass.facts.observed.nodes.value() else { return false };
+    let mut candidates = member.candidates.keys().filter_map(|id| nodes.get(&id.as_str().into()));
+    candidates.any(|node| node.status != NodeStatus::Silent)
+}
+
 /// Whether the node went with the member's last disk. It looks ready until its heartbeat is missed, and one that still
 /// does after that had its data on another volume.
 fn is_former(pass: &mut Pass<'_>, member: &mut Member, node: &Node) -> bool {
