@@ -345,7 +345,9 @@ impl Member {
 
     /// When one of its nodes last came back from being down, or from being collected.
     pub fn reconnection(&self, node: &Node) -> Option<Timestamp> {
-        let known_since = self.tied.or(self.history.first().map(|first| first.at));
+        // An earlier release did not store when it saw a node, but an instance had its node when it entered service.
+        let joined = self.history.iter().find(|step| step.phase == Phase::InService).map(|step| step.at);
+        let known_since = self.tied.or(joined).or(Some(self.since));
         node.reconnected.max(node.registered.filter(|registered| Some(*registered) > known_since))
     }
 
@@ -434,6 +436,25 @@ impl Member {
                     }
                 })
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::NodeStatus;
+
+    #[test]
+    fn an_earlier_releases_record_does_not_take_a_first_registration_for_a_reconnection() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut member =
+            Member::new("i-0123abcd".parse().unwrap(), "web".into(), Phase::Joining, Cause::Launched, at(0));
+        member.enter(Phase::InService, Cause::Joined, at(20));
+        for (registered, reconnection) in [(10, None), (30, Some(at(30)))] {
+            let node =
+                Node { registered: Some(at(registered)), ..Node::new("a".into(), "a".into(), NodeStatus::Ready) };
+            assert_eq!(member.reconnection(&node), reconnection);
         }
     }
 }
