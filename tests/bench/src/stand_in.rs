@@ -33,12 +33,13 @@ use crate::workload;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// A real node, as the list and as its own path show it, and a real allocation.
+/// A real node, as the list and as its own path show it, a real allocation, and real servers.
 #[derive(Clone)]
 pub struct Samples {
     stub: Value,
     node: Value,
     allocation: Value,
+    members: Value,
 }
 
 impl Samples {
@@ -51,6 +52,7 @@ impl Samples {
             stub: cluster.node(&name).await?.context("there is no node")?,
             node: cluster.nomad().get(&path).await?,
             allocation: cluster.nomad().list(&format!("{path}/allocations")).await?.remove(0),
+            members: cluster.nomad().get("/v1/agent/members").await?,
         })
     }
 }
@@ -117,6 +119,7 @@ impl StandIn {
             .route("/v1/node/{id}/allocations", get(allocations))
             .route("/v1/node/{id}/{action}", any(write))
             .route("/v1/allocation/{id}", get(allocation))
+            .route("/v1/agent/members", get(samples.members.to_string()))
             .route("/v1/acl/token/self", get(token))
             .layer(middleware::from_fn_with_state(server.clone(), count))
             .route(
