@@ -53,7 +53,7 @@ fn may_be_own(pass: &Pass<'_>, member: &Member, peer: &Peer) -> bool {
 
 /// Looks for the member among the servers, and holds nothing up.
 pub fn look_for_server(pass: &mut Pass<'_>, member: &mut Member) {
-    let as_of = member.departure.map_or(member.since, |departure| departure.since);
+    let as_of = member.leaving_since();
     for council in COUNCILS {
         drop(find_server(pass, member, council, as_of));
     }

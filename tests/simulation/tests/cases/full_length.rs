@@ -8,7 +8,7 @@ use muster_simulation::{
     world::{EndedBy, GroupSpec, JobKind, JobSpec, Nature, Owner, World},
 };
 
-use crate::common::{CONTINUED, Result, bring, cluster, ending};
+use crate::common::{CONTINUED, Result, bring, cluster, ending, is_released};
 
 #[test]
 fn a_seed_tells_the_same_story_each_time_and_another_seed_another() {
@@ -23,7 +23,7 @@ fn an_instance_is_drained_while_its_load_balancer_lets_it_go() -> Result {
     simulation.world().terminate(0);
     assert!(simulation.run_until(mins(4), |world| world.running_on(0).count() == 0)?);
     assert!(simulation.world().instances[0].hook(HookKind::Terminate).is_none());
-    assert!(simulation.run_until(mins(5), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert!(simulation.run_until(mins(5), |world| is_released(world, 0))?);
     Ok(())
 }
 
@@ -33,7 +33,7 @@ fn thirty_leave_together_on_shared_reads_while_ec2_throttles() -> Result {
     bring(&simulation, Trouble::Throttled(Service::Ec2), 60);
     let start = simulation.world().now;
     (0..30).for_each(|place| simulation.world().terminate(place));
-    let all_released = |world: &World| (0..30).all(|place| ending(world, place, HookKind::Terminate) == CONTINUED);
+    let all_released = |world: &World| (0..30).all(|place| is_released(world, place));
     assert!(simulation.run_until(mins(20), all_released)?);
 
     let world = simulation.world();
@@ -71,7 +71,7 @@ fn tasks_that_the_token_cannot_see_are_still_told_to_stop() -> Result {
     bring(&simulation, Trouble::Filtered(Service::Nomad), 120);
     simulation.run_until(mins(1), |_| false)?;
     simulation.world().terminate(0);
-    assert!(simulation.run_until(mins(50), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert!(simulation.run_until(mins(50), |world| is_released(world, 0))?);
     assert_eq!(simulation.world().running_on(0).count(), 0);
     Ok(())
 }
@@ -93,7 +93,7 @@ fn a_hook_is_found_again_when_its_group_is_managed_again() -> Result {
     simulation.world().groups[0].owner = Owner::Observed;
     assert!(!simulation.run_until(mins(2), |world| ending(world, 0, HookKind::Terminate).is_some())?);
     simulation.world().groups[0].owner = Owner::Muster;
-    assert!(simulation.run_until(mins(2), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert!(simulation.run_until(mins(2), |world| is_released(world, 0))?);
     Ok(())
 }
 
@@ -106,7 +106,7 @@ fn an_outage_of_nomad_longer_than_the_deadline_releases_nothing() -> Result {
     let reason = simulation.world().table.records.members.values().find_map(|member| member.reason.clone());
     assert!(matches!(reason, Some(Wait::Unreadable(fault)) if fault.service == Service::Nomad));
 
-    assert!(simulation.run_until(mins(5), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert!(simulation.run_until(mins(5), |world| is_released(world, 0))?);
     assert_eq!(simulation.world().running_on(0).count(), 0);
     Ok(())
 }
@@ -117,7 +117,7 @@ fn a_drain_of_hours_passes_from_holder_to_holder() -> Result {
     simulation.world().run_job(JobSpec { kind: JobKind::Batch(1), stops_in: secs(5), hidden: false });
     simulation.world().terminate(0);
     assert!(!simulation.run_until(mins(179), |world| ending(world, 0, HookKind::Terminate).is_some())?);
-    assert!(simulation.run_until(mins(5), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert!(simulation.run_until(mins(5), |world| is_released(world, 0))?);
     Ok(())
 }
 
@@ -126,7 +126,7 @@ fn a_deadline_beyond_the_global_timeout_is_brought_forward() -> Result {
     let simulation = cluster(GroupSpec::adopted("web").with_hooks("muster", secs(30)), 1)?;
     simulation.world().run_job(JobSpec { kind: JobKind::Batch(1), stops_in: secs(60), hidden: false });
     simulation.world().terminate(0);
-    assert!(simulation.run_until(mins(50), |world| ending(world, 0, HookKind::Terminate) == CONTINUED)?);
+    assert!(simulation.run_until(mins(50), |world| is_released(world, 0))?);
     assert_eq!(simulation.world().running_on(0).count(), 0);
     Ok(())
 }

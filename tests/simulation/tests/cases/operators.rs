@@ -6,16 +6,12 @@ use muster_simulation::{
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
 };
 
-use crate::common::{CONTINUED, Result, cluster, ending};
+use crate::common::{Result, cluster, ending, is_released};
 
 const BATCH: JobSpec = JobSpec { kind: JobKind::Batch(1), stops_in: secs(5), hidden: false };
 
 fn figures(simulation: &Simulation, wanted: Metric) -> Vec<f64> {
     simulation.world().figures.iter().filter(|(metric, _)| *metric == wanted).map(|(_, value)| *value).collect()
-}
-
-fn is_released(world: &World) -> bool {
-    ending(world, 0, HookKind::Terminate) == CONTINUED
 }
 
 #[test]
@@ -37,7 +33,7 @@ fn a_pause_keeps_hooks_alive_starts_nothing_and_loses_nothing() -> Result {
 
     simulation.world().set_paused(false);
     let is_done =
-        |world: &World| is_released(world) && world.instances[new].is_in_service() && !world.instances[1].is_alive();
+        |world: &World| is_released(world, 0) && world.instances[new].is_in_service() && !world.instances[1].is_alive();
     assert!(simulation.run_until(mins(10), is_done)?);
     Ok(())
 }
@@ -47,7 +43,7 @@ fn a_hook_that_runs_out_during_a_pause_is_answered_and_owned_up_to() -> Result {
     let simulation = cluster(GroupSpec::adopted("web").with_hooks("muster", secs(30)), 1)?;
     simulation.world().set_paused(true);
     simulation.world().terminate(0);
-    assert!(simulation.run_until(mins(49), is_released)?);
+    assert!(simulation.run_until(mins(49), |world| is_released(world, 0))?);
     simulation.world().set_paused(false);
     simulation.run_until(mins(5), |_| false)?;
     assert_eq!(figures(&simulation, Metric::ForcedDrains), [1.0]);
@@ -62,9 +58,9 @@ fn a_drain_that_ends_during_a_pause_raises_no_alarm() -> Result {
     simulation.world().terminate(0);
     simulation.run_until(secs(10), |_| false)?;
     simulation.world().set_paused(true);
-    assert!(!simulation.run_until(mins(5), is_released)?);
+    assert!(!simulation.run_until(mins(5), |world| is_released(world, 0))?);
     simulation.world().set_paused(false);
-    assert!(simulation.run_until(mins(1), is_released)?);
+    assert!(simulation.run_until(mins(1), |world| is_released(world, 0))?);
     assert_eq!(figures(&simulation, Metric::ForcedDrains), [0.0; 0]);
     Ok(())
 }
@@ -131,7 +127,7 @@ fn an_extension_moves_nomads_own_deadline_too() -> Result {
     simulation.world().extend(0, mins(4));
     let is_stopped = |world: &World| world.running_on(0).all(|task| task.ordered.is_some());
     assert!(!simulation.run_until(secs(235), is_stopped)?);
-    assert!(simulation.run_until(secs(30), is_released)?);
+    assert!(simulation.run_until(secs(30), |world| is_released(world, 0))?);
     simulation.run_until(secs(5), |_| false)?;
     assert_eq!(figures(&simulation, Metric::ForcedDrains), [1.0]);
     assert!(matches!(figures(&simulation, Metric::TimeToDrain)[..], [seconds] if (300.0..320.0).contains(&seconds)));
