@@ -50,6 +50,9 @@ pub struct Advice {
     /// Whether that was only a turn to be cordoned, for a lesser risk. Its replacement then has yet to be allowed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordon_only: bool,
+    /// Whether Auto Scaling is known to have accepted Muster's call to terminate the instance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accepted: bool,
 }
 
 impl Advice {
@@ -63,7 +66,7 @@ impl Advice {
 
     /// Advice that has not been acted on.
     pub fn new(risk: Risk, since: Timestamp) -> Self {
-        Self { risk, since, begun: None, cordon_only: false }
+        Self { risk, since, begun: None, cordon_only: false, accepted: false }
     }
 
     /// Whether the member has had its turn to be replaced, if that is what the risk calls for.

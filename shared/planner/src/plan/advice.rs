@@ -9,7 +9,9 @@ use super::{
     pass::{Hold, LAG, Pass, Step, Tally},
     quorum, roles, turn,
 };
-use crate::{Advice, Cancellation, Effect, Group, HookKind, LifecycleState, Limit, Member, Phase, Remedy, Risk, Wait};
+use crate::{
+    Advice, Cancellation, Effect, Group, HookKind, LifecycleState, Limit, Member, Outcome, Phase, Remedy, Risk, Wait,
+};
 
 /// How much of a group is given up at once, by choice.
 const AT_ONCE: Limit = Limit::Percent(10);
@@ -27,6 +29,7 @@ pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestam
     let begun = member.advice.and_then(|known| known.begun);
     let is_cordoned = |known: Advice| known.cordon_only || remedy(pass, member, known) != Remedy::Replace;
     let cordon_only = begun.is_some() && member.advice.is_some_and(is_cordoned);
+    let accepted = member.advice.is_some_and(|known| known.accepted);
     let mut all = std::mem::take(&mut member.outranked);
     all.extend(member.advice.filter(|known| known.risk != Risk::Unknown));
     // Maintenance that is moved is announced again, and only its latest date counts.
@@ -35,7 +38,14 @@ pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestam
     all.extend(latest);
     rank(member, all);
     // A turn that has begun passes to the most urgent risk.
-    member.advice = member.advice.map(|advice| Advice { begun, cordon_only, ..advice });
+    member.advice = member.advice.map(|advice| Advice { begun, cordon_only, accepted, ..advice });
+}
+
+/// Stores that Auto Scaling accepted the member's termination, since only this holder has the answer.
+pub fn note_acceptance(pass: &Pass<'_>, member: &mut Member) {
+    if let Some(advice) = member.advice.as_mut().filter(|advice| advice.has_begun()) {
+        advice.accepted |= pass.went(&Effect::Replace(member.instance.clone()), &Outcome::Done);
+    }
 }
 
 /// Makes the most urgent of the risks the member's advice.

@@ -158,6 +158,7 @@ fn enrol(
 
 fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[&Notice]) -> Member {
     in_flight::update(pass, &mut member);
+    advice::note_acceptance(pass, &mut member);
     match groups.listing(&member.instance) {
         Some((group, _)) => {
             if member.phase == Phase::Untracked {

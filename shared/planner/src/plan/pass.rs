@@ -56,6 +56,7 @@ pub enum Tally {
     MovingWork,
     GivenUp,
     Serving,
+    AwaitingReplacement,
     Launching,
 }
 

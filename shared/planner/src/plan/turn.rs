@@ -54,7 +54,11 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     };
     let is_terminated = member.motive() == Some(Motive::Terminated);
     let Some(group) = pass.group(member).filter(|group| is_terminated && is_replaced(group)) else { return Ok(()) };
-    let is_whole = pass.state(member) != Some(LifecycleState::InService) && is_at_full_strength(pass, group);
+    // A scale-in may have taken the instance before Muster could, and then no replacement comes. So unless the
+    // termination is known to be Muster's, the capacity that other members already wait for is no reason to wait.
+    let awaited_by_others = if is_accepted(member) { 0 } else { awaited_capacity(pass, group) };
+    let is_whole = pass.state(member) != Some(LifecycleState::InService)
+        && serving_capacity(pass, group) + awaited_by_others >= group.size();
     let patience = pass.facts.settings.join_timeout * LAUNCHES_AWAITED;
     // A pause, an outage or an open breaker may have held the replacement up for all that time.
     let is_coming = |_: &mut Pass<'_>, other: &Member| {
@@ -70,12 +74,32 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
 
 /// Whether the instances that have joined and are staying make up the group's desired capacity.
 pub fn is_at_full_strength(pass: &mut Pass<'_>, group: &Group) -> bool {
+    serving_capacity(pass, group) >= group.size()
+}
+
+fn serving_capacity(pass: &mut Pass<'_>, group: &Group) -> usize {
     let capacity = |pass: &mut Pass<'_>, member: &Member| {
         let serves = matches!(member.phase, Phase::InService | Phase::Updating)
             && pass.state(member) == Some(LifecycleState::InService);
-        if serves { group.weights.get(&member.instance).copied().unwrap_or(1) } else { 0 }
+        if serves { weight(group, member) } else { 0 }
     };
-    *pass.tally(Tally::Serving, &group.name, capacity) >= group.size()
+    *pass.tally(Tally::Serving, &group.name, capacity)
+}
+
+/// The capacity that Muster is known to have had terminated, and that has yet to be drained.
+fn awaited_capacity(pass: &mut Pass<'_>, group: &Group) -> usize {
+    let capacity = |_: &mut Pass<'_>, member: &Member| {
+        if member.phase == Phase::Cordoned && is_accepted(member) { weight(group, member) } else { 0 }
+    };
+    *pass.tally(Tally::AwaitingReplacement, &group.name, capacity)
+}
+
+fn is_accepted(member: &Member) -> bool {
+    member.advice.is_some_and(|advice| advice.accepted)
+}
+
+fn weight(group: &Group, member: &Member) -> usize {
+    group.weights.get(&member.instance).copied().unwrap_or(1)
 }
 
 /// Takes one of the group's slots, if the member has work to move.

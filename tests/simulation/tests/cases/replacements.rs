@@ -1,12 +1,13 @@
 //! Giving up healthy instances ahead of scheduled maintenance.
 
+use jiff::SignedDuration;
 use muster_planner::Wait;
 use muster_simulation::{
     Simulation, mins, secs,
     world::{GroupSpec, Nature, World},
 };
 
-use crate::common::{Result, cluster, record};
+use crate::common::{Result, cluster, is_released, record};
 
 fn given_up(world: &World) -> usize {
     world.instances[..3].iter().filter(|instance| instance.chosen.is_some()).count()
@@ -59,5 +60,42 @@ fn maintenance_that_is_moved_and_cancelled_before_its_turn_costs_no_instance() -
     assert!(!simulation.run_until(mins(15), |world| world.instances[1].chosen.is_some())?);
     let world = simulation.world();
     assert_eq!((given_up(&world), record(&world, 1).advice), (2, None));
+    Ok(())
+}
+
+/// Instances 0 and 1 are both to be replaced, in a group that cannot launch. Instance 0 has been terminated. The first
+/// call for instance 1 will get no answer, and arrive after the given time.
+fn with_unanswered_termination(arrives_after: SignedDuration) -> Result<Simulation> {
+    let simulation = with_broken_image()?;
+    simulation.world().schedule_retirement_in(0, mins(23 * 60));
+    assert!(simulation.run_until(secs(20), |world| given_up(world) == 1)?);
+    simulation.world().weather.late_call = Some(("replace i-00000001", arrives_after));
+    simulation.world().schedule_retirement_in(1, mins(23 * 60));
+    Ok(simulation)
+}
+
+#[test]
+fn an_instance_that_a_scale_in_takes_first_does_not_wait_for_the_replacement_of_another() -> Result {
+    let simulation = with_unanswered_termination(secs(15))?;
+    // The scale-in has to come between the unanswered call and its retry, which are under a second apart.
+    for millis in (0..20_000).step_by(50) {
+        simulation.later(SignedDuration::from_millis(millis), |world| {
+            if world.weather.late_call.is_none() && given_up(world) == 1 {
+                world.terminate(1);
+            }
+        });
+    }
+    assert!(simulation.run_until(mins(4), |world| is_released(world, 1))?);
+    let world = simulation.world();
+    assert!(record(&world, 1).advice.is_some_and(|advice| advice.has_begun()));
+    assert_eq!(record(&world, 0).reason, Some(Wait::Replacement));
+    Ok(())
+}
+
+#[test]
+fn an_instance_waits_for_its_replacement_although_the_answer_to_its_termination_was_lost() -> Result {
+    let simulation = with_unanswered_termination(secs(0))?;
+    assert!(!simulation.run_until(mins(30), |world| is_released(world, 0) || is_released(world, 1))?);
+    assert_eq!(record(&simulation.world(), 1).reason, Some(Wait::Replacement));
     Ok(())
 }
