@@ -247,3 +247,33 @@ pub fn lacks_vote(
     }
     Ok(None)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Cause, Facts, Observed, ROLE_TAG, Records, Role, Settings};
+
+    #[test]
+    fn servers_are_scaled_to_zero_only_if_their_own_group_is_listed_and_all_say_so() {
+        let now = Timestamp::UNIX_EPOCH;
+        let server = Member::new("i-00000001".parse().unwrap(), "own".into(), Phase::Drained, Cause::Found, now);
+        let server = Member { roles: [Role::NomadServer].into(), ..server };
+        let cases: [(&[_], _); 5] = [
+            (&[], false),
+            (&[("other", Some(0))], false),
+            (&[("own", None)], false),
+            (&[("own", Some(0)), ("other", Some(1))], false),
+            (&[("own", Some(0)), ("other", Some(0))], true),
+        ];
+        for (listed, expected) in cases {
+            let tags = |key: &str| (key == ROLE_TAG).then_some("nomad-server");
+            let groups =
+                listed.iter().map(|&(name, desired)| Group { desired, ..Group::new(name.into(), tags, [].into()) });
+            let mut observed = Observed::default();
+            observed.groups.update(Ok(groups.collect::<Vec<_>>().into()), now);
+            let (records, settings) = (&Records::default(), Settings::default());
+            let pass = Pass::new(Facts { records, notices: &[], observed: &observed, settings, now });
+            assert_eq!(is_wound_up(&pass, &server), expected, "{listed:?}");
+        }
+    }
+}

@@ -1,9 +1,11 @@
 //! Giving up healthy instances ahead of scheduled maintenance.
 
+use std::{cell::Cell, rc::Rc};
+
 use jiff::SignedDuration;
-use muster_planner::Wait;
+use muster_planner::{Service, Wait};
 use muster_simulation::{
-    Simulation, mins, secs,
+    Simulation, Trouble, mins, secs,
     world::{GroupSpec, Nature, World},
 };
 
@@ -74,17 +76,40 @@ fn with_unanswered_termination(arrives_after: SignedDuration) -> Result<Simulati
     Ok(simulation)
 }
 
-#[test]
-fn an_instance_that_a_scale_in_takes_first_does_not_wait_for_the_replacement_of_another() -> Result {
-    let simulation = with_unanswered_termination(secs(15))?;
-    // The scale-in has to come between the unanswered call and its retry, which are under a second apart.
+/// Has something happen between the unanswered call and its retry, which are under a second apart.
+fn before_the_retry(simulation: &Simulation, happening: fn(&mut World)) {
+    let once = Rc::new(Cell::new(Some(happening)));
     for millis in (0..20_000).step_by(50) {
-        simulation.later(SignedDuration::from_millis(millis), |world| {
-            if world.weather.late_call.is_none() && given_up(world) == 1 {
-                world.terminate(1);
+        let once = once.clone();
+        simulation.later(SignedDuration::from_millis(millis), move |world| {
+            if world.weather.late_call.is_none() {
+                once.take().inspect(|happening| happening(world));
             }
         });
     }
+}
+
+#[test]
+fn a_termination_is_not_tried_again_once_the_breaker_is_open() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 3)?;
+    simulation.world().weather.late_call = Some(("replace", mins(60)));
+    simulation.world().schedule_retirement(0);
+    before_the_retry(&simulation, |world| {
+        world.weather.spells.push((Trouble::Down(Service::AutoScaling), world.now..world.now + mins(2)));
+        world.set_breaker_damaged(0, true);
+    });
+    assert!(!simulation.run_until(mins(10), |world| given_up(world) > 0)?);
+    assert_eq!(record(&simulation.world(), 0).reason, Some(Wait::LaunchesFailing));
+
+    simulation.world().set_breaker_damaged(0, false);
+    assert!(simulation.run_until(mins(2), |world| given_up(world) == 1)?);
+    Ok(())
+}
+
+#[test]
+fn an_instance_that_a_scale_in_takes_first_does_not_wait_for_the_replacement_of_another() -> Result {
+    let simulation = with_unanswered_termination(secs(15))?;
+    before_the_retry(&simulation, |world| world.terminate(1));
     assert!(simulation.run_until(mins(4), |world| is_released(world, 1))?);
     let world = simulation.world();
     assert!(record(&world, 1).advice.is_some_and(|advice| advice.has_begun()));
