@@ -55,7 +55,9 @@ pub fn schedule(simulation: &Simulation, delay: SignedDuration) {
         }
         6 => simulation.later(delay, |world| {
             let group = world.any_group();
-            world.groups[group].image = nature(&mut world.dice, 1.0);
+            // How soon EC2 forgets an instance does not depend on its image.
+            let forgotten_after = Nature::SOUND.forgotten_after;
+            world.groups[group].image = Nature { forgotten_after, ..nature(&mut world.dice, 1.0) };
             retire_many(world);
         }),
         7 => simulation.later(delay, |world| {

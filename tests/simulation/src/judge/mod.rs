@@ -142,7 +142,7 @@ impl World {
         self.judge.last_suspension.get(&self.instances[place].group).copied().unwrap_or(LONG_AGO)
     }
 
-    fn note_suspensions(&mut self) {
+    pub(crate) fn note_suspensions(&mut self) {
         let records = &self.table.records;
         let damaged = records.unreadable.keys().filter_map(|id| self.find(id)).map(|place| self.instances[place].group);
         let damaged = BTreeSet::from_iter(damaged);

@@ -32,6 +32,7 @@ impl World {
     pub fn set_bad_role(&mut self, group: usize, is_bad: bool) {
         trace!(self, "the role of {} is mistyped: {is_bad}", self.groups[group].name);
         self.groups[group].has_bad_role = is_bad;
+        self.note_suspensions();
     }
 
     /// Makes an instance's record unreadable, or puts it back as it was.
@@ -45,6 +46,7 @@ impl World {
             table.records.members.extend(table.damaged.remove_entry(&id));
             table.records.unreadable.remove(&id);
         }
+        self.note_suspensions();
     }
 
     /// Makes a group's breaker unreadable, or deletes it.
