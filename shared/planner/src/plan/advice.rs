@@ -86,24 +86,33 @@ fn forget(member: &mut Member) {
 }
 
 fn remedy(pass: &Pass<'_>, member: &Member, advice: Advice) -> Remedy {
-    let has_lapsed = advice.risk == Risk::Rebalance && pass.now >= advice.since + pass.facts.settings.rebalance_hold;
+    let has_lapsed = lapses_at(pass, advice).is_some_and(|end| pass.now >= end);
     match pass.group(member).filter(|_| member.managed && !has_lapsed).map(|group| group.remedy(advice.risk)) {
         Some(Remedy::Cordon) if !member.takes_work() => Remedy::Ignore,
         remedy => remedy.unwrap_or(Remedy::Ignore),
     }
 }
 
-/// Acts on the advice of a member in service.
+fn lapses_at(pass: &Pass<'_>, advice: Advice) -> Option<Timestamp> {
+    (advice.risk == Risk::Rebalance).then(|| advice.since + pass.facts.settings.rebalance_hold)
+}
+
+/// Whether a member whose risk is over may have been terminated for it, too lately for the listing to show.
+fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: Advice) -> bool {
+    let last_asked = if is_cancelled(member, advice) {
+        advice.begun
+    } else {
+        lapses_at(pass, advice).filter(|_| advice.has_begun() && group.remedy(advice.risk) == Remedy::Replace)
+    };
+    advice.accepted || last_asked.is_some_and(|at| pass.listed_at() < at + LAG)
+}
+
+/// Acts on the advice of a member in service. In a halted group, the advice is kept until the tag is mended.
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let Some((advice, group)) = member.advice.zip(pass.group(member)) else { return Ok(()) };
-    let is_cancelled = is_cancelled(member, advice);
-    match if is_cancelled { Remedy::Ignore } else { remedy(pass, member, advice) } {
-        Remedy::Ignore if advice.risk == Risk::Unknown => Ok(()),
+    let Some((advice, group)) = member.advice.zip(pass.group(member)).filter(|_| member.managed) else { return Ok(()) };
+    match if is_cancelled(member, advice) { Remedy::Ignore } else { remedy(pass, member, advice) } {
+        Remedy::Ignore if advice.risk == Risk::Unknown || may_be_terminated(pass, member, group, advice) => Ok(()),
         Remedy::Ignore => {
-            // It keeps its turn until a listing shows that it is not being terminated.
-            if is_cancelled && advice.begun.is_some_and(|begun| pass.listed_at() < begun + LAG) {
-                return Ok(());
-            }
             // Its turn is over only once its node is open.
             if member.shielded.is_none() {
                 cordon::lift(pass, member)?;
@@ -174,8 +183,10 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Ad
         return Ok(());
     }
     let is_imminent = is_imminent(pass, advice);
+    // A record that cannot be read may be of a member that has its turn.
+    let unknown = pass.facts.records.unreadable.keys().filter(|id| group.instances.contains_key(id)).count();
     let given_up = pass.tally(Tally::GivenUp, &group.name, |_, other| is_being_given_up(other));
-    if *given_up >= AT_ONCE.of(group.size()) && !is_imminent {
+    if *given_up + unknown >= AT_ONCE.of(group.size()) && !is_imminent {
         return Err(Wait::Deferred.into());
     }
     *given_up += 1;

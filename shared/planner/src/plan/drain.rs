@@ -28,10 +28,14 @@ const ENDLESS: SignedDuration = SignedDuration::from_hours(365 * 24);
 type Placed<'a> = (&'a Node, &'a Task);
 
 pub fn begin(pass: &Pass<'_>, member: &mut Member) {
-    let allowed = pass.group(member).map_or(SignedDuration::ZERO, |group| group.drain_deadline);
     member.enter(Phase::Draining, Cause::AllCordoned, pass.now);
-    member.deadline = Some(pass.now + allowed);
+    member.deadline = Some(pass.now + allowed(pass, member));
     member.evacuation = Some(Evacuation { scope: Scope::Work, paused: Some(pass.now) });
+}
+
+/// The time that the member's group gives a drain.
+pub fn allowed(pass: &Pass<'_>, member: &Member) -> SignedDuration {
+    pass.group(member).map_or(SignedDuration::ZERO, |group| group.drain_deadline)
 }
 
 /// The latest deadline that leaves each stage still to come its time to stop, before the hook must be answered or
@@ -175,11 +179,12 @@ fn pause(pass: &Pass<'_>, member: &mut Member) -> SignedDuration {
     pass.now.duration_since(*evacuation.paused.get_or_insert(pass.now))
 }
 
-/// Starts it again, with the time that it stood given back.
+/// Starts it again, with the time that it stood given back. A deadline that an operator has set beyond a whole drain
+/// is a time of day, and stays.
 fn resume(pass: &Pass<'_>, member: &mut Member) {
     if let Some(since) = member.evacuation.as_mut().and_then(|evacuation| evacuation.paused.take()) {
-        member.deadline =
-            member.deadline.map(|deadline| deadline + pass.now.duration_since(since).max(SignedDuration::ZERO));
+        let (stood, whole_drain) = (pass.now.duration_since(since), pass.now + allowed(pass, member));
+        member.deadline = member.deadline.map(|deadline| deadline.max((deadline + stood).min(whole_drain)));
     }
 }
 

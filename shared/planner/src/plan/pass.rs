@@ -56,7 +56,7 @@ pub enum Tally {
     MovingWork,
     GivenUp,
     Serving,
-    AwaitingReplacement,
+    Away,
     Launching,
 }
 

@@ -18,7 +18,7 @@ const LAUNCHES_AWAITED: i32 = 4;
 
 /// Whether more waiting would cost the member's work its time to move. Of too little time, it may wait half.
 pub fn is_pressed(pass: &mut Pass<'_>, member: &Member) -> bool {
-    let allowed = pass.group(member).map_or(SignedDuration::ZERO, |group| group.drain_deadline);
+    let allowed = drain::allowed(pass, member);
     let scheduled = member.advice.and_then(Advice::due).map(|due| due - pass.facts.settings.stop_grace * 2);
     let latest = drain::latest_deadline(pass, member).into_iter().chain(scheduled).min();
     member.reclaim.is_some()
@@ -55,10 +55,10 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     let is_terminated = member.motive() == Some(Motive::Terminated);
     let Some(group) = pass.group(member).filter(|group| is_terminated && is_replaced(group)) else { return Ok(()) };
     // A scale-in may have taken the instance before Muster could, and then no replacement comes. So unless the
-    // termination is known to be Muster's, the capacity that other members already wait for is no reason to wait.
-    let awaited_by_others = if is_accepted(member) { 0 } else { awaited_capacity(pass, group) };
-    let is_whole = pass.state(member) != Some(LifecycleState::InService)
-        && serving_capacity(pass, group) + awaited_by_others >= group.size();
+    // termination is known to be Muster's, capacity that is away for another reason is no reason to wait.
+    let away = if is_accepted(member) { 0 } else { capacity_away(pass, group) };
+    let is_whole =
+        pass.state(member) != Some(LifecycleState::InService) && serving_capacity(pass, group) + away >= group.size();
     let patience = pass.facts.settings.join_timeout * LAUNCHES_AWAITED;
     // A pause, an outage or an open breaker may have held the replacement up for all that time.
     let is_coming = |_: &mut Pass<'_>, other: &Member| {
@@ -86,12 +86,15 @@ fn serving_capacity(pass: &mut Pass<'_>, group: &Group) -> usize {
     *pass.tally(Tally::Serving, &group.name, capacity)
 }
 
-/// The capacity that Muster is known to have had terminated, and that has yet to be drained.
-fn awaited_capacity(pass: &mut Pass<'_>, group: &Group) -> usize {
+/// The capacity of the members that are known to await a replacement, and of those that are getting a new root volume.
+fn capacity_away(pass: &mut Pass<'_>, group: &Group) -> usize {
     let capacity = |_: &mut Pass<'_>, member: &Member| {
-        if member.phase == Phase::Cordoned && is_accepted(member) { weight(group, member) } else { 0 }
+        let is_replaced = member.phase == Phase::Cordoned && is_accepted(member);
+        let relaunch = member.returned.filter(|_| member.phase.is_launching());
+        let is_wiped = member.motive().or(relaunch.map(|back| back.from)) == Some(Motive::Wiped);
+        if is_replaced || is_wiped { weight(group, member) } else { 0 }
     };
-    *pass.tally(Tally::AwaitingReplacement, &group.name, capacity)
+    *pass.tally(Tally::Away, &group.name, capacity)
 }
 
 fn is_accepted(member: &Member) -> bool {

@@ -6,7 +6,7 @@ use muster_simulation::{
     world::{GroupSpec, Nature, World},
 };
 
-use crate::common::{Result, bring, cluster, ending, is_released, populate, record};
+use crate::common::{Result, bring, cluster, ending, is_cordoned, is_released, populate, record};
 
 #[test]
 fn an_unreadable_breaker_holds_only_its_own_groups_failed_launches() -> Result {
@@ -93,5 +93,34 @@ fn what_is_announced_while_a_group_is_halted_is_acted_on_once_its_tag_is_mended(
     assert!(!simulation.run_until(mins(5), |world| world.instances[0].chosen.is_some())?);
     simulation.world().set_bad_role(0, false);
     assert!(simulation.run_until(mins(2), |world| world.instances[0].chosen.is_some())?);
+    Ok(())
+}
+
+/// Two instances at risk, of which the first is cordoned and the second awaits its turn.
+fn with_one_turn_taken() -> Result<Simulation> {
+    let simulation = cluster(GroupSpec { on_rebalance: "cordon", ..GroupSpec::adopted("web") }, 2)?;
+    (0..2).for_each(|place| simulation.world().recommend_rebalance(place));
+    assert!(simulation.run_until(mins(1), |world| record(world, 1).reason == Some(Wait::Deferred))?);
+    assert!(simulation.run_until(mins(1), |world| is_cordoned(world, 0))?);
+    Ok(simulation)
+}
+
+#[test]
+fn what_was_announced_before_a_group_was_halted_is_not_forgotten() -> Result {
+    let simulation = with_one_turn_taken()?;
+    let advice = |world: &World| [0, 1].map(|place| record(world, place).advice);
+    let before = advice(&simulation.world());
+    for is_bad in [true, false] {
+        simulation.world().set_bad_role(0, is_bad);
+        assert!(!simulation.run_until(mins(3), |world| advice(world) != before)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_instance_whose_record_cannot_be_read_counts_as_having_its_turn() -> Result {
+    let simulation = with_one_turn_taken()?;
+    simulation.world().set_record_damaged(0, true);
+    assert!(!simulation.run_until(mins(5), |world| is_cordoned(world, 1))?);
     Ok(())
 }

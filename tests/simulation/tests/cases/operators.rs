@@ -1,12 +1,12 @@
 //! What an operator can tell Muster, and what Muster reports.
 
-use muster_planner::{HookKind, Left, Metric, Wait};
+use muster_planner::{HookKind, Left, Metric, Service, Wait};
 use muster_simulation::{
     Simulation, Trouble, mins, secs,
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
 };
 
-use crate::common::{Result, cluster, ending, is_released};
+use crate::common::{Result, bring, cluster, ending, is_released, record};
 
 const BATCH: JobSpec = JobSpec { kind: JobKind::Batch(1), stops_in: secs(5), hidden: false };
 
@@ -131,6 +131,25 @@ fn an_extension_moves_nomads_own_deadline_too() -> Result {
     simulation.run_until(secs(5), |_| false)?;
     assert_eq!(figures(&simulation, Metric::ForcedDrains), [1.0]);
     assert!(matches!(figures(&simulation, Metric::TimeToDrain)[..], [seconds] if (300.0..320.0).contains(&seconds)));
+    Ok(())
+}
+
+#[test]
+fn an_outage_is_not_added_to_an_extension_or_to_someone_elses_deadline() -> Result {
+    let gives_time: [fn(&mut World); 2] =
+        [|world| world.extend(0, mins(12)), |world| world.take_over_node(0, Some(mins(12)))];
+    for give_time in gives_time {
+        let simulation = cluster(GroupSpec { drain_deadline: mins(1), ..GroupSpec::adopted("web") }, 1)?;
+        simulation.world().run_job(BATCH);
+        simulation.world().terminate(0);
+        simulation.run_until(secs(10), |_| false)?;
+        give_time(&mut simulation.world());
+        let until = simulation.world().now + mins(12);
+        simulation.run_until(mins(1), |_| false)?;
+        bring(&simulation, Trouble::Down(Service::Nomad), 8);
+        simulation.run_until(mins(10), |_| false)?;
+        assert_eq!(record(&simulation.world(), 0).deadline, Some(until));
+    }
     Ok(())
 }
 

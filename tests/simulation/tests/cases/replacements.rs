@@ -9,7 +9,7 @@ use muster_simulation::{
     world::{GroupSpec, Nature, World},
 };
 
-use crate::common::{Result, cluster, is_released, record};
+use crate::common::{Result, bring, cluster, is_released, record};
 
 fn given_up(world: &World) -> usize {
     world.instances[..3].iter().filter(|instance| instance.chosen.is_some()).count()
@@ -122,5 +122,32 @@ fn an_instance_waits_for_its_replacement_although_the_answer_to_its_termination_
     let simulation = with_unanswered_termination(secs(0))?;
     assert!(!simulation.run_until(mins(30), |world| is_released(world, 0) || is_released(world, 1))?);
     assert_eq!(record(&simulation.world(), 1).reason, Some(Wait::Replacement));
+    Ok(())
+}
+
+#[test]
+fn an_instance_that_a_scale_in_takes_first_does_not_wait_for_one_that_gets_a_new_root_volume() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 3)?;
+    simulation.world().replace_root(2);
+    simulation.world().weather.late_call = Some(("replace i-00000001", secs(15)));
+    simulation.world().schedule_retirement_in(1, mins(23 * 60));
+    before_the_retry(&simulation, |world| world.terminate(1));
+    assert!(!simulation.run_until(mins(3), |world| record(world, 1).reason == Some(Wait::Replacement))?);
+    let world = simulation.world();
+    assert!(is_released(&world, 1) && record(&world, 1).advice.is_some_and(|advice| advice.has_begun()));
+    Ok(())
+}
+
+#[test]
+fn a_rebalance_that_lapses_as_its_instance_is_terminated_keeps_its_turn() -> Result {
+    let group = GroupSpec { on_rebalance: "replace", balancer_delay: mins(2), ..GroupSpec::adopted("web") };
+    let simulation = cluster(group, 3)?;
+    simulation.world().settings.rebalance_hold = secs(4);
+    bring(&simulation, Trouble::Stale(Service::AutoScaling), 2);
+    simulation.world().recommend_rebalance(0);
+    assert!(simulation.run_until(secs(4), |world| given_up(world) == 1)?);
+    // The next event has the cluster planned for, with a listing that may not show the termination yet.
+    simulation.later(secs(2), |world| world.schedule_retirement(1));
+    assert!(!simulation.run_until(secs(30), |world| given_up(world) > 1 || record(world, 0).advice.is_none())?);
     Ok(())
 }
