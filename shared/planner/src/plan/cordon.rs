@@ -80,7 +80,9 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     } else {
         roles::look_for_server(pass, member);
     }
-    let check = if member.phase == Phase::Released { Ok(()) } else { roles::await_node_check(pass, member) };
+    // One that is expected back runs on after its release, so a node may yet register.
+    let is_ending = member.phase == Phase::Released && !member.motive().is_some_and(Motive::is_temporary);
+    let check = if is_ending { Ok(()) } else { roles::await_node_check(pass, member) };
     let nodes = match check.and_then(|()| ties::nodes(pass, member, EVER)) {
         Ok(nodes) => nodes,
         // EC2 may never list it, and until it does no node is known to be its own.
@@ -135,6 +137,13 @@ fn cede(member: &mut Member, nodes: &[&Node]) {
 /// Puts on record what nobody else would undo on a node that is back. A client with `drain_on_shutdown` cordons itself
 /// when the warm pool stops it, perhaps before Muster could. And a record that was cleared has forgotten its label.
 pub fn check_return(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    // Muster may have missed the whole stay in the warm pool, and take this launch for the first.
+    if member.returned.is_none()
+        && member.phase != Phase::InService
+        && ties::current_nodes(pass, member, EVER)?.iter().any(|node| node.cordoned && node.drained_itself)
+    {
+        member.returned = Some(Return { from: Motive::Warmed, at: member.since, unchecked: true });
+    }
     if member.returned.is_none_or(|back| !back.unchecked) {
         return Ok(());
     }

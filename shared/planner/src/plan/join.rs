@@ -179,16 +179,7 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
     };
-    let agent = match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, EVER)) {
-        Some(Ok(false)) if member.needs_agent() => {
-            pass.poll_agents(IDLE_POLL);
-            Err(Wait::AgentNotAlive.into())
-        }
-        // Without Consul no member has an agent, so noting the failed search for Consul would rewrite every record.
-        Some(Err(Hold::On(Wait::Unreadable(_)))) => Err(Hold::Reading),
-        Some(Err(hold)) => Err(hold),
-        Some(Ok(_)) | None => Ok(()),
-    };
+    let agent = tie_agent(pass, member);
     let peers = match (member.peers.len() < member.councils().len())
         .then(|| quorum::lacks_vote(pass, member, EVER, IDLE_POLL))
     {
@@ -197,6 +188,20 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(Ok(None)) | None => Ok(()),
     };
     host.and(node).and(agent).and(peers)
+}
+
+/// Finds the agent of a member that lacks one.
+pub fn tie_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, EVER)) {
+        Some(Ok(false)) if member.needs_agent() => {
+            pass.poll_agents(IDLE_POLL);
+            Err(Wait::AgentNotAlive.into())
+        }
+        // Without Consul no member has an agent, so noting the failed search for Consul would rewrite every record.
+        Some(Err(Hold::On(Wait::Unreadable(_)))) => Err(Hold::Reading),
+        Some(Err(hold)) => Err(hold),
+        Some(Ok(_)) | None => Ok(()),
+    }
 }
 
 /// A failed launch leaves like any other instance, since its node took work from the moment it registered.

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{
     clean_up::{self, Presence},
     cordon::{self, Barrier},
-    drain, founding, hooks, in_flight, maintenance,
+    drain, founding, hooks, in_flight, join, maintenance,
     pass::{EVER, Hold, Pass, Step},
     quorum, roles, shared_node, ties, turn, visit,
 };
@@ -30,6 +30,10 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
         && member.reclaim.is_some_and(|reclaim| !pass.reached(reclaim))
     {
         pass.stay();
+    }
+    // An agent that joins only now has to be put into maintenance and removed like any other.
+    if !dead && member.open_hooks().next().is_some() {
+        drop(join::tie_agent(pass, member));
     }
     match member.phase {
         Phase::Cordoned | Phase::Draining if dead => {

@@ -6,7 +6,7 @@ use muster_simulation::{
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
 };
 
-use crate::common::{Result, bring, cluster, is_cordoned, is_released, populate};
+use crate::common::{Result, bring, cluster, is_cordoned, is_released, populate, record};
 
 fn placements(world: &World) -> usize {
     (0..world.instances.len()).filter_map(|place| world.node_of(place)).map(|node| node.allocations.len()).sum()
@@ -125,5 +125,17 @@ fn a_spot_warning_drains_an_instance_that_has_no_record_yet() -> Result {
     simulation.world().interrupt(0);
     assert!(simulation.run_until(secs(5), |world| world.running_on(0).all(|task| task.ordered.is_some()))?);
     assert!(simulation.run_until(secs(110), |world| world.instances[0].deregistered)?);
+    Ok(())
+}
+
+#[test]
+fn an_agent_with_a_name_of_its_own_that_joins_as_its_instance_leaves_is_known_as_its_own() -> Result {
+    let simulation = cluster(GroupSpec { anonymous: true, ..GroupSpec::adopted("web") }, 0)?;
+    simulation.world().run_job(JobSpec { kind: JobKind::System, stops_in: secs(40), hidden: false });
+    simulation.world().launch(0, Nature { joins_after: secs(90), ..Nature::SOUND });
+    simulation.run_until(secs(80), |_| false)?;
+    simulation.world().terminate(0);
+    assert!(simulation.run_until(mins(5), |world| is_released(world, 0))?);
+    assert_eq!(record(&simulation.world(), 0).agents.len(), 1);
     Ok(())
 }

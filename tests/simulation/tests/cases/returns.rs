@@ -1,12 +1,12 @@
 //! Instances that come back from the warm pool or from standby.
 
-use muster_planner::{HookKind, Phase};
+use muster_planner::{HookKind, Phase, Service};
 use muster_simulation::{
-    mins, secs,
+    Trouble, mins, secs,
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
 };
 
-use crate::common::{CONTINUED, Result, cluster, ending, is_cordoned, record};
+use crate::common::{CONTINUED, Result, bring, cluster, ending, is_cordoned, record};
 
 fn is_back(world: &World) -> bool {
     world.instances[0].is_in_service() && world.instances[0].chosen.is_none() && !is_cordoned(world, 0)
@@ -39,6 +39,28 @@ fn a_client_that_drains_itself_as_the_warm_pool_stops_it_is_let_back_in() -> Res
         assert!(simulation.world().node_of(0).is_some_and(|node| node.listed.drained_itself));
         assert!(simulation.run_until(mins(6), is_back)?);
     }
+    Ok(())
+}
+
+#[test]
+fn such_a_client_is_let_in_although_muster_never_saw_it_in_the_warm_pool() -> Result {
+    let simulation = cluster(GroupSpec { drains_on_shutdown: true, ..GroupSpec::adopted("web") }, 0)?;
+    bring(&simulation, Trouble::Down(Service::AutoScaling), 7);
+    simulation.world().launch_warm(0, Nature::SOUND, mins(1));
+    simulation.run_until(mins(7), |_| false)?;
+    assert!(is_cordoned(&simulation.world(), 0) && simulation.world().table.records.members.is_empty());
+    assert!(simulation.run_until(mins(3), is_back)?);
+    assert_eq!(ending(&simulation.world(), 0, HookKind::Launch), CONTINUED);
+    Ok(())
+}
+
+#[test]
+fn a_node_that_no_tag_announces_is_cordoned_while_another_hook_holds_its_way_into_the_warm_pool() -> Result {
+    let group = GroupSpec { has_wrong_role: true, ..GroupSpec::adopted("web").with_hooks("backup", mins(60)) };
+    let simulation = cluster(group, 0)?;
+    simulation.world().launch_warm(0, Nature::SOUND, Nature::NEVER);
+    assert!(simulation.run_until(mins(3), |world| is_cordoned(world, 0))?);
+    assert!(!simulation.world().instances[0].is_parked());
     Ok(())
 }
 
