@@ -89,14 +89,18 @@ fn end(pass: &Pass<'_>, member: &Member, hook: &Hook) -> Option<HookEnd> {
     let attempt = pass.facts.observed.attempts.get(&Target::Hook(member.instance.clone(), hook.name.clone()));
     let verdict = match attempt.filter(is_about_it) {
         Some(Attempt { effect: Effect::Answer(_, verdict), outcome: Outcome::Done, .. }) => Some(*verdict),
-        // By instance id, "no such action" may also mean that ours has yet to begin.
-        Some(Attempt { outcome: Outcome::Declined, .. }) if hook.token.is_some() || pass.state(member).is_none() => {
-            None
-        }
+        Some(Attempt { outcome: Outcome::Declined, .. }) if has_begun(pass, member, hook) => None,
         _ if is_past(pass, member, hook) || member.hooks.iter().any(|other| supersedes(other, hook)) => None,
         _ => return None,
     };
     Some(HookEnd { at: pass.now, verdict })
+}
+
+/// Whether "no such action" can only mean that the hook is over. By instance id, it may mean that it has yet to begin.
+fn has_begun(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
+    // Standby cannot come before a first launch, however old the listing.
+    let is_first_launch = hook.kind == HookKind::Launch && member.returned.is_none();
+    hook.token.is_some() || pass.state(member).is_none_or(|state| is_first_launch && state == LifecycleState::Standby)
 }
 
 fn is_past(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {

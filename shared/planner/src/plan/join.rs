@@ -179,20 +179,7 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
     };
-    let agent = tie_agent(pass, member);
-    let peers = match (member.peers.len() < member.councils().len())
-        .then(|| quorum::lacks_vote(pass, member, EVER, IDLE_POLL))
-    {
-        Some(Ok(Some(council))) => Err(Wait::NotVoter(member.name_of(council)).into()),
-        Some(Err(hold)) => Err(hold),
-        Some(Ok(None)) | None => Ok(()),
-    };
-    host.and(node).and(agent).and(peers)
-}
-
-/// Finds the agent of a member that lacks one.
-pub fn tie_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, EVER)) {
+    let agent = match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, EVER)) {
         Some(Ok(false)) if member.needs_agent() => {
             pass.poll_agents(IDLE_POLL);
             Err(Wait::AgentNotAlive.into())
@@ -201,7 +188,15 @@ pub fn tie_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(Err(Hold::On(Wait::Unreadable(_)))) => Err(Hold::Reading),
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
-    }
+    };
+    let peers = match (member.peers.len() < member.councils().len())
+        .then(|| quorum::lacks_vote(pass, member, EVER, IDLE_POLL))
+    {
+        Some(Ok(Some(council))) => Err(Wait::NotVoter(member.name_of(council)).into()),
+        Some(Err(hold)) => Err(hold),
+        Some(Ok(None)) | None => Ok(()),
+    };
+    host.and(node).and(agent).and(peers)
 }
 
 /// A failed launch leaves like any other instance, since its node took work from the moment it registered.

@@ -34,3 +34,16 @@ fn a_cordon_that_arrives_after_the_instance_is_back_is_lifted() -> Result {
     assert!(simulation.run_until(mins(2), |world| !is_cordoned(world, 0))?);
     Ok(())
 }
+
+#[test]
+fn standby_is_seen_although_the_answer_that_let_the_instance_in_was_lost() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 0)?;
+    // Without the event's token, a refusal of the next try does not show that the hook is over.
+    simulation.world().weather.odds.event_lost = 1.0;
+    simulation.world().weather.late_call = Some(("answer CONTINUE", secs(0)));
+    simulation.world().launch(0, Nature::SOUND);
+    assert!(simulation.run_until(mins(2), |world| world.instances[0].is_in_service())?);
+    simulation.world().stand_by(0, mins(10));
+    assert!(simulation.run_until(secs(30), |world| is_cordoned(world, 0))?);
+    Ok(())
+}
