@@ -31,9 +31,9 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     {
         pass.stay();
     }
-    // An agent that joins only now has to be put into maintenance and removed like any other.
+    // An agent or a peer can be tied only while it lives. One that is not would be neither counted nor removed.
     if !dead && member.open_hooks().next().is_some() {
-        drop(join::tie_agent(pass, member));
+        drop(join::tie(pass, member));
     }
     match member.phase {
         Phase::Cordoned | Phase::Draining if dead => {

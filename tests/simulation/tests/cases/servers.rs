@@ -67,3 +67,19 @@ fn a_client_leaves_though_it_cannot_be_learnt_whether_consul_has_it_as_a_server(
     }
     Ok(())
 }
+
+#[test]
+fn a_server_with_a_name_of_its_own_is_tied_to_its_peer_while_it_awaits_its_replacement() -> Result {
+    let image = Nature { joins_after: Nature::NEVER, ..Nature::SOUND };
+    let simulation = Simulation::new(0, false);
+    let group = simulation.world().create_group(GroupSpec { anonymous: true, image, ..servers(Council::Orchestrator) });
+    (0..3).for_each(|_| _ = simulation.world().add_veteran(group, Nature::SOUND));
+    simulation.run_until(secs(20), |_| false)?;
+    bring(&simulation, Trouble::Down(Service::Ec2), 3);
+    simulation.world().ask_to_replace(0);
+    assert!(simulation.run_until(mins(2), |world| record(world, 0).phase == Phase::Cordoned)?);
+    assert!(record(&simulation.world(), 0).peers.is_empty());
+    assert!(simulation.run_until(mins(5), |world| !record(world, 0).peers.is_empty())?);
+    assert_eq!(record(&simulation.world(), 0).reason, Some(Wait::Replacement));
+    Ok(())
+}
