@@ -9,7 +9,7 @@ use std::{cell::RefCell, collections::HashMap, time::Duration};
 use muster_http::{Fold, Request};
 use muster_planner::{Fault, FaultKind, Node, NodeId, Service, Task};
 use muster_reconciler::ports::{Cursor, Result};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{Nomad, access::Proof, client::POLL, listing::Listing, node::NODE_READ, volume};
 
@@ -17,6 +17,8 @@ use crate::{Nomad, access::Proof, client::POLL, listing::Listing, node::NODE_REA
 const MAX_READS: usize = 3;
 /// Added to each poll of a long list, since the server encodes all of it even when we take only the index.
 const LONG_LIST_PAUSE: Duration = Duration::from_secs(2);
+/// A long list that has changed is read whole again after this long, so that no new allocation stays hidden.
+const LONG_LIST_TRUSTED: Duration = Duration::from_secs(30);
 
 /// The nodes whose lists are not quick to read.
 #[derive(Default)]
@@ -34,6 +36,8 @@ struct LongList {
     listing: Listing,
     /// The list's index when it was last read whole.
     index: u64,
+    /// When that read ended.
+    read_at: Instant,
     /// The token's rights then.
     proof: Option<Proof>,
     /// Whether it had more than system tasks then.
@@ -67,8 +71,8 @@ impl LongList {
     ///
     /// A new allocation shows as a change that no known one explains, unless a later change hides it. So only the
     /// whole list can show that the work has ended, or that everything has.
-    fn stands_for(&self, index: u64, proof: Option<&Proof>) -> bool {
-        let is_explained = self.listing.index >= index;
+    fn stands_for(&self, index: u64, proof: Option<&Proof>, now: Instant) -> bool {
+        let is_explained = self.listing.index >= index && now < self.read_at + LONG_LIST_TRUSTED;
         let is_at_same_stage = self.listing.tasks().any(|task| !task.system || !self.had_work);
         let is_proved = self.proof.as_ref() == proof || self.listing.tasks().any(is_movable);
         is_proved && (index == self.index || (is_explained && is_at_same_stage))
@@ -110,7 +114,7 @@ impl Nomad {
         }
         let index = self.read(allocations(node).slow().headers_only(), after).await?.index();
         known.listing = known.listing.refreshed(&self.connection).await?;
-        if !known.stands_for(index, proof) {
+        if !known.stands_for(index, proof, Instant::now()) {
             return self.whole_listing(node, allocations(node).slow(), None, proof).await;
         }
         self.histories.set(node, Some(History::Long(known.clone())));
@@ -134,6 +138,7 @@ impl Nomad {
         let long = listing.is_mostly_history().then(|| LongList {
             listing: listing.clone(),
             index,
+            read_at: Instant::now(),
             proof: proof.cloned(),
             had_work: listing.tasks().any(|task| !task.system),
         });
@@ -149,4 +154,26 @@ pub(crate) fn allocations(node: &NodeId) -> Request<'_> {
 /// Whether a drain has yet to move it. While any task is so, no decision rests on the list being complete.
 fn is_movable(task: &Task) -> bool {
     task.is_unmoved_work() && !task.stays_put
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_change_that_may_hide_a_new_allocation_is_believed_only_for_a_while() {
+        let changed = json!({
+            "ID": "a", "Namespace": "default", "Name": "a", "DesiredStatus": "run", "ClientStatus": "running",
+            "ModifyIndex": 9,
+        });
+        let (mut listing, read_at) = (Listing::default(), Instant::now());
+        listing.add(serde_json::from_value(changed).unwrap());
+        let list = LongList { listing, index: 7, read_at, proof: None, had_work: true };
+        let later = read_at + LONG_LIST_TRUSTED;
+        assert!(list.stands_for(9, None, read_at));
+        assert!(!list.stands_for(9, None, later));
+        assert!(LongList { index: 9, ..list }.stands_for(9, None, later));
+    }
 }
