@@ -80,10 +80,8 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     } else {
         roles::look_for_server(pass, member);
     }
-    // One that is expected back runs on after its release, so a node may yet register.
-    let is_ending = member.phase == Phase::Released && !member.motive().is_some_and(Motive::is_temporary);
-    let check = if is_ending { Ok(()) } else { roles::await_node_check(pass, member) };
-    let nodes = match check.and_then(|()| ties::nodes(pass, member, EVER)) {
+    // An instance may run on for minutes after its release, so a node may yet register.
+    let nodes = match roles::await_node_check(pass, member).and_then(|()| ties::nodes(pass, member, EVER)) {
         Ok(nodes) => nodes,
         // EC2 may never list it, and until it does no node is known to be its own.
         Err(Hold::On(Wait::NotDescribed)) => return true,

@@ -1,6 +1,6 @@
 //! Ways of leaving.
 
-use muster_planner::Wait;
+use muster_planner::{Phase, Wait};
 use muster_simulation::{
     Simulation, Trouble, mins, secs,
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
@@ -137,5 +137,17 @@ fn an_agent_with_a_name_of_its_own_that_joins_as_its_instance_leaves_is_known_as
     simulation.world().terminate(0);
     assert!(simulation.run_until(mins(5), |world| is_released(world, 0))?);
     assert_eq!(record(&simulation.world(), 0).agents.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_node_that_registers_after_its_launch_was_abandoned_is_cordoned_whatever_its_tags_say() -> Result {
+    let simulation =
+        cluster(GroupSpec { has_wrong_role: true, balancer_delay: mins(5), ..GroupSpec::adopted("web") }, 0)?;
+    simulation.world().settings.join_timeout = mins(1);
+    simulation.world().launch(0, Nature { joins_after: mins(2), ..Nature::SOUND });
+    assert!(simulation.run_until(mins(3), |world| world.node_of(0).is_some())?);
+    assert_eq!(record(&simulation.world(), 0).phase, Phase::Released);
+    assert!(simulation.run_until(secs(70), |world| is_cordoned(world, 0))?);
     Ok(())
 }
