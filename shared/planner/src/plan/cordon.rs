@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::{
+    clean_up::ABSENT_FOR_GOOD,
     in_flight, leave,
     pass::{EVER, Hold, LAG, Pass, Step},
     roles, shield, ties, visit,
@@ -169,6 +170,11 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let has_landed = asked >= last_sent.map(|sent| sent + LAG) && member.closing.has_landed_by(asked);
     member.cordoned.retain(|id| nodes.iter().any(|node| node.id == *id && (node.cordoned || !has_landed)));
     let closed = nodes.iter().filter(|node| node.cordoned && member.cordoned.contains(&node.id));
+    // An instance that its group no longer lists has died, unless it turns out to have been detached.
+    let may_be_dead = |since| pass.incomplete(member).is_some() || pass.listed_at() < since + ABSENT_FOR_GOOD;
+    if member.unlisted.is_some_and(may_be_dead) && closed.clone().next().is_some() {
+        return Err(Wait::Unlisted.into());
+    }
     pass.perform_all(closed.map(|node| Effect::Restore(node.id.clone())))
 }
 

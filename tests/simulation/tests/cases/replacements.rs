@@ -9,7 +9,7 @@ use muster_simulation::{
     world::{GroupSpec, Nature, World},
 };
 
-use crate::common::{Result, bring, cluster, is_released, record};
+use crate::common::{Result, bring, cluster, is_cordoned, is_released, record};
 
 fn given_up(world: &World) -> usize {
     world.instances[..3].iter().filter(|instance| instance.chosen.is_some()).count()
@@ -149,5 +149,17 @@ fn a_rebalance_that_lapses_as_its_instance_is_terminated_keeps_its_turn() -> Res
     // The next event has the cluster planned for, with a listing that may not show the termination yet.
     simulation.later(secs(2), |world| world.schedule_retirement(1));
     assert!(!simulation.run_until(secs(30), |world| given_up(world) > 1 || record(world, 0).advice.is_none())?);
+    Ok(())
+}
+
+#[test]
+fn a_rebalance_cordon_stays_on_an_instance_that_has_died() -> Result {
+    let simulation = cluster(GroupSpec { on_rebalance: "cordon", ..GroupSpec::adopted("web") }, 3)?;
+    simulation.world().settings.rebalance_hold = mins(2);
+    simulation.world().recommend_rebalance(0);
+    assert!(simulation.run_until(secs(30), |world| is_cordoned(world, 0))?);
+    bring(&simulation, Trouble::Down(Service::Ec2), 5);
+    simulation.world().kill(0, false);
+    assert!(!simulation.run_until(mins(4), |world| !is_cordoned(world, 0))?);
     Ok(())
 }
