@@ -7,6 +7,7 @@ mod observed;
 mod plan;
 mod preview;
 mod roster;
+pub mod timing;
 
 pub use effect::*;
 pub use metrics::*;

@@ -2,10 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Cause, Hook, Member, Notice, Phase, Records, Wait};
-
-/// A hook that has waited this long for something that only an operator can mend is stuck.
-const TROUBLE_LASTS: SignedDuration = SignedDuration::from_mins(10);
+use crate::{Cause, Hook, Member, Notice, Phase, Records, Wait, timing::STUCK_HOOK_AGE};
 
 /// A figure that can be graphed, and alarmed on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +41,7 @@ pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Met
     let hooks = || records.members.values().flat_map(|member| member.open_hooks().map(move |hook| (member, hook)));
     let oldest = hooks().map(|(_, hook)| now.duration_since(hook.since)).fold(SignedDuration::ZERO, Ord::max);
     // The hook of an instance whose record or group cannot be read gets no further than its notice.
-    let is_stranded = |notice: &&Notice| matches!(notice, Notice::Hook { at, .. } if *at + TROUBLE_LASTS <= now);
+    let is_stranded = |notice: &&Notice| matches!(notice, Notice::Hook { at, .. } if *at + STUCK_HOOK_AGE <= now);
     let stuck = hooks().filter(|(member, hook)| is_stuck(member, hook, now)).count()
         + notices.iter().filter(is_stranded).count();
     let open =
@@ -63,7 +60,7 @@ fn is_stuck(member: &Member, hook: &Hook, now: Timestamp) -> bool {
         Some(Wait::Unreadable(_) | Wait::Refused(_) | Wait::BadSettings(_) | Wait::BreakerUnreadable(_) | Wait::Paused)
     );
     let waited = now.duration_since(hook.since);
-    (is_trouble && waited >= TROUBLE_LASTS) || hook.limit.is_some_and(|limit| waited >= limit.duration_since(now))
+    (is_trouble && waited >= STUCK_HOOK_AGE) || hook.limit.is_some_and(|limit| waited >= limit.duration_since(now))
 }
 
 fn is_held_server(member: &Member) -> bool {

@@ -8,15 +8,15 @@ use std::{
 
 use futures::future::{Either, select};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Fault, Observed, Settings};
+use muster_planner::{
+    Fault, Observed, Settings,
+    timing::{MAX_BACKOFF, MIN_BACKOFF},
+};
 
 use crate::{
     heart::Heart,
     ports::{Ports, Result},
 };
-
-const FIRST_BACKOFF_MILLIS: i64 = 250;
-const LONGEST_BACKOFF_MILLIS: i64 = 8_000;
 
 pub struct Context<'a> {
     pub ports: Ports<'a>,
@@ -70,7 +70,7 @@ impl<'a> Context<'a> {
 
     /// How long to wait after so many tries in a row.
     pub fn backoff(&self, tries: u32) -> SignedDuration {
-        let most = (FIRST_BACKOFF_MILLIS << tries.min(16)).min(LONGEST_BACKOFF_MILLIS);
+        let most = (MIN_BACKOFF * (1 << tries.min(16))).min(MAX_BACKOFF).as_millis() as i64;
         SignedDuration::from_millis(self.jitter.borrow_mut().i64(most / 2..=most))
     }
 

@@ -7,7 +7,10 @@ use std::{
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Action, Group, GroupName, HookName, InstanceId, Member, Mode, Observed, Seen};
+use muster_planner::{
+    Action, Group, GroupName, HookName, InstanceId, Member, Mode, Observed, Seen,
+    timing::{HEARTBEAT_RELIST_AGE, HEARTBEAT_TICK, MAX_SCHEDULE_GAP, MIN_HEARTBEAT_TIMEOUT},
+};
 
 use crate::{
     context::{Context, first},
@@ -16,13 +19,6 @@ use crate::{
     reads::Source,
 };
 
-const TICK: SignedDuration = SignedDuration::from_secs(1);
-/// Assumed until a hook's own is known: no hook can have a shorter one.
-const SHORTEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
-/// The holder lists the groups more often than this, so the heart does so itself only when the holder cannot.
-const RELIST_AFTER: SignedDuration = SignedDuration::from_secs(12);
-/// The longest that the schedule may leave a cluster without an invocation.
-const LONGEST_GAP: SignedDuration = SignedDuration::from_secs(130);
 const BEATS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
@@ -77,13 +73,14 @@ impl Heart {
         let beat = async {
             let mut failures = 0;
             loop {
-                cx.sleep(if failures == 0 { TICK } else { cx.backoff(failures).min(TICK * 3) }).await;
+                cx.sleep(if failures == 0 { HEARTBEAT_TICK } else { cx.backoff(failures).min(HEARTBEAT_TICK * 3) })
+                    .await;
                 failures = if self.beat(cx, SignedDuration::ZERO).await { 0 } else { failures + 1 };
             }
         };
         let look = async {
             loop {
-                cx.sleep(TICK).await;
+                cx.sleep(HEARTBEAT_TICK).await;
                 self.look(cx).await;
             }
         };
@@ -92,7 +89,7 @@ impl Heart {
 
     /// Gives a last heartbeat to each hook that might not last until the next invocation.
     pub async fn beat_before_gap(&self, cx: &Context<'_>) {
-        self.beat(cx, LONGEST_GAP).await;
+        self.beat(cx, MAX_SCHEDULE_GAP).await;
     }
 
     /// Beats at a third of each hook's timeout, so that two in a row may fail. Says whether all went through.
@@ -145,7 +142,7 @@ impl Heart {
     async fn look(&self, cx: &Context<'_>) {
         let missing: BTreeSet<_> = {
             let observed = cx.observed.borrow();
-            let is_stale = observed.groups.asked().is_none_or(|asked| cx.now() >= asked + RELIST_AFTER);
+            let is_stale = observed.groups.asked().is_none_or(|asked| cx.now() >= asked + HEARTBEAT_RELIST_AGE);
             let groups = (self.covers_cluster.get() && is_stale).then_some(Source::Groups);
             let has_waiting = |group: &&Group| group.instances.values().any(|state| state.is_waiting());
             let listed = observed.groups.value().into_iter().flat_map(|groups| groups.iter().filter(has_waiting));
@@ -172,7 +169,7 @@ fn key(action: &Action) -> (InstanceId, HookName) {
 
 fn timeout(observed: &Observed, action: &Action) -> SignedDuration {
     let mut specs = observed.hooks.get(&action.group).and_then(Seen::value).into_iter().flatten();
-    specs.find(|spec| spec.name == action.hook).map_or(SHORTEST_TIMEOUT, |spec| spec.heartbeat_timeout)
+    specs.find(|spec| spec.name == action.hook).map_or(MIN_HEARTBEAT_TIMEOUT, |spec| spec.heartbeat_timeout)
 }
 
 /// It was ours when it was tracked, and stays so until a listing says otherwise.

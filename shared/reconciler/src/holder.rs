@@ -3,8 +3,11 @@
 use std::{future::pending, pin::pin};
 
 use futures::{FutureExt, join, select_biased};
-use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Change, Facts, Metric, Notice, Observed, Plan, Records, gauges, measurements, plan};
+use jiff::Timestamp;
+use muster_planner::{
+    Change, Facts, Metric, Notice, Observed, Plan, Records, gauges, measurements, plan,
+    timing::{COUNTER_POLL, MAX_HOLDER_SLEEP, MAX_IDLE_HOLD, SLOW_PLAN},
+};
 
 use crate::{
     actor::Actor,
@@ -14,14 +17,6 @@ use crate::{
     observer::Observer,
     ports::{Result, Written},
 };
-
-const COUNTER_POLL: SignedDuration = SignedDuration::from_millis(200);
-/// Well within the lease, which is not renewed meanwhile.
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(3);
-/// With no hook to answer, slow reads keep the holder no longer than this.
-const LONGEST_LINGER: SignedDuration = SignedDuration::from_secs(20);
-/// A plan that takes longer than this is followed by three times as long for calls, which it would otherwise starve.
-const SLOW_PLAN: SignedDuration = SignedDuration::from_millis(3);
 
 /// Reconciles until there is nothing to stay for, or another has the lease.
 pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
@@ -33,7 +28,7 @@ pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
         // The lease comes first, so that nothing runs on old knowledge once it has lapsed.
         match first(tenure.keep(cx), Holder::new(cx, tenure).run()).await {
             Interruption::Relieved => return,
-            Interruption::InDoubt => cx.sleep(cx.backoff(setbacks).min(LONGEST_PAUSE)).await,
+            Interruption::InDoubt => cx.sleep(cx.backoff(setbacks).min(MAX_HOLDER_SLEEP)).await,
             Interruption::Lapsed => {}
         }
         if !cx.persist(|| tenure.fence(cx), |fault| log::fault(&fault)).await {
@@ -128,7 +123,7 @@ impl<'a> Holder<'a> {
             }
             // One plan serves all that has come in meanwhile.
             if planning > SLOW_PLAN {
-                cx.until(began + (planning * 4).min(LONGEST_PAUSE), self.take_answers()).await;
+                cx.until(began + (planning * 4).min(MAX_HOLDER_SLEEP), self.take_answers()).await;
             }
             while self.actor.next().now_or_never().is_some() {}
             while self.observer.next().now_or_never().is_some() {}
@@ -178,7 +173,7 @@ impl<'a> Holder<'a> {
         if plan.holding {
             self.last_needed = now;
         }
-        plan.holding || self.actor.is_busy() || (reading && now < self.last_needed + LONGEST_LINGER)
+        plan.holding || self.actor.is_busy() || (reading && now < self.last_needed + MAX_IDLE_HOLD)
     }
 }
 

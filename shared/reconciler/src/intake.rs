@@ -7,15 +7,14 @@ use futures::{
     future::{LocalBoxFuture, Shared, try_join_all},
     join, try_join,
 };
-use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Action, Cause, FaultKind, Groups, InstanceId, Member, Mode, Node, Notice, Phase, first_drains};
+use jiff::Timestamp;
+use muster_planner::{
+    Action, Cause, FaultKind, Groups, InstanceId, Member, Mode, Node, Notice, Phase, first_drains,
+    timing::{MAX_HOOK_TIMEOUT, SPOT_FIRST_DRAIN_TIMEOUT},
+};
 use tracing::{debug, info};
 
 use crate::{Event, context::Context, log, ports::Result};
-
-/// No hook waits longer, so no event's time can matter further back.
-const LONGEST_WAIT: SignedDuration = SignedDuration::from_hours(48);
-const FIRST_DRAIN_PATIENCE: SignedDuration = SignedDuration::from_secs(3);
 
 /// The cluster's groups. They are read only for an instance with no managed record, and once for a whole event.
 type Listing<'a> = Shared<LocalBoxFuture<'a, Result<Rc<Groups>>>>;
@@ -62,7 +61,7 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     | Notice::Extended { at, .. }
     | Notice::Ended { at, .. }) = &mut notice;
     // A time from before any hook could have begun is a placeholder, and must not make the hook look overdue.
-    if !(now - LONGEST_WAIT..=now).contains(at) {
+    if !(now - MAX_HOOK_TIMEOUT..=now).contains(at) {
         *at = now;
     }
     notice
@@ -129,14 +128,15 @@ async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> R
     let (stored, drains) = join!(cx.ports.store.add_notice(notice), async {
         let (Some(member), Some(reclaim)) = (&member, notice.reclaim()) else { return Ok(Vec::new()) };
         let (paused, nodes) =
-            join!(cx.ports.store.paused(), cx.until(cx.now() + FIRST_DRAIN_PATIENCE, nodes(cx, member)));
+            join!(cx.ports.store.paused(), cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, nodes(cx, member)));
         // The holder makes up for a failure.
         let nodes = nodes.and_then(|nodes| nodes.inspect_err(log::fault).ok()).unwrap_or_default();
         paused.map(|paused| if paused.is_some() { Vec::new() } else { first_drains(member, &nodes, reclaim) })
     });
     // The drain goes out even if the notice could not be stored, which is then tried again.
     let sent = drains.iter().flatten().map(|(node, drain)| cx.ports.orchestrator.drain(node, *drain));
-    let (drained, bumped) = join!(cx.until(cx.now() + FIRST_DRAIN_PATIENCE, try_join_all(sent)), cx.ports.store.bump());
+    let (drained, bumped) =
+        join!(cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, try_join_all(sent)), cx.ports.store.bump());
     if let Some(Err(fault)) = drained {
         log::fault(&fault);
     }
@@ -155,7 +155,7 @@ async fn nodes(cx: &Context<'_>, member: &Member) -> Result<Vec<Node>> {
 }
 
 async fn may_have_node(cx: &Context<'_>, instance: &InstanceId) -> bool {
-    let nodes = cx.until(cx.now() + FIRST_DRAIN_PATIENCE, cx.ports.orchestrator.nodes(None)).await;
+    let nodes = cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, cx.ports.orchestrator.nodes(None)).await;
     !matches!(nodes, Some(Ok((nodes, _))) if nodes.iter().all(|node| node.instance.as_ref() != Some(instance)))
 }
 

@@ -4,7 +4,10 @@ use std::cell::RefCell;
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Fault, FaultKind, Service, Settings};
+use muster_planner::{
+    Fault, FaultKind, Service, Settings,
+    timing::{HANDOVER_TIME, MAX_SCHEDULE_GAP, QUEUE_INVOCATION_LIMIT},
+};
 
 use crate::{
     Event,
@@ -15,12 +18,6 @@ use crate::{
     ports::{Ports, Result},
 };
 
-/// Messages stay invisible for as long as their invocation runs.
-const QUEUE_BUDGET: SignedDuration = SignedDuration::from_secs(20);
-/// While the table is down, an invocation keeps hooks alive until the schedule is sure to have fired again.
-const TABLE_PATIENCE: SignedDuration = SignedDuration::from_secs(130);
-/// Kept back from the deadline, to hand over in.
-const HANDOVER: SignedDuration = SignedDuration::from_secs(5);
 const EVENTS_AT_ONCE: usize = 16;
 
 /// One call of the function.
@@ -43,17 +40,17 @@ pub async fn handle(ports: Ports<'_>, settings: Settings, invocation: Invocation
     let cx = Context::new(ports, settings, &invocation.id);
     let start = cx.now();
     let left = invocation.deadline.duration_since(start).max(SignedDuration::ZERO);
-    let budget = if invocation.from_queue { left.min(QUEUE_BUDGET) } else { left };
-    let handover = HANDOVER.min(budget / 5);
+    let budget = if invocation.from_queue { left.min(QUEUE_INVOCATION_LIMIT) } else { left };
+    let handover = HANDOVER_TIME.min(budget / 5);
     let end = start + budget - handover;
 
     let unhandled = Fault::new(Service::Table, FaultKind::Unavailable, "the invocation ran out of time");
     let results = RefCell::new(vec![Err(unhandled); invocation.events.len()]);
     let work = async {
-        let tenure = begin(&cx, &invocation.events, &results, end.min(start + TABLE_PATIENCE)).await;
+        let tenure = begin(&cx, &invocation.events, &results, end.min(start + MAX_SCHEDULE_GAP)).await;
         let held = match &tenure {
             Some(tenure) => cx.until(end, holder::hold(&cx, tenure)).await.is_none().then_some(tenure),
-            None if cx.now() < end.min(start + TABLE_PATIENCE) => return,
+            None if cx.now() < end.min(start + MAX_SCHEDULE_GAP) => return,
             None => None,
         };
         let hand_over = async {

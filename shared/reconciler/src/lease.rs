@@ -4,7 +4,8 @@
 
 use std::cell::Cell;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use muster_planner::timing::{LEASE_DURATION, LEASE_RENEW_INTERVAL};
 
 use crate::{
     context::{Context, first},
@@ -12,8 +13,6 @@ use crate::{
     ports::{Lease, Result, Written},
 };
 
-const LENGTH: SignedDuration = SignedDuration::from_secs(10);
-const RENEW_EVERY: SignedDuration = SignedDuration::from_secs(3);
 const TRIES_TO_RELIEVE: usize = 3;
 
 /// The lease, in this invocation's hands.
@@ -40,7 +39,7 @@ impl Tenure {
             if !relieve && stored.holder != cx.id && stored.until > cx.now() {
                 break;
             }
-            let lease = Lease { epoch: stored.epoch + 1, holder: cx.id.to_owned(), until: cx.now() + LENGTH };
+            let lease = Lease { epoch: stored.epoch + 1, holder: cx.id.to_owned(), until: cx.now() + LEASE_DURATION };
             if cx.ports.store.put_lease(stored.epoch, &lease, None).await? == Written::Yes {
                 return Ok(Some(Self { epoch: Cell::new(lease.epoch), until: Cell::new(lease.until) }));
             }
@@ -59,7 +58,7 @@ impl Tenure {
     }
 
     async fn extend(&self, cx: &Context<'_>, epoch: u64) -> Result<bool> {
-        let lease = Lease { epoch, holder: cx.id.to_owned(), until: cx.now() + LENGTH };
+        let lease = Lease { epoch, holder: cx.id.to_owned(), until: cx.now() + LEASE_DURATION };
         let renewed = cx.ports.store.put_lease(self.epoch(), &lease, None).await? == Written::Yes;
         if renewed {
             self.epoch.set(epoch);
@@ -78,7 +77,7 @@ impl Tenure {
         };
         let renewals = async {
             loop {
-                cx.sleep(RENEW_EVERY).await;
+                cx.sleep(LEASE_RENEW_INTERVAL).await;
                 if !cx.persist(|| self.extend(cx, self.epoch()), |fault| log::fault(&fault)).await {
                     return Interruption::Relieved;
                 }

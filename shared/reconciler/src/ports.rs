@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
+pub use muster_planner::timing::WATCH_WAIT;
 use muster_planner::{
     Action, Agent, Change, CommandId, Council, Drain, Fault, FaultKind, Gate, Group, GroupName, HookSpec, InstanceId,
     JoinSettings, Machine, Member, Metric, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, Records, Report, Rollout,
@@ -237,9 +238,6 @@ pub trait Quorum {
 /// Marks how recent an answer is, so that the next read can wait for a newer one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cursor(pub u64);
-
-/// The longest that a read with a [`Cursor`] asks the server to wait.
-pub const WATCH_WAIT: SignedDuration = SignedDuration::from_secs(10);
 
 /// The system that places work on nodes. Its reads never lag.
 ///

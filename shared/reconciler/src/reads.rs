@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
     Action, AgentId, CommandId, Council, Fault, Gate, Group, GroupName, Groups, InstanceId, NodeId, Observed, Read,
     Rollout, Run, Seen,
+    timing::{BATCHED_READ_PACE, CHEAP_READ_PACE, COSTLY_READ_PACE, WATCH_PACE},
 };
 
 use crate::{
@@ -81,16 +82,15 @@ impl Source {
         }
     }
 
-    /// The least time between two calls. AWS's rate limits are shared with the whole account, and a burst of events
-    /// should share its reads.
+    /// The least time between two calls.
     pub fn pace(&self) -> SignedDuration {
-        SignedDuration::from_millis(match self {
-            Self::Machines | Self::Online | Self::Runs | Self::Pending(_) => 1_000,
-            Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) | Self::Unhealthy(..) => 500,
-            Self::Rollout(_) | Self::Unplaced => 500,
-            Self::Agents | Self::Traffic(..) | Self::Peers(_) | Self::Servers(_) => 100,
-            Self::Nodes | Self::Tasks(_) => 20,
-        })
+        match self {
+            Self::Machines | Self::Online | Self::Runs | Self::Pending(_) => BATCHED_READ_PACE,
+            Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) | Self::Unhealthy(..) => COSTLY_READ_PACE,
+            Self::Rollout(_) | Self::Unplaced => COSTLY_READ_PACE,
+            Self::Agents | Self::Traffic(..) | Self::Peers(_) | Self::Servers(_) => CHEAP_READ_PACE,
+            Self::Nodes | Self::Tasks(_) => WATCH_PACE,
+        }
     }
 
     /// Drops an answer that is only good while it is watched, and says whether this source has such answers.

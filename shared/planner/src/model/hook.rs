@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupName, HookName, HookToken, InstanceId};
+use crate::{GroupName, HookName, HookToken, InstanceId, timing::MAX_HOOK_MARGIN};
 
 /// The transition that a hook holds up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -59,10 +59,9 @@ pub struct HookSpec {
 }
 
 impl HookSpec {
-    /// How long it may be left unanswered. That is a tenth short of its global timeout, and at most ten minutes:
-    /// after a lost event, its wait began some minutes before it was seen.
+    /// How long it may be left unanswered. That is its global timeout, less a safety margin of a tenth.
     pub fn usable_time(&self) -> SignedDuration {
-        self.global_timeout - (self.global_timeout / 10).min(SignedDuration::from_mins(10))
+        self.global_timeout - (self.global_timeout / 10).min(MAX_HOOK_MARGIN)
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Course, Fingerprint, GroupName, HealthEvent, HookKind, InstanceId, Member, Pool, PoolName, Risk};
+use crate::{
+    Action, Course, Fingerprint, GroupName, HealthEvent, HookKind, InstanceId, Member, Pool, PoolName, Risk,
+    timing::SPOT_NOTICE,
+};
 
 /// What only an event knows, kept until a plan has taken it in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +103,7 @@ impl Notice {
     /// When EC2 takes the instance back, if this is a Spot warning.
     pub fn reclaim(&self) -> Option<Timestamp> {
         let Self::Interrupted { at, hibernates, .. } = self else { return None };
-        Some(*at + SignedDuration::from_secs(if *hibernates { 0 } else { 120 }))
+        Some(if *hibernates { *at } else { *at + SPOT_NOTICE })
     }
 
     /// The same for every copy of one event, so that a repeat replaces its twin.

@@ -2,21 +2,20 @@
 
 use std::cmp::Reverse;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     cordon, hooks,
-    pass::{Hold, LAG, Pass, Step, Tally},
+    pass::{Hold, Pass, Step, Tally},
     quorum, roles, turn,
 };
 use crate::{
     Advice, Cancellation, Effect, Group, HookKind, LifecycleState, Limit, Member, Outcome, Phase, Remedy, Risk, Wait,
+    timing::{IMMINENT_MAINTENANCE, MAX_LAG},
 };
 
 /// How much of a group is given up at once, by choice.
 const AT_ONCE: Limit = Limit::Percent(10);
-/// This close to its date, scheduled maintenance leaves no choice.
-const IMMINENT: SignedDuration = SignedDuration::from_hours(24);
 
 /// How many further risks, and how many cancellations, a record keeps.
 const MOST_KEPT: usize = 8;
@@ -104,7 +103,7 @@ fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: Ad
     } else {
         lapses_at(pass, advice).filter(|_| advice.has_begun() && group.remedy(advice.risk) == Remedy::Replace)
     };
-    advice.accepted || last_asked.is_some_and(|at| pass.listed_at() < at + LAG)
+    advice.accepted || last_asked.is_some_and(|at| pass.listed_at() < at + MAX_LAG)
 }
 
 /// Acts on the advice of a member in service. In a halted group, the advice is kept until the tag is mended.
@@ -175,7 +174,7 @@ fn await_healthy_group(pass: &mut Pass<'_>, group: &Group, has_begun: bool) -> S
 }
 
 fn is_imminent(pass: &Pass<'_>, advice: Advice) -> bool {
-    advice.due().is_some_and(|due| due <= pass.now + IMMINENT)
+    advice.due().is_some_and(|due| due <= pass.now + IMMINENT_MAINTENANCE)
 }
 
 fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advice) -> Step {

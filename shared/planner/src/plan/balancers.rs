@@ -3,13 +3,13 @@
 use jiff::SignedDuration;
 
 use super::{
-    pass::{Hold, LAG, Pass, Step},
+    pass::{Hold, Pass, Step},
     ties,
 };
-use crate::{Balancing, Effect, Member, Node, Wait};
-
-/// The traffic ends with the instance in any case, so a call that keeps failing holds it no longer than this.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+use crate::{
+    Balancing, Effect, Member, Node, Wait,
+    timing::{BALANCER_EXCLUSION_TIMEOUT, MAX_LAG},
+};
 
 /// Excludes a draining member's nodes, and holds until its group's maintenance delay has passed since.
 pub fn exclude(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Step {
@@ -20,10 +20,12 @@ pub fn exclude(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Ste
             Balancing::Unmanaged => continue,
             Balancing::Included => {
                 let has_failed = pass.perform(Effect::Exclude(node.id.clone(), true)) != Hold::Reading;
-                !(has_failed && pass.reached(member.since + PATIENCE))
+                !(has_failed && pass.reached(member.since + BALANCER_EXCLUSION_TIMEOUT))
             }
             // Anyone can edit the time on the node, so one in the future counts only up to a point.
-            Balancing::ExcludedSince(since) => !pass.reached(since.min(member.since + PATIENCE + LAG) + delay),
+            Balancing::ExcludedSince(since) => {
+                !pass.reached(since.min(member.since + BALANCER_EXCLUSION_TIMEOUT + MAX_LAG) + delay)
+            }
         };
         member.excluded = true;
         if is_waiting {

@@ -2,26 +2,18 @@
 
 use std::borrow::Cow;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     founding,
     join::{evidence_time, fail},
-    pass::{EVER, Hold, Pass, Step},
+    pass::{Hold, Pass, Step},
 };
 use crate::{
     Attempt, Bootstrap, Cause, Effect, Failure, Member, Motive, Outcome, Phase, Pool, Read, Report, Run, RunStatus,
     Target, Wait,
+    timing::{ANY_AGE, RUN_COMMAND_CLOCK_SKEW, RUN_COMMAND_GRACE, RUN_COMMAND_POLL, SCRIPT_RESEND_DELAY},
 };
-
-/// With the call itself, sharing a read delays no launch by 2 s.
-const POLL: SignedDuration = SignedDuration::from_millis(1500);
-/// A command that is not listed this long after it was sent is sent again.
-const RESEND_AFTER: SignedDuration = SignedDuration::from_secs(10);
-/// The script's own timeout reports more than ours can, so it is given time to.
-const REPORT_ALLOWANCE: SignedDuration = SignedDuration::from_mins(1);
-/// Run Command stamps commands by its own clock. More would let in an earlier run of a recipe that has come back.
-const CLOCK_ALLOWANCE: SignedDuration = SignedDuration::from_secs(30);
 
 pub fn await_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(pool) = pool_or_move_on(pass, member)? else { return Ok(()) };
@@ -30,7 +22,7 @@ pub fn await_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if is_online(pass, member, as_of)? {
         member.enter(Phase::Bootstrapping, Cause::AgentOnline, pass.now);
         // Until Run Command takes the script, the agent has not really come.
-        member.deadline = Some(deadline.max(pass.now + REPORT_ALLOWANCE));
+        member.deadline = Some(deadline.max(pass.now + RUN_COMMAND_GRACE));
         send(pass, member, &pool);
         Ok(())
     } else if as_of == deadline {
@@ -42,7 +34,7 @@ pub fn await_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 pub fn is_online(pass: &mut Pass<'_>, member: &Member, as_of: Timestamp) -> Step<bool> {
     let seen = pass.facts.observed.online.get(&member.instance);
-    pass.poll(Read::Online(member.instance.clone()), seen, as_of, POLL).copied()
+    pass.poll(Read::Online(member.instance.clone()), seen, as_of, RUN_COMMAND_POLL).copied()
 }
 
 pub fn follow(pass: &mut Pass<'_>, member: &mut Member) -> Step {
@@ -70,9 +62,9 @@ pub fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Res
     let overdue = as_of == deadline;
 
     let seen = pass.facts.observed.runs.get(&member.instance);
-    let since = member.since - CLOCK_ALLOWANCE;
+    let since = member.since - RUN_COMMAND_CLOCK_SKEW;
     let read = Read::Runs(member.instance.clone(), since);
-    let runs = pass.poll(read, seen, as_of.max(bootstrap.sent + POLL / 2), POLL)?;
+    let runs = pass.poll(read, seen, as_of.max(bootstrap.sent + RUN_COMMAND_POLL / 2), RUN_COMMAND_POLL)?;
 
     // Copies of the command share one result, so the most hopeful speaks for all.
     let with =
@@ -91,7 +83,7 @@ pub fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Res
         RunStatus::Succeeded => Ok(Ok(())),
         RunStatus::Failed => Ok(Err(Failure::ScriptFailed(report(pass, member, run, overdue)?))),
         RunStatus::Unfinished if is_new => {
-            member.deadline = Some(pass.now + pool.script_timeout + REPORT_ALLOWANCE);
+            member.deadline = Some(pass.now + pool.script_timeout + RUN_COMMAND_GRACE);
             Err(Wait::ScriptRunning.into())
         }
         RunStatus::Unfinished if overdue => Ok(Err(Failure::ScriptTimedOut)),
@@ -102,7 +94,7 @@ pub fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Res
 /// The member's pool, or its preparation on the way into the warm pool. If the settings have been deleted, the group is
 /// adopted now and the node is all to wait for.
 fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<Cow<'a, Pool>>> {
-    let pool = pass.pool(&member.group, EVER)?;
+    let pool = pass.pool(&member.group, ANY_AGE)?;
     let pool =
         if member.is_warming() { pool.and_then(Pool::preparation).map(Cow::Owned) } else { pool.map(Cow::Borrowed) };
     match pool {
@@ -142,10 +134,10 @@ fn await_listing(
         }
         Some(Attempt { outcome: Outcome::Declined, retry, .. }) => (Wait::ScriptNotStarted, *retry),
         Some(Attempt { outcome: Outcome::Failed(fault), ended, .. }) => {
-            (Wait::Refused(fault.clone()), *ended + RESEND_AFTER)
+            (Wait::Refused(fault.clone()), *ended + SCRIPT_RESEND_DELAY)
         }
-        Some(Attempt { outcome: Outcome::Done, ended, .. }) => (Wait::ScriptNotStarted, *ended + REPORT_ALLOWANCE),
-        None => (Wait::ScriptNotStarted, sent + RESEND_AFTER),
+        Some(Attempt { outcome: Outcome::Done, ended, .. }) => (Wait::ScriptNotStarted, *ended + RUN_COMMAND_GRACE),
+        None => (Wait::ScriptNotStarted, sent + SCRIPT_RESEND_DELAY),
     };
     let listed_at = pass.facts.observed.runs.get(&member.instance).and_then(|seen| seen.asked());
     if listed_at >= Some(patience) {

@@ -2,28 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     advice, hooks, in_flight,
-    pass::{EVER, Hold, LAG, Pass},
+    pass::{Hold, Pass},
     roles, update, visit,
 };
 use crate::{
     Cancellation, Cause, Departure, Group, Groups, Hook, HookKind, InstanceId, LifecycleState, MachineState, Member,
     Mode, Motive, Notice, Phase, Read, Wait,
+    timing::{ANY_AGE, MAX_LAG, NOTICE_CONFIRM_POLL, NOTICE_CONFIRM_TIMEOUT, UNCONFIRMED_HOOK_RETENTION},
 };
-
-/// How long a notice waits for a read to bear it out. One dropped too soon is made good by the next listing.
-const NOTICE_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
-/// How long the notice of a hook is kept while its group's warm pool cannot be listed. It counts as stuck meanwhile.
-const UNCONFIRMED_HOOK_KEPT: SignedDuration = SignedDuration::from_hours(1);
-const CONFIRM_POLL: SignedDuration = SignedDuration::from_secs(2);
 
 /// The members that may have something to do. The many that rest are neither copied nor planned for.
 pub fn take(pass: &mut Pass<'_>) -> Vec<Member> {
     let records = pass.facts.records;
-    let read = pass.groups(EVER);
+    let read = pass.groups(ANY_AGE);
     let Some(groups) = pass.facts.observed.groups.value() else {
         note_blindness(pass, read.err());
         return Vec::new();
@@ -105,7 +100,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
             (Phase::Parked, Some((group, state))) if state.is_parked() => {
                 // A running instance's node may register, or register again after it was collected.
                 let may_register = state != LifecycleState::WarmStopped && roles::has_orchestrator(pass);
-                !may_register && is_settled(group) && pass.now >= member.since + LAG
+                !may_register && is_settled(group) && pass.now >= member.since + MAX_LAG
             }
             _ => false,
         }
@@ -213,7 +208,7 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
 
 /// A halted group's tag may be mended, and an old listing may not show yet that a group is managed.
 fn may_be_managed_soon(pass: &Pass<'_>, member: &Member, notice: &Notice) -> bool {
-    let may_change = |group: &Group| group.mode == Mode::Halted || pass.listed_at() < notice.at() + LAG;
+    let may_change = |group: &Group| group.mode == Mode::Halted || pass.listed_at() < notice.at() + MAX_LAG;
     !member.managed
         && member.unlisted.is_none()
         && !member.phase.is_finished()
@@ -231,9 +226,10 @@ fn extend(member: &mut Member, until: Timestamp) {
 /// Asks EC2 whether an instance has ended, as an event said. The notice stays until the record is finished, so that
 /// the next holder asks too; or until a late enough read denies it.
 fn is_refuted(pass: &mut Pass<'_>, member: &Member, said: Timestamp) -> bool {
-    let Ok(machine) = pass.machine(&member.instance, said, CONFIRM_POLL) else { return false };
+    let Ok(machine) = pass.machine(&member.instance, said, NOTICE_CONFIRM_POLL) else { return false };
     let asked = pass.facts.observed.machines.get(&member.instance).and_then(|seen| seen.asked());
-    machine.is_none_or(|machine| machine.state != MachineState::Terminated) && asked >= Some(said + NOTICE_PATIENCE)
+    machine.is_none_or(|machine| machine.state != MachineState::Terminated)
+        && asked >= Some(said + NOTICE_CONFIRM_TIMEOUT)
 }
 
 /// A notice alone never makes an instance ours: one of our groups has to list it.
@@ -242,16 +238,16 @@ fn await_listing(pass: &mut Pass<'_>, groups: &Groups, notice: &Notice) {
     let (listing, at) = (groups.listing(notice.instance()), notice.at());
     match notice {
         Notice::Hook { action, .. } if listing.is_some_and(|(group, _)| group.name == action.group) => {}
-        Notice::Advised { .. } | Notice::Cancelled { .. } if listing.is_some() || listed_at < at + LAG => {}
-        Notice::Hook { .. } | Notice::Interrupted { .. } if listed_at < at + NOTICE_PATIENCE => {
+        Notice::Advised { .. } | Notice::Cancelled { .. } if listing.is_some() || listed_at < at + MAX_LAG => {}
+        Notice::Hook { .. } | Notice::Interrupted { .. } if listed_at < at + NOTICE_CONFIRM_TIMEOUT => {
             pass.stay();
-            pass.want(Read::Groups, if listed_at < at { at } else { listed_at + CONFIRM_POLL });
+            pass.want(Read::Groups, if listed_at < at { at } else { listed_at + NOTICE_CONFIRM_POLL });
         }
         // No later listing would make up for a warning, so it is kept for as long as one can lag.
-        Notice::Interrupted { .. } if listed_at < at + LAG => {}
+        Notice::Interrupted { .. } if listed_at < at + MAX_LAG => {}
         Notice::Hook { action, .. }
             if groups.get(&action.group).is_some_and(|group| group.incomplete.is_some())
-                && pass.now < at + UNCONFIRMED_HOOK_KEPT => {}
+                && pass.now < at + UNCONFIRMED_HOOK_RETENTION => {}
         _ => pass.consume(notice),
     }
 }

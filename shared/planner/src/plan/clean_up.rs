@@ -1,19 +1,16 @@
 //! Whether an instance is gone, and what is removed once it is.
 
-use jiff::SignedDuration;
-
 use super::{
     cordon,
-    pass::{EVER, LAG, Pass, Step},
+    pass::{Pass, Step},
     quorum, roles, ties,
 };
-use crate::{Cause, Effect, Machine, MachineState, Member, Node, NodeStatus, Phase, Wait};
-
-const PRESENCE_POLL: SignedDuration = SignedDuration::from_secs(5);
-const AGENT_POLL: SignedDuration = SignedDuration::from_secs(2);
-/// EC2 and Auto Scaling both omit a new instance for a while, but not for this long.
-pub const ABSENT_FOR_GOOD: SignedDuration = SignedDuration::from_mins(10);
-const SECOND_LOOK: SignedDuration = SignedDuration::from_mins(2);
+use crate::{
+    Cause, Effect, Machine, MachineState, Member, Node, NodeStatus, Phase, Wait,
+    timing::{
+        ABSENCE_TIMEOUT, AGENT_REMOVAL_POLL, AGENTS_MAX_AGE, ANY_AGE, CLEAN_UP_RECHECK_DELAY, MACHINE_POLL, MAX_LAG,
+    },
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
@@ -24,7 +21,7 @@ pub enum Presence {
 }
 
 pub fn presence(pass: &mut Pass<'_>, member: &Member) -> Step<Presence> {
-    let read = pass.machine(&member.instance, EVER, PRESENCE_POLL);
+    let read = pass.machine(&member.instance, ANY_AGE, MACHINE_POLL);
     match last_known(pass, member) {
         // Nothing comes back from termination, so a later failure to read changes nothing.
         Some(Presence::Gone) => Ok(Presence::Gone),
@@ -36,11 +33,11 @@ pub fn presence(pass: &mut Pass<'_>, member: &Member) -> Step<Presence> {
 pub fn last_known(pass: &Pass<'_>, member: &Member) -> Option<Presence> {
     let (machine, asked) = pass.facts.observed.machines.get(&member.instance)?.last.as_ref()?;
     let is_of_this_visit =
-        *asked >= member.leaving_since() && member.returned.is_none_or(|back| *asked >= back.at + LAG);
+        *asked >= member.leaving_since() && member.returned.is_none_or(|back| *asked >= back.at + MAX_LAG);
     Some(match machine.as_ref().map(|machine| machine.state) {
         Some(MachineState::Terminated) => Presence::Gone,
         Some(MachineState::Stopped) if is_of_this_visit => Presence::Stopped,
-        None if member.unlisted.is_some_and(|since| *asked >= since + ABSENT_FOR_GOOD) => Presence::Gone,
+        None if member.unlisted.is_some_and(|since| *asked >= since + ABSENCE_TIMEOUT) => Presence::Gone,
         _ => Presence::Exists,
     })
 }
@@ -48,13 +45,13 @@ pub fn last_known(pass: &Pass<'_>, member: &Member) -> Option<Presence> {
 /// Asks EC2 about a member that no group lists, and finishes its record if it lives on elsewhere.
 pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     let Some(since) = member.unlisted else { return false };
-    let machine = pass.machine(&member.instance, EVER, PRESENCE_POLL);
+    let machine = pass.machine(&member.instance, ANY_AGE, MACHINE_POLL);
     let lives_on = matches!(machine, Ok(Some(Machine { state: MachineState::Running | MachineState::Stopped, .. })));
-    if lives_on && pass.incomplete(member).is_none() && pass.listed_at() >= since + ABSENT_FOR_GOOD {
+    if lives_on && pass.incomplete(member).is_none() && pass.listed_at() >= since + ABSENCE_TIMEOUT {
         // It was in service, so a cordon that Muster chose to make would now never end.
         if member.departure.is_none()
             && cordon::lift(pass, member).is_err()
-            && !pass.reached(since + ABSENT_FOR_GOOD * 2)
+            && !pass.reached(since + ABSENCE_TIMEOUT * 2)
         {
             (member.advice, member.shielded) = (None, None);
             return false;
@@ -77,7 +74,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let peers = if member.managed { remove_peers(pass, member) } else { Ok(()) };
     remove(pass, member).and(peers)?;
     finish(pass, member, Phase::CleanedUp, Cause::Gone);
-    member.deadline = member.managed.then(|| pass.now + SECOND_LOOK);
+    member.deadline = member.managed.then(|| pass.now + CLEAN_UP_RECHECK_DELAY);
     Ok(())
 }
 
@@ -105,7 +102,7 @@ fn remove(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn remove_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     roles::await_node_check(pass, member)?;
-    let nodes = ties::known_nodes(pass, member, EVER)?;
+    let nodes = ties::known_nodes(pass, member, ANY_AGE)?;
     // A node that is still heard from at the second look, or that names another instance, runs somewhere else.
     let is_dead =
         |node: &&&Node| node.status == NodeStatus::Silent || (member.owns(node) && member.phase != Phase::CleanedUp);
@@ -114,10 +111,10 @@ fn remove_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn remove_agents(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // An older list may be from before the agent joined.
-    let as_of = member.since.max(pass.now - PRESENCE_POLL * 2);
+    let as_of = member.since.max(pass.now - AGENTS_MAX_AGE);
     let mut step = Ok(());
     for agent in ties::known_agents(pass, member, as_of)?.unwrap_or_default() {
-        pass.poll_agents(AGENT_POLL);
+        pass.poll_agents(AGENT_REMOVAL_POLL);
         // Peers that have yet to miss it would gossip it back in.
         step = Err(if agent.alive {
             Wait::AgentStillAlive.into()

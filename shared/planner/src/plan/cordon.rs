@@ -2,21 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use jiff::SignedDuration;
-
 use super::{
-    clean_up::ABSENT_FOR_GOOD,
     in_flight, leave,
-    pass::{EVER, Hold, LAG, Pass, Step},
+    pass::{Hold, Pass, Step},
     roles, shield, ties, visit,
 };
 use crate::{
     Balancing, Cause, Cordon, Effect, FailedCordons, GroupName, HookKind, Left, Member, Motive, Node, Outcome, Phase,
     Return, Sample, Wait,
+    timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, MAX_LAG},
 };
 
-/// A cordon that is sent again this soon is not worth a write.
-const SAME_CORDON: SignedDuration = SignedDuration::from_secs(10);
 /// A node whose cordon has failed this often in a row, while nodes could be read, no longer holds up other drains.
 /// Work may then move twice, which is less harm than drains that run out of time.
 const MOST_FAILED_CORDONS: u32 = 6;
@@ -82,7 +78,7 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
         roles::look_for_server(pass, member);
     }
     // An instance may run on for minutes after its release, so a node may yet register.
-    let nodes = match roles::await_node_check(pass, member).and_then(|()| ties::nodes(pass, member, EVER)) {
+    let nodes = match roles::await_node_check(pass, member).and_then(|()| ties::nodes(pass, member, ANY_AGE)) {
         Ok(nodes) => nodes,
         // EC2 may never list it, and until it does no node is known to be its own.
         Err(Hold::On(Wait::NotDescribed)) => return true,
@@ -105,7 +101,7 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
 
 /// Closes the member's nodes, and holds until they are seen to be closed.
 pub fn close(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let nodes = ties::current_nodes(pass, member, EVER)?;
+    let nodes = ties::current_nodes(pass, member, ANY_AGE)?;
     close_nodes(pass, member, &nodes)
 }
 
@@ -118,7 +114,7 @@ fn close_nodes(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Ste
     for node in open() {
         (member.cordoned_by_other, member.seen_empty) = (false, false);
         let is_first = member.cordoned.insert(node.id.clone());
-        if is_first || member.cordon.is_none_or(|last| last.at + SAME_CORDON < pass.now) {
+        if is_first || member.cordon.is_none_or(|last| last.at + CORDON_RECORD_INTERVAL < pass.now) {
             member.cordon = Some(Cordon { at: pass.now, foreign_drain: node.foreign_drain });
         }
     }
@@ -139,7 +135,7 @@ pub fn check_return(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // Muster may have missed the whole stay in the warm pool, and take this launch for the first.
     if member.returned.is_none()
         && member.phase != Phase::InService
-        && ties::current_nodes(pass, member, EVER)?.iter().any(|node| node.cordoned && node.drained_itself)
+        && ties::current_nodes(pass, member, ANY_AGE)?.iter().any(|node| node.cordoned && node.drained_itself)
     {
         member.returned = Some(Return { from: Motive::Warmed, at: member.since, unchecked: true });
     }
@@ -167,11 +163,11 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // A cordon or a drain that seemed to fail may yet land.
     let last_sent = member.cordon.map(|cordon| cordon.at).max(member.returned.map(|back| back.at));
     let asked = pass.facts.observed.nodes.asked();
-    let has_landed = asked >= last_sent.map(|sent| sent + LAG) && member.closing.has_landed_by(asked);
+    let has_landed = asked >= last_sent.map(|sent| sent + MAX_LAG) && member.closing.has_landed_by(asked);
     member.cordoned.retain(|id| nodes.iter().any(|node| node.id == *id && (node.cordoned || !has_landed)));
     let closed = nodes.iter().filter(|node| node.cordoned && member.cordoned.contains(&node.id));
     // An instance that its group no longer lists has died, unless it turns out to have been detached.
-    let may_be_dead = |since| pass.incomplete(member).is_some() || pass.listed_at() < since + ABSENT_FOR_GOOD;
+    let may_be_dead = |since| pass.incomplete(member).is_some() || pass.listed_at() < since + ABSENCE_TIMEOUT;
     if member.unlisted.is_some_and(may_be_dead) && closed.clone().next().is_some() {
         return Err(Wait::Unlisted.into());
     }
@@ -180,7 +176,7 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// The member's nodes, once all are seen to be closed to new work.
 pub fn closed_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
-    let nodes = ties::nodes(pass, member, EVER)?;
+    let nodes = ties::nodes(pass, member, ANY_AGE)?;
     match nodes.iter().find(|node| !node.cordoned) {
         Some(open) => Err(pass.trouble(&Effect::Cordon(open.id.clone()))),
         None => Ok(nodes),

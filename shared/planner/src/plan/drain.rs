@@ -12,18 +12,12 @@ use super::{
     pass::{Hold, Pass, Step},
     spot, turn,
 };
-use crate::{Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome, Phase, Scope, Task, Wait};
-
-/// A pause shorter than this is not worth a write before the drain is sent.
-const BRIEF_PAUSE: SignedDuration = SignedDuration::from_secs(5);
-/// A drain that is still there this long after its deadline has been overlooked, as an operator's forced one can be.
-const OVERLOOKED: SignedDuration = SignedDuration::from_secs(15);
-/// As often as an operator's own tools would ask.
-const PROMPT: SignedDuration = SignedDuration::from_secs(5);
-/// No hook waits longer.
-const LONGEST_HOOK: SignedDuration = SignedDuration::from_hours(48);
-/// Stands for no deadline, and can still be added to.
-const ENDLESS: SignedDuration = SignedDuration::from_hours(365 * 24);
+use crate::{
+    Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome, Phase, Scope, Task, Wait,
+    timing::{
+        DRAIN_DEADLINE_TOLERANCE, EVICTION_RETRY_INTERVAL, MAX_HOOK_TIMEOUT, NO_DRAIN_DEADLINE, STALLED_DRAIN_TIMEOUT,
+    },
+};
 
 type Placed<'a> = (&'a Node, &'a Task);
 
@@ -154,7 +148,7 @@ fn prompt(pass: &mut Pass<'_>, tasks: &[Placed<'_>], deadline: Timestamp) -> Ste
     let mut step = Ok(());
     for drain in drains {
         pass.reached(deadline);
-        if let refused @ Hold::On(_) = pass.repeat(drain, PROMPT) {
+        if let refused @ Hold::On(_) = pass.repeat(drain, EVICTION_RETRY_INTERVAL) {
             step = Err(refused);
         }
     }
@@ -164,7 +158,7 @@ fn prompt(pass: &mut Pass<'_>, tasks: &[Placed<'_>], deadline: Timestamp) -> Ste
 /// Someone else's drain keeps its own deadline. Only the hook's limit, a Spot warning and an operator change it.
 fn respect_foreign_drains(member: &mut Member, nodes: &[&Node]) {
     let theirs = nodes.iter().filter(|node| node.foreign_drain.is_some()).filter_map(|node| node.drain);
-    let latest = theirs.map(|drain| drain.deadline.min(member.leaving_since() + ENDLESS)).max();
+    let latest = theirs.map(|drain| drain.deadline.min(member.leaving_since() + NO_DRAIN_DEADLINE)).max();
     member.deadline = member.deadline.max(latest);
 }
 
@@ -230,10 +224,10 @@ fn is_told(member: &Member, (node, task): &Placed<'_>, wanted: Drain, now: Times
 fn is_in_force(member: &Member, node: &Node, wanted: Drain, now: Timestamp) -> bool {
     node.drain.is_some_and(|drain| {
         // Before there is a hook, nothing calls for an endless drain to be given an end.
-        let ends_in_time = drain.deadline <= wanted.deadline || wanted.deadline > now + LONGEST_HOOK;
-        let is_too_short =
-            extension(member).is_some_and(|until| drain.deadline < until.min(wanted.deadline) - BRIEF_PAUSE);
-        ends_in_time && !is_too_short && drain.deadline >= now - OVERLOOKED && drain.scope >= wanted.scope
+        let ends_in_time = drain.deadline <= wanted.deadline || wanted.deadline > now + MAX_HOOK_TIMEOUT;
+        let is_too_short = extension(member)
+            .is_some_and(|until| drain.deadline < until.min(wanted.deadline) - DRAIN_DEADLINE_TOLERANCE);
+        ends_in_time && !is_too_short && drain.deadline >= now - STALLED_DRAIN_TIMEOUT && drain.scope >= wanted.scope
     })
 }
 
@@ -245,12 +239,12 @@ fn wanted(pass: &Pass<'_>, member: &mut Member) -> Drain {
 }
 
 fn send(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrier: &Barrier) -> Step {
-    if pause(pass, member) > BRIEF_PAUSE {
+    if pause(pass, member) > DRAIN_DEADLINE_TOLERANCE {
         resume(pass, member);
         pause(pass, member);
     }
     // The stop grace counts from the deadline, and these tasks have yet to be told.
-    member.deadline = member.deadline.filter(|deadline| *deadline + BRIEF_PAUSE >= pass.now);
+    member.deadline = member.deadline.filter(|deadline| *deadline + DRAIN_DEADLINE_TOLERANCE >= pass.now);
     let drain = wanted(pass, member);
     // System tasks do not move, so it matters only to the work who else is leaving.
     if drain.scope == Scope::Work {

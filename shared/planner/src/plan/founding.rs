@@ -1,7 +1,7 @@
 //! Choosing the server that starts a cluster. A second one would split it, so any sign of a first forbids that.
 
-use super::pass::{EVER, Pass};
-use crate::{InstanceId, LifecycleState, Member, Phase, Pool, Recipe};
+use super::pass::Pass;
+use crate::{InstanceId, LifecycleState, Member, Phase, Pool, Recipe, timing::ANY_AGE};
 
 /// Makes the member the founder if the cluster has no trace of another, and says whether it is to found it now.
 pub fn choose(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> bool {
@@ -24,7 +24,7 @@ pub fn is_stillborn(pass: &mut Pass<'_>, member: &Member) -> bool {
     pass.facts.observed.nodes.fault.is_some()
         && member.nodes.is_empty()
         && is_unseen(pass)
-        && matches!(pass.pool(&member.group, EVER), Ok(Some(Pool { recipe: Recipe::Join(_), .. })))
+        && matches!(pass.pool(&member.group, ANY_AGE), Ok(Some(Pool { recipe: Recipe::Join(_), .. })))
 }
 
 fn living<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Member> + use<'a> {

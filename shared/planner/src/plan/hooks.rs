@@ -1,21 +1,15 @@
 //! Which of our hooks hold a member, and answering them.
 
-use jiff::SignedDuration;
-
-use super::pass::{EVER, Hold, LAG, Pass, Step};
+use super::pass::{Hold, Pass, Step};
 use crate::{
     Action, Attempt, Course, Effect, Group, Hook, HookEnd, HookKind, HookSpec, LifecycleState, Member, Mode, Motive,
     Notice, Outcome, Phase, Read, Target, Verdict, Wait,
+    timing::{ANY_AGE, HOOK_PROBE_POLL, MAX_LAG, SETTINGS_POLL, UNLISTED_HOOK_TIMEOUT},
 };
-
-const SPECS_POLL: SignedDuration = SignedDuration::from_secs(30);
-const PROBE_POLL: SignedDuration = SignedDuration::from_secs(10);
-/// An instance missing from its group for this long is not merely lagging.
-const UNLISTED_FOR_GOOD: SignedDuration = SignedDuration::from_mins(2);
 
 /// A group's hooks, other people's too.
 pub fn specs<'a>(pass: &mut Pass<'a>, group: &Group) -> Step<&'a Vec<HookSpec>> {
-    pass.poll(Read::Hooks(group.name.clone()), pass.facts.observed.hooks.get(&group.name), EVER, SPECS_POLL)
+    pass.poll(Read::Hooks(group.name.clone()), pass.facts.observed.hooks.get(&group.name), ANY_AGE, SETTINGS_POLL)
 }
 
 /// Our hooks of one kind on a group. Until they are known there are none, and the holder stays.
@@ -46,7 +40,7 @@ pub fn take_in(member: &mut Member, notice: &Notice) {
     match member.hooks.iter_mut().find(|known| known.name == hook.name) {
         // One of the two is an earlier visit's.
         Some(known) if known.is_open() && known.token.is_none() && known.course != hook.course => {
-            if known.since <= *at + LAG {
+            if known.since <= *at + MAX_LAG {
                 *known = hook;
             }
         }
@@ -70,7 +64,7 @@ pub fn update(pass: &mut Pass<'_>, member: &mut Member) {
     }
 
     let vanished = pass.incomplete(member).is_none()
-        && member.unlisted.is_some_and(|since| pass.listed_at() >= since + UNLISTED_FOR_GOOD);
+        && member.unlisted.is_some_and(|since| pass.listed_at() >= since + UNLISTED_HOOK_TIMEOUT);
     // These are not known to have ended, and must be found again if the group becomes ours again.
     if vanished || observed_only {
         member.hooks.retain(|hook| !hook.is_open());
@@ -108,7 +102,7 @@ fn is_past(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
     let has_moved_on = state != LifecycleState::Other && !state.may_wait_for(hook.kind);
     state.is_past(hook.kind)
         || (hook.is_warm_launch() && (state.is_launching() || state.is_parked()))
-        || (has_moved_on && pass.listed_at() >= hook.since + LAG)
+        || (has_moved_on && pass.listed_at() >= hook.since + MAX_LAG)
 }
 
 /// An instance waits for one kind of hook at a time, and nothing follows its termination.
@@ -137,19 +131,19 @@ fn discover(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
 /// termination: any other wait may be an earlier visit's, or another kind of hook's.
 fn is_unrecorded(pass: &mut Pass<'_>, member: &Member, state: LifecycleState, spec: &HookSpec) -> bool {
     let as_of = match member.hooks.iter().find(|hook| hook.name == spec.name).map(|hook| hook.end) {
-        Some(Some(end)) if pass.listed_at() >= end.at + LAG => end.at + LAG,
+        Some(Some(end)) if pass.listed_at() >= end.at + MAX_LAG => end.at + MAX_LAG,
         Some(_) => return false,
         None if state == LifecycleState::TerminatingWait => return true,
         None if state == LifecycleState::PendingWait && member.phase.is_launching() => return true,
         None if member.open_hooks().any(|hook| hook.kind != spec.kind && hook.course == state.course()) => {
             return false;
         }
-        None => EVER,
+        None => ANY_AGE,
     };
     let (instance, hook) = (member.instance.clone(), spec.name.clone());
     let seen = pass.facts.observed.pending.get(&(instance.clone(), hook.clone()));
     let action = Action { instance, group: member.group.clone(), hook, token: None };
-    pass.poll(Read::Pending(action), seen, as_of, PROBE_POLL).inspect_err(|_| pass.stay()) == Ok(&true)
+    pass.poll(Read::Pending(action), seen, as_of, HOOK_PROBE_POLL).inspect_err(|_| pass.stay()) == Ok(&true)
 }
 
 fn set_limits(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {

@@ -6,17 +6,11 @@
 
 use std::collections::BTreeSet;
 
-use jiff::SignedDuration;
-
-use super::pass::{LAG, Pass, Step};
-use crate::{Effect, FaultKind, InFlight, LifecycleState, Member, Outcome, Scope, Sent, Target, Wait};
-
-/// A holder that has lost its lease may be frozen, and send its call at any time until the function's timeout.
-const FUNCTION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
-/// Calls that are planned this close together share one write.
-const SAME_CALL: SignedDuration = SignedDuration::from_secs(1);
-/// A call that took this long may have been the client's second try, with the first still on its way.
-const SLOW_CALL: SignedDuration = SignedDuration::from_secs(4);
+use super::pass::{Pass, Step};
+use crate::{
+    Effect, FaultKind, InFlight, LifecycleState, Member, Outcome, Scope, Sent, Target, Wait,
+    timing::{CALL_RECORD_INTERVAL, FUNCTION_TIMEOUT, MAX_LAG, SLOW_CALL},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Direction {
@@ -62,7 +56,7 @@ pub fn record(pass: &Pass<'_>, effects: &[Effect], members: &mut [Member]) {
         return;
     }
     let mark = |calls: &mut InFlight| {
-        if calls.sent.is_none_or(|last| last.at + SAME_CALL < pass.now) {
+        if calls.sent.is_none_or(|last| last.at + CALL_RECORD_INTERVAL < pass.now) {
             calls.sent = Some(Sent { epoch: observed.epoch, at: pass.now });
         }
     };
@@ -92,17 +86,17 @@ fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction)
         // This holder dropped its own calls when it moved the epoch on. Another may still send its calls.
         let is_own = (observed.first_epoch..observed.epoch).contains(&sent.epoch);
         let last_sent = if is_own { pass.now } else { sent.at + FUNCTION_TIMEOUT };
-        return InFlight { sent: None, until: calls.until.max(Some(last_sent + LAG)) };
+        return InFlight { sent: None, until: calls.until.max(Some(last_sent + MAX_LAG)) };
     }
     let attempts = targets(member).filter_map(|target| observed.attempts.get(&target));
     let attempts = attempts.filter(|attempt| attempt.ended >= sent.at && direction(&attempt.effect) == Some(wanted));
     let landed = attempts.map(|attempt| {
         let is_unanswered = matches!(&attempt.outcome, Outcome::Failed(fault) if fault.kind == FaultKind::Unavailable);
-        if is_unanswered || attempt.ended >= sent.at + SLOW_CALL { attempt.ended + LAG } else { attempt.ended }
+        if is_unanswered || attempt.ended >= sent.at + SLOW_CALL { attempt.ended + MAX_LAG } else { attempt.ended }
     });
     let landed = landed.max();
     // With many effects at once, a call may wait for a later plan to be started.
-    let is_queued = landed.is_none() && pass.now <= sent.at + SAME_CALL;
+    let is_queued = landed.is_none() && pass.now <= sent.at + CALL_RECORD_INTERVAL;
     let is_running = targets(member).any(|target| observed.running.contains(&target));
     InFlight { sent: calls.sent.filter(|_| is_running || is_queued), until: calls.until.max(landed) }
 }
@@ -111,7 +105,7 @@ fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction)
 pub fn await_uncordons(pass: &mut Pass<'_>, member: &Member) -> Step {
     match member.opening {
         InFlight { sent: Some(sent), .. } => {
-            pass.reached(sent.at + SAME_CALL * 2);
+            pass.reached(sent.at + CALL_RECORD_INTERVAL * 2);
             Err(Wait::UncordonInFlight.into())
         }
         InFlight { until: Some(until), .. } if !pass.reached(until) => Err(Wait::UncordonInFlight.into()),

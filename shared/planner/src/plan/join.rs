@@ -4,21 +4,17 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     advice, balancers, bootstrap, cordon, hooks, maintenance,
-    pass::{EVER, Hold, Pass, Step},
+    pass::{Hold, Pass, Step},
     quorum, roles, shared_node, shield, signal, ties, update, visit,
 };
-use crate::{Cause, Failure, Gate, HookKind, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Wait};
-
-/// Gossip has no blocking read, and by now the agent is all that the launch waits for.
-const JOINING_POLL: SignedDuration = SignedDuration::from_millis(200);
-/// Longer than an agent waits before it tries its servers again.
-const REJOIN: SignedDuration = SignedDuration::from_mins(1);
-const HEALTH_POLL: SignedDuration = SignedDuration::from_secs(1);
-const IDLE_POLL: SignedDuration = SignedDuration::from_secs(10);
+use crate::{
+    Cause, Failure, Gate, HookKind, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Wait,
+    timing::{ANY_AGE, EC2_STATE_LAG, HEALTH_POLL, IDLE_POLL, JOIN_POLL, REJOIN_GRACE},
+};
 
 /// How recent a read has to be. Once the deadline has passed, only a read made after it can fail a launch.
 pub fn evidence_time(pass: &mut Pass<'_>, deadline: Timestamp) -> Timestamp {
-    if pass.reached(deadline) { deadline } else { EVER }
+    if pass.reached(deadline) { deadline } else { ANY_AGE }
 }
 
 pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Step {
@@ -31,9 +27,9 @@ pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Step {
 pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let deadline = *member.deadline.get_or_insert(pass.now + pass.facts.settings.join_timeout);
     let as_of = evidence_time(pass, deadline);
-    let lack = unfit(pass, member, as_of, JOINING_POLL);
+    let lack = unfit(pass, member, as_of, JOIN_POLL);
     // Servers that cannot be read may not be taking registrations either.
-    let rejoin = REJOIN.min(pass.facts.settings.join_timeout);
+    let rejoin = REJOIN_GRACE.min(pass.facts.settings.join_timeout);
     if matches!(lack, Err(Hold::On(Wait::Unreadable(_)))) && deadline < pass.now + rejoin {
         member.deadline = Some(pass.now + rejoin * 2);
     }
@@ -51,7 +47,7 @@ fn is_copy(pass: &mut Pass<'_>, member: &mut Member, wait: &Wait) -> bool {
     let shared = shared_node::first_owner(pass, member).filter(|_| matches!(wait, Wait::SharedNode(_)));
     shared.is_some_and(|(_, node)| {
         let seen = ties::first_seen(pass, member, node.as_str());
-        pass.reached(seen + ties::EC2_CAUGHT_UP)
+        pass.reached(seen + EC2_STATE_LAG)
     })
 }
 
@@ -99,7 +95,7 @@ fn not_joined(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: 
     if member.takes_work() && nodes.as_ref().is_ok_and(Vec::is_empty) {
         roles::watch_for_server(pass, member);
         // A server has no node, and must not fail for that.
-        if as_of != EVER {
+        if as_of != ANY_AGE {
             roles::await_server_check(pass, member, as_of)?;
         }
     }
@@ -122,7 +118,7 @@ fn not_joined(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: 
 /// The parts of its pool's gate that are not healthy on the member's node.
 fn unhealthy(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
     let ready = ties::nodes(pass, member, as_of)?.into_iter().find(|node| node.status == NodeStatus::Ready);
-    let pool = if member.bootstrap.is_some() { pass.pool(&member.group, EVER)? } else { None };
+    let pool = if member.bootstrap.is_some() { pass.pool(&member.group, ANY_AGE)? } else { None };
     let Some((node, pool)) = ready.zip(pool.filter(|pool| pool.gate != Gate::default())) else { return Ok(None) };
     let (read, seen) =
         (Read::Unhealthy(node.id.clone(), pool.gate.clone()), pass.facts.observed.unhealthy.get(&node.id));
@@ -174,12 +170,12 @@ pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let host = ties::host(pass, member).map(drop);
     roles::look_for_server(pass, member);
-    let node = match (member.nodes.is_empty() && member.takes_work()).then(|| ties::nodes(pass, member, EVER)) {
+    let node = match (member.nodes.is_empty() && member.takes_work()).then(|| ties::nodes(pass, member, ANY_AGE)) {
         Some(Ok(nodes)) if nodes.is_empty() => no_node(pass, member).map_or(Ok(()), |lack| Err(lack.into())),
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
     };
-    let agent = match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, EVER)) {
+    let agent = match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, ANY_AGE)) {
         Some(Ok(false)) if member.needs_agent() => {
             pass.poll_agents(IDLE_POLL);
             Err(Wait::AgentNotAlive.into())
@@ -190,7 +186,7 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(Ok(_)) | None => Ok(()),
     };
     let peers = match (member.peers.len() < member.councils().len())
-        .then(|| quorum::lacks_vote(pass, member, EVER, IDLE_POLL))
+        .then(|| quorum::lacks_vote(pass, member, ANY_AGE, IDLE_POLL))
     {
         Some(Ok(Some(council))) => Err(Wait::NotVoter(member.name_of(council)).into()),
         Some(Err(hold)) => Err(hold),
@@ -225,7 +221,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             }
         }
         Some(Failure::NeverJoined(_)) => {
-            if unfit(pass, member, EVER, IDLE_POLL) == Ok(None) {
+            if unfit(pass, member, ANY_AGE, IDLE_POLL) == Ok(None) {
                 return admit(pass, member);
             }
         }

@@ -6,16 +6,13 @@ use super::{
     clean_up::{self, Presence},
     cordon::{self, Barrier},
     drain, founding, hooks, in_flight, join, maintenance,
-    pass::{EVER, Hold, Pass, Step},
+    pass::{Hold, Pass, Step},
     quorum, roles, shared_node, ties, turn, visit,
 };
-use crate::{Cause, Effect, Hook, HookKind, Left, LifecycleState, Member, Mode, Motive, Phase, Wait, shortened};
-
-/// An instance younger than this may still be starting its agent.
-const YOUNG: SignedDuration = SignedDuration::from_mins(10);
-/// An instance that outlives its Spot warning by this much is not going to be taken back.
-const SPARED: SignedDuration = SignedDuration::from_mins(10);
-const NEXT_PLAN: SignedDuration = SignedDuration::from_millis(100);
+use crate::{
+    Cause, Effect, Hook, HookKind, Left, LifecycleState, Member, Mode, Motive, Phase, Wait, shortened,
+    timing::{AGENT_STARTUP_WINDOW, ANY_AGE, REPLAN_DELAY, SERVERS_MAX_AGE, SPOT_RECLAIM_TIMEOUT},
+};
 
 /// What was left stays on record until the node is seen to be empty, since an answer may be on its way to the hook.
 pub fn start_over(pass: &Pass<'_>, member: &mut Member, cause: Cause) {
@@ -149,7 +146,7 @@ fn await_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // A purged node whose agent is heard from registers again at once. One that stays away is down, and may run tasks.
     let has_lost_node = !member.seen_empty && member.nodes.difference(&member.former_nodes).next().is_some();
     if let (Some(wait), Some(group)) = (namesake.or(has_lost_node.then_some(Wait::NodeDown)), pass.group(member)) {
-        let allowed = (member.leaving_since() + group.drain_deadline).max(member.extended.unwrap_or(EVER));
+        let allowed = (member.leaving_since() + group.drain_deadline).max(member.extended.unwrap_or(ANY_AGE));
         let deadline = *member.deadline.insert(allowed);
         let end = deadline + pass.facts.settings.stop_grace;
         if !pass.reached(end) {
@@ -181,7 +178,7 @@ fn may_register(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
         return Ok(false);
     }
     match ties::host(pass, member) {
-        Ok(_) => Ok(member.arrived().is_none_or(|arrived| member.since < arrived + YOUNG)),
+        Ok(_) => Ok(member.arrived().is_none_or(|arrived| member.since < arrived + AGENT_STARTUP_WINDOW)),
         Err(Hold::On(_)) => Ok(true),
         Err(Hold::Reading) => Err(Hold::Reading),
     }
@@ -203,14 +200,14 @@ fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return Err(wait.into());
     }
     // The next plan cordons a node that has just been tied.
-    pass.reached(pass.now + NEXT_PLAN);
+    pass.reached(pass.now + REPLAN_DELAY);
     start_over(pass, member, Cause::NodeAppeared);
     Ok(())
 }
 
 /// A node that was given up as silent may be back, and about to be shown to be the member's.
 fn await_tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    match ties::nodes(pass, member, EVER) {
+    match ties::nodes(pass, member, ANY_AGE) {
         Err(hold @ (Hold::Reading | Hold::On(Wait::Namesake(_)))) if !pass.out_of_time(member) => Err(hold),
         _ => Ok(()),
     }
@@ -221,7 +218,7 @@ fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let state = pass.state(member);
     let is_held = member.open_hooks().next().is_some();
     if is_held || state == Some(LifecycleState::Retained) {
-        let check = roles::await_server_check(pass, member, member.leaving_since().max(pass.now - roles::FRESH));
+        let check = roles::await_server_check(pass, member, member.leaving_since().max(pass.now - SERVERS_MAX_AGE));
         if !pass.out_of_time(member) {
             check?;
         }
@@ -234,7 +231,9 @@ fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if is_going && (is_held || !member.is_server()) && !pass.out_of_time(member) {
         maintenance::enter(pass, member).inspect_err(|_| pass.stay())?;
     }
-    if state == Some(LifecycleState::InService) && !is_held && member.reclaim.is_some_and(|at| pass.now >= at + SPARED)
+    if state == Some(LifecycleState::InService)
+        && !is_held
+        && member.reclaim.is_some_and(|at| pass.now >= at + SPOT_RECLAIM_TIMEOUT)
     {
         return Err(pass.perform(Effect::Replace(member.instance.clone())));
     }

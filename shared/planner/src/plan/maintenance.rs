@@ -1,16 +1,15 @@
 //! Stopping the traffic that the registry sends to services outside the orchestrator.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
-    pass::{Hold, LAG, Pass, Step},
+    pass::{Hold, Pass, Step},
     ties,
 };
-use crate::{Agent, Author, Effect, Maintenance, Member, Read, Target, Traffic, Wait};
-
-const POLL: SignedDuration = SignedDuration::from_millis(500);
-/// An agent may be out of our reach for good, and its services would end with the instance in any case.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+use crate::{
+    Agent, Author, Effect, Maintenance, Member, Read, Target, Traffic, Wait,
+    timing::{MAINTENANCE_POLL, MAINTENANCE_TIMEOUT, MAX_LAG},
+};
 
 /// Reads while the member drains, so that one with no such service is released without another round trip.
 pub fn look_ahead(pass: &mut Pass<'_>, member: &mut Member) {
@@ -31,7 +30,7 @@ pub fn enter(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             }
             step => matches!(step, Err(Hold::On(_))),
         };
-        if has_tried && pass.reached(since + PATIENCE) {
+        if has_tried && pass.reached(since + MAINTENANCE_TIMEOUT) {
             return Ok(());
         }
         step?;
@@ -61,7 +60,7 @@ pub fn end(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return Ok(());
     }
     // The catalog shows an agent's checks only a while after the agent.
-    let settled = member.since.max(member.closing.until.unwrap_or(member.since)) + LAG;
+    let settled = member.since.max(member.closing.until.unwrap_or(member.since)) + MAX_LAG;
     let as_of = if pass.reached(settled) { settled } else { member.since };
     match traffic(pass, member, as_of)? {
         Some((agent, Traffic { maintenance: Some(Author::Muster), .. })) => {
@@ -78,7 +77,7 @@ pub fn end(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn switch(pass: &mut Pass<'_>, member: &Member, agent: &Agent, enable: bool) -> Hold {
     let asked = pass.facts.observed.traffic.get(&agent.id).and_then(|seen| seen.asked());
-    pass.want(Read::Traffic(agent.id.clone(), agent.name.clone()), asked.unwrap_or(pass.now) + POLL);
+    pass.want(Read::Traffic(agent.id.clone(), agent.name.clone()), asked.unwrap_or(pass.now) + MAINTENANCE_POLL);
     let (instance, agent, takes_commands) = (member.instance.clone(), agent.clone(), member.bootstrap.is_some());
     match pass.perform(Effect::Maintain { instance, agent, enable, takes_commands }) {
         Hold::Reading if enable => Wait::EnteringMaintenance.into(),

@@ -11,17 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Facts, Plan, in_flight};
 use crate::{
     AgentId, Breaker, Change, Effect, GroupName, InstanceId, Member, NodeId, Notice, Outcome, PeerId, Read, Seen, Wait,
+    timing::{ANY_AGE, MAINTENANCE_RESEND_DELAY, MAX_LAG, WATCH_MAX_AGE},
 };
-
-/// Any answer will do, however old.
-pub const EVER: Timestamp = Timestamp::MIN;
-/// No read is this far behind the truth, and no call this long on its way.
-pub const LAG: SignedDuration = SignedDuration::from_mins(1);
-
-/// A watch is renewed well within this, so an older answer means that it has stalled.
-const WATCH_STALLED: SignedDuration = SignedDuration::from_secs(30);
-/// Run Command takes a command long before the instance has carried it out.
-const COMMAND_TAKES: SignedDuration = SignedDuration::from_secs(10);
 
 /// Why a step cannot go on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -184,9 +175,9 @@ impl<'a> Pass<'a> {
                 | Effect::Drain(..)
                 | Effect::RemoveNode(_) => self.nodes(attempt.ended).is_ok(),
                 Effect::RemoveAgent(_) => self.agents(attempt.ended).is_ok(),
-                Effect::Replace(_) if attempt.outcome == Outcome::Done => self.groups(attempt.ended + LAG).is_ok(),
+                Effect::Replace(_) if attempt.outcome == Outcome::Done => self.groups(attempt.ended + MAX_LAG).is_ok(),
                 Effect::Maintain { .. } if attempt.outcome == Outcome::Done => {
-                    self.reached(attempt.ended + COMMAND_TAKES)
+                    self.reached(attempt.ended + MAINTENANCE_RESEND_DELAY)
                 }
                 _ => true,
             };
@@ -235,7 +226,7 @@ impl<'a> Pass<'a> {
     pub fn look<T>(&mut self, read: Read, seen: Option<&'a Seen<T>>, as_of: Timestamp) -> Step<&'a T> {
         match seen {
             Some(Seen { fault: Some(fault), .. }) => {
-                self.want(read, EVER);
+                self.want(read, ANY_AGE);
                 Err(Wait::Unreadable(fault.clone()).into())
             }
             Some(Seen { last: Some((value, asked)), .. }) if *asked >= as_of => Ok(value),
@@ -263,6 +254,6 @@ impl<'a> Pass<'a> {
     /// Like [`Self::look`], and keeps the answer current.
     pub fn watch<T>(&mut self, read: Read, seen: Option<&'a Seen<T>>, as_of: Timestamp) -> Step<&'a T> {
         self.plan.watches.insert(read.clone());
-        self.look(read, seen, as_of.max(self.now - WATCH_STALLED))
+        self.look(read, seen, as_of.max(self.now - WATCH_MAX_AGE))
     }
 }

@@ -9,17 +9,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     advice, hooks,
-    pass::{EVER, Hold, LAG, Pass, Step},
+    pass::{Hold, Pass, Step},
     ties, turn,
 };
 use crate::{
     Council, Effect, Group, HookKind, InstanceId, LifecycleState, Member, Motive, Outcome, Peer, Phase, Target, Wait,
+    timing::{ANY_AGE, HEALTH_POLL, MAX_LAG, PEER_REMOVAL_TIMEOUT, PEERS_MAX_AGE},
 };
-
-const POLL: SignedDuration = SignedDuration::from_secs(1);
-const FRESH: SignedDuration = SignedDuration::from_secs(5);
-/// Gossip has missed a dead server by now, and autopilot has removed it if it is going to.
-const REMOVAL_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Gives a server leave to go. No deadline overrides this, and it is asked again until the server has gone.
 pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
@@ -33,7 +29,7 @@ pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         pass.groups(member.leaving_since())?;
         await_launches(pass, member)?;
         // A peer that is not tied while it lives can never be removed.
-        lacks_vote(pass, member, EVER, POLL)?;
+        lacks_vote(pass, member, ANY_AGE, HEALTH_POLL)?;
     }
     take_turn(pass, member)?;
     member.cleared = true;
@@ -121,7 +117,7 @@ fn is_lost(pass: &mut Pass<'_>, other: &Member) -> bool {
     match (other.phase, pass.state(other)) {
         _ if other.phase.is_finished() || other.unseated => false,
         (Phase::Parked | Phase::Released, _) if other.motive() == Some(Motive::Standby) && !other.cleared => false,
-        (Phase::Parked, _) => !pass.reached(other.since + LAG),
+        (Phase::Parked, _) => !pass.reached(other.since + MAX_LAG),
         (Phase::Released | Phase::Updating, _) | (_, None | Some(LifecycleState::TerminatingProceed)) => true,
         (_, Some(state)) => other.cleared || other.reclaim.is_some() || (state.is_leaving() && is_unheld(pass)),
     }
@@ -139,7 +135,7 @@ fn await_launches(pass: &Pass<'_>, member: &Member) -> Step {
 
 /// A council's peers: those that are or may be the member's, and the others.
 fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, council: Council) -> Step<(Vec<&'a Peer>, Vec<&'a Peer>)> {
-    let (peers, host) = (pass.peers(council, pass.now - FRESH, POLL), ties::host_if_ever(pass, member));
+    let (peers, host) = (pass.peers(council, pass.now - PEERS_MAX_AGE, HEALTH_POLL), ties::host_if_ever(pass, member));
     let (peers, address) = (peers?, host?.and_then(|host| host.address));
     Ok(peers.iter().partition(|peer| ties::is_tied(member, peer) || (address.is_some() && peer.address == address)))
 }
@@ -184,7 +180,7 @@ fn hand_over(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step
     let is_own = |effect: &Effect| own.iter().any(|peer| *effect == Effect::HandOver(council, peer.id.clone()));
     let attempt = pass.facts.observed.attempts.get(&Target::Leadership(council));
     if let Some(attempt) = attempt.filter(|attempt| !is_own(&attempt.effect)) {
-        return pass.peers(council, attempt.ended, POLL).map(drop);
+        return pass.peers(council, attempt.ended, HEALTH_POLL).map(drop);
     }
     let stays =
         |peer: &Peer| !fellows(pass, member).any(|other| other.departure.is_some() && ties::is_tied(other, peer));
@@ -204,8 +200,8 @@ pub fn remove_peers(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 }
 
 fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
-    let peers = pass.peers(council, member.since.max(pass.now - FRESH), POLL)?;
-    let deadline = *member.deadline.get_or_insert(pass.now + REMOVAL_PATIENCE);
+    let peers = pass.peers(council, member.since.max(pass.now - PEERS_MAX_AGE), HEALTH_POLL)?;
+    let deadline = *member.deadline.get_or_insert(pass.now + PEER_REMOVAL_TIMEOUT);
     let address = member.host.as_ref().and_then(|host| host.address).filter(|_| member.peers.is_empty());
     let may_be_own = |peer: &Peer| {
         address.is_some()
@@ -239,7 +235,8 @@ pub fn lacks_vote(
     poll: SignedDuration,
 ) -> Step<Option<Council>> {
     let councils = member.councils().into_iter();
-    let found: Vec<_> = councils.map(|one| (one, ties::peers(pass, member, one, as_of, poll.max(POLL)))).collect();
+    let found: Vec<_> =
+        councils.map(|one| (one, ties::peers(pass, member, one, as_of, poll.max(HEALTH_POLL)))).collect();
     for (council, peers) in found {
         if !peers?.iter().any(|peer| peer.is_healthy_voter()) {
             return Ok(Some(council));

@@ -5,10 +5,10 @@ use std::mem::discriminant;
 use super::{
     clean_up::{self, Presence},
     drain, join,
-    pass::{EVER, Pass, Step},
+    pass::{Pass, Step},
     ties,
 };
-use crate::{Cause, HookKind, Member, Phase, Rehearsal, Sample, Wait};
+use crate::{Cause, HookKind, Member, Phase, Rehearsal, Sample, Wait, timing::ANY_AGE};
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let state = pass.state(member);
@@ -18,14 +18,14 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     let presence = clean_up::presence(pass, member);
     if !has(member, &Rehearsal::Drain(Sample::default())) && (gone || state.is_some()) {
-        let nodes = ties::known_nodes(pass, member, EVER)?;
+        let nodes = ties::known_nodes(pass, member, ANY_AGE)?;
         let tasks = drain::tasks(pass, &nodes)?;
         member.rehearsals.push(Rehearsal::Drain(tasks.iter().map(|(_, task)| &task.name).collect()));
     }
     if presence? != Presence::Gone {
         return Err(Wait::NotYetGone.into());
     }
-    let (nodes, agents) = (ties::known_nodes(pass, member, EVER), ties::known_agents(pass, member, EVER));
+    let (nodes, agents) = (ties::known_nodes(pass, member, ANY_AGE), ties::known_agents(pass, member, ANY_AGE));
     let nodes = nodes?.into_iter().map(|node| format!("node {}", node.id));
     let agents = agents?.unwrap_or_default().into_iter().map(|agent| format!("agent {}", agent.name));
     member.rehearsals.push(Rehearsal::Remove(nodes.chain(agents).collect()));

@@ -5,20 +5,17 @@
 
 use std::collections::BTreeSet;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
-    pass::{EVER, Hold, Pass, Step},
+    pass::{Hold, Pass, Step},
     quorum, ties,
 };
-use crate::{Council, Group, Member, NodeStatus, Peer, Read, Role, Service, Wait};
+use crate::{
+    Council, Group, Member, NodeStatus, Peer, Read, Role, Service, Wait,
+    timing::{ANY_AGE, IDLE_POLL, SERVER_CHECK_TIMEOUT},
+};
 
-/// For how long a departure waits for Consul to say whether the instance is one of its servers. After that the tags are
-/// believed, so that an outage of Consul does not hold every client.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
-const POLL: SignedDuration = SignedDuration::from_secs(10);
-/// A release rests on a list of servers no older than this, since an instance may join them while it leaves.
-pub const FRESH: SignedDuration = SignedDuration::from_secs(15);
 const COUNCILS: [Council; 2] = [Council::Orchestrator, Council::Registry];
 
 /// The roles of the member's group, and those that the member has been seen in.
@@ -62,7 +59,7 @@ pub fn look_for_server(pass: &mut Pass<'_>, member: &mut Member) {
 /// As [`look_for_server`], again and again: the member may be about to join as a server.
 pub fn watch_for_server(pass: &mut Pass<'_>, member: &mut Member) {
     for (council, seen) in &pass.facts.observed.servers {
-        pass.want(Read::Servers(*council), seen.asked().map_or(EVER, |asked| asked + POLL));
+        pass.want(Read::Servers(*council), seen.asked().map_or(ANY_AGE, |asked| asked + IDLE_POLL));
     }
     look_for_server(pass, member);
 }
@@ -108,7 +105,7 @@ fn find_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let orchestrator = pass.facts.settings.orchestrator;
     let role = Role::ALL.into_iter().find(|role| role.service() == orchestrator && role.takes_work());
     let Some(role) = role.filter(|_| !member.takes_work()) else { return Ok(()) };
-    let nodes = pass.nodes(EVER)?;
+    let nodes = pass.nodes(ANY_AGE)?;
     let has_node = !nodes.on(&member.instance).is_empty()
         || ties::namesakes_of_any_role(pass, member)?.iter().any(|node| node.status != NodeStatus::Silent);
     if has_node {
@@ -133,6 +130,6 @@ fn unless_hopeless(pass: &mut Pass<'_>, member: &Member, council: Council, check
     let fits_its_tags = !lacks_its_node && !may_be_server(pass, member);
     let consul_is_unread = council == Council::Registry
         && pass.facts.observed.servers.get(&council).is_some_and(|seen| seen.fault.is_some());
-    let is_overdue = consul_is_unread && fits_its_tags && pass.reached(member.since + PATIENCE);
+    let is_overdue = consul_is_unread && fits_its_tags && pass.reached(member.since + SERVER_CHECK_TIMEOUT);
     if is_absent || is_ending || is_overdue { Ok(()) } else { check }
 }

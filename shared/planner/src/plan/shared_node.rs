@@ -3,12 +3,11 @@
 //! The node then names whichever registered last. It stays with the instance that had it on record first, and the
 //! other's launch fails.
 
-use jiff::SignedDuration;
-
-use super::pass::{EVER, Pass, Step};
-use crate::{InstanceId, LifecycleState, MachineState, Member, Node, NodeId, Phase, Seen};
-
-const DESCRIBE_POLL: SignedDuration = SignedDuration::from_secs(30);
+use super::pass::{Pass, Step};
+use crate::{
+    InstanceId, LifecycleState, MachineState, Member, Node, NodeId, Phase, Seen,
+    timing::{ANY_AGE, SHARED_NODE_POLL},
+};
 
 /// The other members that have the node on record and may be running it.
 pub fn other_owners<'a>(pass: &Pass<'a>, member: &Member, node: &NodeId) -> Vec<&'a Member> {
@@ -35,7 +34,7 @@ fn others_on_record<'a>(pass: &Pass<'a>, member: &Member, node: &NodeId) -> impl
 /// Holds until EC2 has been asked about the node's untracked owners. No group's listing says when those end.
 pub fn await_owners(pass: &mut Pass<'_>, member: &Member, node: &NodeId) -> Step {
     let untracked: Vec<_> = others_on_record(pass, member, node).filter(|one| one.phase == Phase::Untracked).collect();
-    untracked.into_iter().try_for_each(|other| pass.machine(&other.instance, EVER, DESCRIBE_POLL).map(drop))
+    untracked.into_iter().try_for_each(|other| pass.machine(&other.instance, ANY_AGE, SHARED_NODE_POLL).map(drop))
 }
 
 /// Whether a node on the member's record is the member's to cordon and drain.
@@ -50,7 +49,7 @@ pub fn is_usable(pass: &mut Pass<'_>, member: &Member, node: &Node) -> Step<bool
         return Ok(true);
     }
     // The node keeps the name of a copy long after that has gone, but a stranger that runs is not ours to drain.
-    Ok(pass.machine(named, EVER, DESCRIBE_POLL)?.is_none_or(|machine| machine.state == MachineState::Terminated))
+    Ok(pass.machine(named, ANY_AGE, SHARED_NODE_POLL)?.is_none_or(|machine| machine.state == MachineState::Terminated))
 }
 
 /// The member whose node this one has registered as, and that node.

@@ -5,16 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     cordon,
-    pass::{EVER, Hold, LAG, Pass, Step},
+    pass::{Hold, Pass, Step},
 };
-use crate::{Group, GroupName, InstanceId, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Rollout};
-
-const ROLLOUT_POLL: SignedDuration = SignedDuration::from_secs(10);
-const ROOM_POLL: SignedDuration = SignedDuration::from_secs(2);
+use crate::{
+    Group, GroupName, InstanceId, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Rollout,
+    timing::{ANY_AGE, IDLE_POLL, PLACEMENT_CLOCK_SKEW, UNPLACED_POLL},
+};
 
 /// Marks the members that are to be closed, adding those that rested, and opens the others. Returns the groups for
 /// which a read is still awaited.
@@ -75,11 +75,11 @@ fn next_to_go(pass: &mut Pass<'_>, moving: &[&Member], leaving: &BTreeSet<&Insta
     }
 
     let (read, seen) = (Read::Rollout(group.name.clone()), pass.facts.observed.rollouts.get(&group.name));
-    let Some(rollout) = pass.poll(read, seen, departures().max().unwrap_or(EVER), ROLLOUT_POLL)? else {
+    let Some(rollout) = pass.poll(read, seen, departures().max().unwrap_or(ANY_AGE), IDLE_POLL)? else {
         return Ok(Vec::new());
     };
     let (old, new): (Vec<&Member>, Vec<_>) = staying.into_iter().partition(|member| replaces(rollout, group, member));
-    let nodes = pass.nodes(EVER)?;
+    let nodes = pass.nodes(ANY_AGE)?;
     let is_open = |member: &&&Member| {
         let mut own = member.nodes.iter().filter_map(|id| nodes.get(id));
         own.any(|node| node.status == NodeStatus::Ready && !node.cordoned)
@@ -99,8 +99,8 @@ fn replaces(rollout: &Rollout, group: &Group, member: &Member) -> bool {
 /// Only the scheduler knows whether there is room. Once there was none, these departures go on without a shield.
 fn is_starved(pass: &mut Pass<'_>, group: &Group, shielded: Option<Timestamp>) -> Step<bool> {
     let now = pass.now;
-    let unplaced = pass.poll(Read::Unplaced, Some(&pass.facts.observed.unplaced), EVER, ROOM_POLL)?;
-    let is_starved = unplaced.is_some_and(|since| since >= shielded.unwrap_or(now) - LAG / 2);
+    let unplaced = pass.poll(Read::Unplaced, Some(&pass.facts.observed.unplaced), ANY_AGE, UNPLACED_POLL)?;
+    let is_starved = unplaced.is_some_and(|since| since >= shielded.unwrap_or(now) - PLACEMENT_CLOCK_SKEW);
     if is_starved {
         pass.change_breaker(&group.name, |breaker| breaker.starved = Some(now));
     }

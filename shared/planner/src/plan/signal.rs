@@ -1,12 +1,10 @@
 //! Telling CloudFormation how a pool's launch ended.
 
-use jiff::SignedDuration;
-
-use super::pass::{EVER, Pass};
-use crate::{Attempt, Effect, HookKind, Member, Outcome, Signal, Target};
-
-/// No pause of a rolling update is longer.
-const WORTH_SENDING: SignedDuration = SignedDuration::from_hours(1);
+use super::pass::Pass;
+use crate::{
+    Attempt, Effect, HookKind, Member, Outcome, Signal, Target,
+    timing::{ANY_AGE, SIGNAL_EXPIRY},
+};
 
 pub fn queue(pass: &Pass<'_>, member: &mut Member, success: bool) {
     if pass.group(member).is_some_and(|group| group.stack.is_some()) && !member.is_warming() {
@@ -20,11 +18,11 @@ pub fn send(pass: &mut Pass<'_>, member: &mut Member) {
     let was_sent =
         matches!(attempt, Some(Attempt { outcome: Outcome::Done | Outcome::Declined, ended, .. }) if *ended >= since);
     let stack = pass.group(member).and_then(|group| group.stack.as_ref());
-    let Some(stack) = stack.filter(|_| !was_sent && member.managed && pass.now < since + WORTH_SENDING) else {
+    let Some(stack) = stack.filter(|_| !was_sent && member.managed && pass.now < since + SIGNAL_EXPIRY) else {
         member.signal = None;
         return;
     };
-    match pass.pool(&member.group, EVER) {
+    match pass.pool(&member.group, ANY_AGE) {
         // A rolling update takes the signal as leave to terminate the next instance, so this one must be in service.
         Ok(Some(pool)) if pool.signals && success && member.is_held_by(HookKind::Launch) => {}
         Ok(Some(pool)) if pool.signals => {

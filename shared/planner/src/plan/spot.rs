@@ -1,18 +1,19 @@
 //! A Spot warning: two minutes that no hook can lengthen.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::pass::Pass;
-use crate::{Drain, Effect, Member, Node, NodeId, Outcome, Scope};
+use crate::{
+    Drain, Effect, Member, Node, NodeId, Outcome, Scope,
+    timing::{SPOT_SYSTEM_TASKS_LEAD, SPOT_WORK_LEAD},
+};
 
-/// When each stage's tasks are stopped, ahead of the reclaim. Work gets 45 s to move and 45 s to stop, and system
-/// tasks the 30 s that Nomad allows a task by default.
+/// When each stage's tasks are stopped, ahead of the reclaim.
 pub fn deadline(reclaim: Timestamp, scope: Scope) -> Timestamp {
-    reclaim
-        - SignedDuration::from_secs(match scope {
-            Scope::Work => 75,
-            Scope::Everything => 30,
-        })
+    match scope {
+        Scope::Work => reclaim - SPOT_WORK_LEAD,
+        Scope::Everything => reclaim - SPOT_SYSTEM_TASKS_LEAD,
+    }
 }
 
 /// The drains to send on a first warning, before any plan. None ends later, or spares more, than one under way.

@@ -6,17 +6,14 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    clean_up::ABSENT_FOR_GOOD,
-    pass::{EVER, Hold, LAG, Pass, Step},
+    pass::{Hold, Pass, Step},
     shared_node,
 };
-use crate::{Agent, Council, Host, MachineState, Member, Motive, Node, NodeStatus, Peer, Phase, Wait, shortened};
+use crate::{
+    Agent, Council, Host, MachineState, Member, Motive, Node, NodeStatus, Peer, Phase, Wait, shortened,
+    timing::{ABSENCE_TIMEOUT, ANY_AGE, DEAD_AGENT_DETECTION, EC2_STATE_LAG, MACHINE_POLL, MAX_LAG},
+};
 
-/// The agent of a dead instance still looks alive for a while, and a new instance may have its name by then.
-const PREDECESSOR_NOTICED: SignedDuration = SignedDuration::from_mins(1);
-/// EC2 may call an instance running for a while after its name has passed on.
-pub const EC2_CAUGHT_UP: SignedDuration = SignedDuration::from_secs(30);
-const DESCRIBE_POLL: SignedDuration = SignedDuration::from_secs(5);
 /// An agent that loses its data directory at each start makes a new node each time. A record holds no more than this.
 const MOST_NODES: usize = 50;
 
@@ -25,7 +22,7 @@ pub fn host(pass: &mut Pass<'_>, member: &mut Member) -> Step<Host> {
     if let Some(host) = &member.host {
         return Ok(host.clone());
     }
-    let machine = pass.machine(&member.instance, EVER, DESCRIBE_POLL)?.ok_or(Wait::NotDescribed)?;
+    let machine = pass.machine(&member.instance, ANY_AGE, MACHINE_POLL)?.ok_or(Wait::NotDescribed)?;
     if machine.state == MachineState::Running && machine.host.address.is_none() {
         return Err(Wait::NotDescribed.into());
     }
@@ -36,7 +33,7 @@ pub fn host(pass: &mut Pass<'_>, member: &mut Member) -> Step<Host> {
 pub fn host_if_ever(pass: &mut Pass<'_>, member: &mut Member) -> Step<Option<Host>> {
     match host(pass, member) {
         Err(Hold::On(Wait::NotDescribed))
-            if member.phase.is_leaving() && pass.reached(member.leaving_since() + ABSENT_FOR_GOOD) =>
+            if member.phase.is_leaving() && pass.reached(member.leaving_since() + ABSENCE_TIMEOUT) =>
         {
             Ok(None)
         }
@@ -98,7 +95,7 @@ fn is_former(pass: &mut Pass<'_>, member: &mut Member, node: &Node) -> bool {
         return false;
     }
     let has_survived =
-        node.status != NodeStatus::Silent && member.returned.is_none_or(|back| pass.reached(back.at + LAG));
+        node.status != NodeStatus::Silent && member.returned.is_none_or(|back| pass.reached(back.at + MAX_LAG));
     !(has_survived && member.former_nodes.remove(&node.id))
 }
 
@@ -143,7 +140,7 @@ pub fn namesakes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a N
 }
 
 pub fn namesakes_of_any_role<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
-    let nodes = pass.nodes(EVER)?;
+    let nodes = pass.nodes(ANY_AGE)?;
     if !nodes.any_anonymous() {
         return Ok(Vec::new());
     }
@@ -223,7 +220,7 @@ pub fn peers<'a>(
 
 /// When the agents of an earlier instance at the member's address have been found dead.
 pub fn predecessor_noticed(member: &Member) -> Timestamp {
-    member.host.as_ref().map_or(EVER, |host| host.launched + PREDECESSOR_NOTICED)
+    member.host.as_ref().map_or(ANY_AGE, |host| host.launched + DEAD_AGENT_DETECTION)
 }
 
 /// Whether `candidate`, which is alive under the member's host name, is the member's own. It is if the member still
@@ -232,13 +229,13 @@ pub fn predecessor_noticed(member: &Member) -> Timestamp {
 pub fn is_own(pass: &mut Pass<'_>, member: &mut Member, name: &str, candidate: &str) -> Step<bool> {
     let launched = host(pass, member)?.launched;
     let seen = first_seen(pass, member, candidate);
-    let settled = (seen + EC2_CAUGHT_UP).max(launched + PREDECESSOR_NOTICED);
+    let settled = (seen + EC2_STATE_LAG).max(launched + DEAD_AGENT_DETECTION);
     if !pass.reached(settled) {
         return Err(Wait::Namesake(shortened(name)).into());
     }
-    match pass.machine(&member.instance, settled, DESCRIBE_POLL)? {
+    match pass.machine(&member.instance, settled, MACHINE_POLL)? {
         Some(machine) => Ok(machine.state == MachineState::Running),
-        None if pass.reached(seen + ABSENT_FOR_GOOD) => Ok(false),
+        None if pass.reached(seen + ABSENCE_TIMEOUT) => Ok(false),
         None => Err(Wait::NotDescribed.into()),
     }
 }

@@ -5,16 +5,12 @@ use jiff::SignedDuration;
 use super::{
     cordon::Barrier,
     drain,
-    pass::{EVER, Hold, LAG, Pass, Step, Tally},
+    pass::{Hold, Pass, Step, Tally},
 };
 use crate::{
     Advice, Group, HookKind, LifecycleState, Limit, Member, Motive, Node, NodeStatus, Phase, Remedy, Task, Wait,
+    timing::{ANY_AGE, LISTING_TIMEOUT, MAX_LAG, REPLACEMENT_JOIN_TIMEOUTS},
 };
-
-/// How long a drain waits to learn who else is leaving, while Auto Scaling cannot be read.
-const LISTING_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
-/// A replacement is awaited for this many join timeouts, so that a launch may fail and be tried again.
-const LAUNCHES_AWAITED: i32 = 4;
 
 /// Whether more waiting would cost the member's work its time to move. Of too little time, it may wait half.
 pub fn is_pressed(pass: &mut Pass<'_>, member: &Member) -> bool {
@@ -38,7 +34,7 @@ pub fn await_peers(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> S
 
 /// Events come one by one, but a listing made since this one shows all that were chosen to leave with it.
 pub fn await_listing(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> Step {
-    if member.reclaim.is_some() || pass.reached(member.since + LISTING_PATIENCE) {
+    if member.reclaim.is_some() || pass.reached(member.since + LISTING_TIMEOUT) {
         return Ok(());
     }
     if pass.listed_at() < member.since {
@@ -59,7 +55,7 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     let away = if is_accepted(member) { 0 } else { capacity_away(pass, group) };
     let is_whole =
         pass.state(member) != Some(LifecycleState::InService) && serving_capacity(pass, group) + away >= group.size();
-    let patience = pass.facts.settings.join_timeout * LAUNCHES_AWAITED;
+    let patience = pass.facts.settings.join_timeout * REPLACEMENT_JOIN_TIMEOUTS;
     // A pause, an outage or an open breaker may have held the replacement up for all that time.
     let is_coming = |_: &mut Pass<'_>, other: &Member| {
         other.phase.is_launching() || (other.phase == Phase::Failed && other.is_held_by(HookKind::Launch))
@@ -113,7 +109,7 @@ pub fn take_slot<'a>(pass: &mut Pass<'a>, member: &Member, nodes: &[&'a Node]) -
     let is_full = *pass.tally(Tally::MovingWork, &group.name, holds_slot) >= slots;
     if is_full && !cannot_wait {
         // A long queue is not watched: its work stays where it is, unless someone else moves it.
-        let is_untouched = nodes.iter().all(|node| node.foreign_drain < Some(member.since - LAG));
+        let is_untouched = nodes.iter().all(|node| node.foreign_drain < Some(member.since - MAX_LAG));
         if (matches!(member.reason, Some(Wait::Queued(_))) && is_untouched) || has_work_to_move(pass, nodes)? {
             return Err(Wait::Queued(slots).into());
         }
@@ -126,7 +122,7 @@ pub fn take_slot<'a>(pass: &mut Pass<'a>, member: &Member, nodes: &[&'a Node]) -
 
 fn holds_slot(pass: &mut Pass<'_>, member: &Member) -> bool {
     member.phase == Phase::Draining
-        && pass.nodes(EVER).map_or(true, |nodes| {
+        && pass.nodes(ANY_AGE).map_or(true, |nodes| {
             let own: Vec<_> = member.nodes.iter().filter_map(|id| nodes.get(id)).collect();
             has_work_to_move(pass, &own) != Ok(false)
         })

@@ -1,23 +1,20 @@
 //! Giving running instances their pool's changed recipe, a few at a time. The first failure stops the rest.
 
-use jiff::SignedDuration;
-
 use super::{
     bootstrap, join,
-    pass::{EVER, Pass, Step, Tally},
+    pass::{Pass, Step, Tally},
     quorum, roles,
 };
-use crate::{Cause, Failure, Member, Phase, Pool, Wait};
-
-/// The servers take this long to miss an agent that the script has broken.
-const SETTLE: SignedDuration = SignedDuration::from_secs(45);
-const POLL: SignedDuration = SignedDuration::from_secs(1);
+use crate::{
+    Cause, Failure, Member, Phase, Pool, Wait,
+    timing::{ANY_AGE, HEALTH_POLL, UPDATE_SETTLE_TIME},
+};
 
 /// The member's pool, if it is the member's turn to be given it.
 pub fn due<'a>(pass: &mut Pass<'a>, member: &Member) -> Option<&'a Pool> {
     // One that Muster did not bootstrap may not be able to take a command at all.
     let given = &member.bootstrap.as_ref().filter(|_| member.managed)?.recipe;
-    let pool = pass.pool(&member.group, EVER).ok()?.filter(|pool| pool.fingerprint != *given)?;
+    let pool = pass.pool(&member.group, ANY_AGE).ok()?.filter(|pool| pool.fingerprint != *given)?;
     let has_room = pool.live_batch?.get() as usize > *updating(pass, member);
     let is_known = !pass.facts.records.unreadable_breakers.contains_key(&member.group);
     (has_room && is_known && pass.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint))
@@ -43,7 +40,7 @@ pub fn begin(pass: &mut Pass<'_>, member: &mut Member) {
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     pass.stay();
-    let failure = match pass.pool(&member.group, EVER)? {
+    let failure = match pass.pool(&member.group, ANY_AGE)? {
         Some(pool) => ending(pass, member, pool)?.err(),
         None => None,
     };
@@ -53,7 +50,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     member.failure = failure;
     // Its place is free only once this is on record.
-    pass.reached(pass.now + POLL);
+    pass.reached(pass.now + HEALTH_POLL);
     Ok(())
 }
 
@@ -66,12 +63,12 @@ fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Result<
         },
     };
     let deadline = *member.deadline.insert(succeeded + pool.join_timeout);
-    let settled = deadline.min(succeeded + SETTLE);
+    let settled = deadline.min(succeeded + UPDATE_SETTLE_TIME);
     if !pass.reached(settled) {
         return Err(Wait::Settling.into());
     }
     let as_of = join::evidence_time(pass, deadline).max(settled);
-    match join::missing(pass, member, as_of, POLL)? {
+    match join::missing(pass, member, as_of, HEALTH_POLL)? {
         None => Ok(Ok(())),
         Some(wait) if as_of == deadline => Ok(Err(Failure::NeverJoined(wait))),
         Some(wait) => Err(wait.into()),

@@ -2,14 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::pass::{EVER, Pass, Step};
+use super::pass::{Pass, Step};
 use crate::{
     Agents, Council, Fault, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member, NodeId, Nodes,
     POOL_TAG, Peer, Pool, Read, Task, Wait,
+    timing::{ANY_AGE, GROUPS_POLL, SETTINGS_POLL},
 };
-
-const GROUPS_POLL: SignedDuration = SignedDuration::from_secs(10);
-const POOLS_POLL: SignedDuration = SignedDuration::from_secs(30);
 
 impl<'a> Pass<'a> {
     pub fn groups(&mut self, as_of: Timestamp) -> Step<&'a Groups> {
@@ -18,7 +16,7 @@ impl<'a> Pass<'a> {
 
     /// When the groups were last read. That answer stays in use while later reads fail.
     pub fn listed_at(&self) -> Timestamp {
-        self.facts.observed.groups.asked().unwrap_or(EVER)
+        self.facts.observed.groups.asked().unwrap_or(ANY_AGE)
     }
 
     /// The member's group, if it is still one of this cluster's.
@@ -38,7 +36,7 @@ impl<'a> Pass<'a> {
 
     /// The settings of a pool, or `None` for an adopted group.
     pub fn pool(&mut self, group: &GroupName, as_of: Timestamp) -> Step<Option<&'a Pool>> {
-        let pools = self.poll(Read::Pools, Some(&self.facts.observed.pools), as_of, POOLS_POLL)?;
+        let pools = self.poll(Read::Pools, Some(&self.facts.observed.pools), as_of, SETTINGS_POLL)?;
         let tagged = self.facts.observed.groups.value().and_then(|groups| groups.get(group)?.pool.as_ref());
         let why = match (pools.get(tagged.unwrap_or(&group.as_str().into())), tagged) {
             (Some(Ok(pool)), _) => return Ok(Some(pool)),
@@ -58,7 +56,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn tasks(&mut self, node: &NodeId) -> Step<&'a [Task]> {
-        self.watch(Read::Tasks(node.clone()), self.facts.observed.tasks.get(node), EVER).map(Vec::as_slice)
+        self.watch(Read::Tasks(node.clone()), self.facts.observed.tasks.get(node), ANY_AGE).map(Vec::as_slice)
     }
 
     /// The registry's agents, or `None` in a cluster without one.
@@ -68,7 +66,7 @@ impl<'a> Pass<'a> {
 
     /// Reads the agents again `after` the last time.
     pub fn poll_agents(&mut self, after: SignedDuration) {
-        self.want(Read::Agents, self.facts.observed.agents.asked().map_or(EVER, |asked| asked + after));
+        self.want(Read::Agents, self.facts.observed.agents.asked().map_or(ANY_AGE, |asked| asked + after));
     }
 
     pub fn servers(&mut self, council: Council, as_of: Timestamp) -> Step<&'a [Peer]> {

@@ -6,12 +6,13 @@
 
 use super::{
     clean_up::{self, Presence},
-    pass::{EVER, Hold, LAG, Pass, Step},
+    pass::{Hold, Pass, Step},
     roles, ties,
 };
 use crate::{
     Cause, Course, Departure, Effect, Hook, HookKind, LifecycleState, Member, Motive, Node, NodeStatus, Phase, Pool,
     Wait,
+    timing::{ANY_AGE, MAX_LAG},
 };
 
 /// Starts the member on its way out, or brings it back.
@@ -32,7 +33,7 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member) {
             let ends = member.hooks.iter().filter_map(|hook| hook.end).map(|end| end.at);
             if departure.motive == Motive::Abandoned {
                 member.come_back(Phase::InService, Cause::Reprieved, pass.now);
-            } else if pass.listed_at() >= ends.fold(departure.since, Ord::max) + LAG {
+            } else if pass.listed_at() >= ends.fold(departure.since, Ord::max) + MAX_LAG {
                 member.come_back(Phase::InService, Cause::Returned, pass.now);
             }
         }
@@ -53,7 +54,8 @@ pub fn take_over(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 fn heading(pass: &Pass<'_>, member: &Member) -> Option<Motive> {
     let state = pass.state(member).unwrap_or(LifecycleState::Other);
     let relaunch = launch_into_service(member);
-    let is_reclaimed = member.reclaim.is_some_and(|reclaim| relaunch.is_none_or(|hook| hook.since <= reclaim + LAG));
+    let is_reclaimed =
+        member.reclaim.is_some_and(|reclaim| relaunch.is_none_or(|hook| hook.since <= reclaim + MAX_LAG));
     if is_reclaimed || state.is_leaving() || clean_up::last_known(pass, member) == Some(Presence::Gone) {
         return Some(Motive::Terminated);
     }
@@ -62,7 +64,7 @@ fn heading(pass: &Pass<'_>, member: &Member) -> Option<Motive> {
         Some(Course::Usual) => Some(Motive::Terminated),
         Some(Course::WarmPool) => Some(Motive::Warmed),
         Some(Course::RootVolume) => Some(Motive::Wiped),
-        None if relaunch.is_some() || member.returned.is_some_and(|back| pass.listed_at() < back.at + LAG) => None,
+        None if relaunch.is_some() || member.returned.is_some_and(|back| pass.listed_at() < back.at + MAX_LAG) => None,
         None => match state {
             LifecycleState::Standby => Some(Motive::Standby),
             LifecycleState::Wiping | LifecycleState::WipingWait => Some(Motive::Wiped),
@@ -100,7 +102,7 @@ pub fn relaunch(pass: &mut Pass<'_>, member: &mut Member) {
     let seen_leaving = member.motive().filter(|motive| motive.is_temporary());
     let motive = if course == Course::RootVolume { Motive::Wiped } else { seen_leaving.unwrap_or(Motive::Standby) };
     member.departure = Some(Departure { motive, since: pass.now });
-    let is_adopted = pass.pool(&member.group, EVER) == Ok(None);
+    let is_adopted = pass.pool(&member.group, ANY_AGE) == Ok(None);
     member.come_back(if is_adopted { Phase::Joining } else { Phase::WaitingForAgent }, Cause::Returned, pass.now);
     (member.bootstrap, member.failure, member.signal) = (None, None, None);
 }
@@ -148,7 +150,7 @@ pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if roles::has_orchestrator(pass) {
         roles::await_node_check(pass, member)?;
     }
-    let nodes = ties::nodes(pass, member, EVER)?;
+    let nodes = ties::nodes(pass, member, ANY_AGE)?;
     // A node that Muster has cordoned was opened on purpose, unless Nomad had collected it and it has registered again.
     let was_opened = |node: &Node| {
         member.cordoned.contains(&node.id) && member.reconnection(node) <= member.cordon.map(|last| last.at)
@@ -166,7 +168,7 @@ fn await_first_node(pass: &mut Pass<'_>, member: &Member) {
         && member.managed
         && member.takes_work()
         && member.nodes.is_empty()
-        && !matches!(pass.pool(&member.group, EVER), Ok(Some(_)))
+        && !matches!(pass.pool(&member.group, ANY_AGE), Ok(Some(_)))
         && !pass.reached(member.leaving_since() + pass.facts.settings.join_timeout)
     {
         pass.stay();
