@@ -2,7 +2,7 @@
 //!
 //! It changes nothing and takes no lease, so it can run beside a pass.
 
-use muster_planner::{Checkup, Council, Finding, InstanceId, Service};
+use muster_planner::{DoctorReport, Finding, InstanceId, RaftGroup, Service};
 use muster_reconciler::ports::Ports;
 use serde_json::Value;
 
@@ -12,10 +12,10 @@ use crate::{adapters::Adapters, config::Config, misconfigured::Misconfigured};
 const ANY_INSTANCE: &str = "i-00000000000000000";
 
 pub fn is_asked(payload: &Value) -> bool {
-    serde_json::from_str::<Value>(Checkup::REQUEST).is_ok_and(|request| request == *payload)
+    serde_json::from_str::<Value>(DoctorReport::REQUEST).is_ok_and(|request| request == *payload)
 }
 
-pub async fn checkup(config: &Config, adapters: &Adapters) -> Checkup {
+pub async fn checkup(config: &Config, adapters: &Adapters) -> DoctorReport {
     let ports = adapters.ports();
     let check = config.settings.orchestrator.to_string().to_lowercase();
     let orchestrator = async {
@@ -37,7 +37,7 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> Checkup {
         in_time(&check, orchestrator),
         in_time("consul", consul),
     );
-    Checkup {
+    DoctorReport {
         cluster: config.cluster.clone(),
         release: env!("CARGO_PKG_VERSION").into(),
         stop_grace: config.settings.stop_grace,
@@ -48,10 +48,10 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> Checkup {
 /// Keeps a check that hangs from hiding the others.
 async fn in_time(check: &str, work: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {
     let late = |_| {
-        let what = format!("the check did not end in {:#}", Checkup::PATIENCE);
+        let what = format!("the check did not end in {:#}", DoctorReport::PATIENCE);
         vec![Finding::fault(check, what, "check the routes of the function's subnets, and its security groups")]
     };
-    tokio::time::timeout(Checkup::PATIENCE.unsigned_abs(), Box::pin(work)).await.unwrap_or_else(late)
+    tokio::time::timeout(DoctorReport::PATIENCE.unsigned_abs(), Box::pin(work)).await.unwrap_or_else(late)
 }
 
 fn settings(config: &Config) -> Vec<Finding> {
@@ -89,7 +89,11 @@ async fn scaling(ports: Ports<'_>, orchestrator: Service) -> Vec<Finding> {
             findings.push(Finding::fault("roles", format!("{}: {what}", group.name), fix));
         }
     }
-    if groups.iter().flatten().flat_map(|group| &group.roles).any(|role| role.council() == Some(Council::Orchestrator))
+    if groups
+        .iter()
+        .flatten()
+        .flat_map(|group| &group.roles)
+        .any(|role| role.raft_group() == Some(RaftGroup::Orchestrator))
     {
         findings.push(Finding::of(
             &format!("{orchestrator} servers").to_lowercase(),

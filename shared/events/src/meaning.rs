@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use aws_lambda_events::eventbridge::EventBridgeEvent;
 use jiff::Timestamp;
-use muster_planner::{Action, Course, HookKind, HookToken, InstanceId, Notice, Risk};
+use muster_planner::{Action, DisruptionReason, HookDestination, HookKind, HookToken, InstanceId, Notice};
 use muster_reconciler::Event;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -47,7 +47,7 @@ pub(crate) fn eventbridge(object: &Map<String, Value>) -> Result<Event> {
         ("aws.ec2", "EC2 Instance Rebalance Recommendation") => Event::Notice(Notice::Advised {
             instance: detail()?.instance("instance-id")?,
             at: time()?,
-            risk: Risk::Rebalance,
+            risk: DisruptionReason::Rebalance,
         }),
         ("aws.ec2", "EC2 Instance State-change Notification") => Event::Hint(vec![detail()?.instance("instance-id")?]),
         ("aws.health", "AWS Health Event") => {
@@ -59,9 +59,11 @@ pub(crate) fn eventbridge(object: &Map<String, Value>) -> Result<Event> {
                     let (due, event) = (health::start(detail), health::event(detail));
                     let notice = |instance| match health::is_over_for(detail, &instance) {
                         true => Notice::Cancelled { instance, at, due, event },
-                        false => {
-                            Notice::Advised { instance, at, risk: Risk::Scheduled { due: due.unwrap_or(at), event } }
-                        }
+                        false => Notice::Advised {
+                            instance,
+                            at,
+                            risk: DisruptionReason::Scheduled { due: due.unwrap_or(at), event },
+                        },
                     };
                     Event::Notices(instances.into_iter().map(notice).collect())
                 }
@@ -108,14 +110,14 @@ fn lifecycle_action(fields: Fields, time: impl Fn() -> Result<Timestamp>) -> Res
     Ok(Event::Notice(Notice::Hook { action, kind, course: course(fields), at: time()? }))
 }
 
-fn course(fields: Fields) -> Course {
+fn course(fields: Fields) -> HookDestination {
     let says = |field, value: &str| fields.get(field).is_some_and(|found| found == value);
     if says("Destination", "WarmPool") {
-        Course::WarmPool
+        HookDestination::WarmPool
     } else if says("Action", "ReplaceRootVolume") {
-        Course::RootVolume
+        HookDestination::RootVolume
     } else {
-        Course::Usual
+        HookDestination::Usual
     }
 }
 

@@ -4,7 +4,7 @@
 use std::{fs, path::Path};
 
 use muster_events::{Delivery, NotAnEvent, read};
-use muster_planner::{Action, Course, HealthEvent, HookKind, InstanceId, Notice, Risk};
+use muster_planner::{Action, DisruptionReason, HealthEvent, HookDestination, HookKind, InstanceId, Notice};
 use muster_reconciler::Event;
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
@@ -29,16 +29,16 @@ fn action() -> Value {
 }
 
 fn hook(kind: HookKind, token: Option<&str>) -> Event {
-    hook_to(Course::Usual, kind, token)
+    hook_to(HookDestination::Usual, kind, token)
 }
 
-fn hook_to(course: Course, kind: HookKind, token: Option<&str>) -> Event {
+fn hook_to(course: HookDestination, kind: HookKind, token: Option<&str>) -> Event {
     let action =
         Action { instance: instance(), group: "web".into(), hook: "backup".into(), token: token.map(Into::into) };
     Event::Notice(Notice::Hook { action, kind, course, at: TIME.parse().unwrap() })
 }
 
-fn advised(instance: &str, risk: Risk) -> Notice {
+fn advised(instance: &str, risk: DisruptionReason) -> Notice {
     Notice::Advised { instance: instance.parse().unwrap(), at: TIME.parse().unwrap(), risk }
 }
 
@@ -97,7 +97,7 @@ fn samples() -> Vec<(Value, Event)> {
     let command = bridge("aws.ssm", "EC2 Command Status-change Notification", json!({}));
     let invocation =
         |id| bridge("aws.ssm", "EC2 Command Invocation Status-change Notification", json!({ "instance-id": id }));
-    let scheduled = |due: &str| Risk::Scheduled { due: due.parse().unwrap(), event: None };
+    let scheduled = |due: &str| DisruptionReason::Scheduled { due: due.parse().unwrap(), event: None };
     let due = |time| Event::Notices(vec![advised(INSTANCE, scheduled(time))]);
     let cancelled = |due: &str| {
         Event::Notices(vec![Notice::Cancelled {
@@ -110,16 +110,16 @@ fn samples() -> Vec<(Value, Event)> {
     let april = "2026-04-01T02:00:00Z";
     let leading = |course| hook_to(course, HookKind::Terminate, Some(TOKEN));
     vec![
-        (with(action(), "Destination", json!("WarmPool")), leading(Course::WarmPool)),
-        (with(action(), "Origin", json!("WarmPool")), leading(Course::Usual)),
-        (with(action(), "Action", json!("ReplaceRootVolume")), leading(Course::RootVolume)),
+        (with(action(), "Destination", json!("WarmPool")), leading(HookDestination::WarmPool)),
+        (with(action(), "Origin", json!("WarmPool")), leading(HookDestination::Usual)),
+        (with(action(), "Action", json!("ReplaceRootVolume")), leading(HookDestination::RootVolume)),
         (health("statusCode", json!("upcoming")), due(april)),
         (health("startTime", json!("Sat, 1 Apr 2026 02:00:00 GMT")), due(april)),
         (
             health("eventArn", json!("arn:a")),
             Event::Notices(vec![advised(
                 INSTANCE,
-                Risk::Scheduled { due: april.parse().unwrap(), event: Some(HealthEvent::new("arn:a")) },
+                DisruptionReason::Scheduled { due: april.parse().unwrap(), event: Some(HealthEvent::new("arn:a")) },
             )]),
         ),
         (health("startTime", json!("soon")), due(TIME)),
@@ -147,7 +147,10 @@ fn samples() -> Vec<(Value, Event)> {
         (ec2("EC2 Instance State-change Notification", "stopping"), hint()),
         spot("terminate", false),
         spot("hibernate", true),
-        (ec2("EC2 Instance Rebalance Recommendation", ""), Event::Notice(advised(INSTANCE, Risk::Rebalance))),
+        (
+            ec2("EC2 Instance Rebalance Recommendation", ""),
+            Event::Notice(advised(INSTANCE, DisruptionReason::Rebalance)),
+        ),
         (with(bridge("aws.health", "AWS Health Event", entities), "resources", json!([INSTANCE])), hint()),
         (with(command, "resources", json!([format!("arn:aws:ec2:eu-west-1:1:instance/{INSTANCE}")])), hint()),
         (invocation(INSTANCE), hint()),
@@ -240,8 +243,8 @@ fn published_samples_are_read_as_their_names_say() {
             Err(_) => name.starts_with("cloudformation-") || name.starts_with("sqs-"),
             Ok(Event::Notice(Notice::Hook { course, .. })) => {
                 name.contains("-lifecycle-")
-                    && name.contains("to-warmpool") == (*course == Course::WarmPool)
-                    && name.contains("replace-root") == (*course == Course::RootVolume)
+                    && name.contains("to-warmpool") == (*course == HookDestination::WarmPool)
+                    && name.contains("replace-root") == (*course == HookDestination::RootVolume)
             }
             Ok(Event::Notice(Notice::Advised { .. })) => name.contains("rebalance"),
             Ok(Event::Notices(_)) => name.contains("health-scheduled"),

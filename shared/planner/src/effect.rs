@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::{
-    Action, Agent, AgentId, Council, Drain, Fault, HookName, InstanceId, NodeId, PeerId, PoolName, Scope,
+    Action, Agent, AgentId, Drain, Fault, HookName, InstanceId, NodeId, PeerId, PoolName, RaftGroup, Scope,
     StackResource, TargetGroup, Verdict,
 };
 
@@ -36,9 +36,9 @@ pub enum Effect {
         takes_commands: bool,
     },
     /// Make this server the leader.
-    HandOver(Council, PeerId),
+    HandOver(RaftGroup, PeerId),
     /// Take a server that is gone, or that [resigns](crate::Peer::resigns), out of its peer set.
-    RemovePeer(Council, PeerId),
+    RemovePeer(RaftGroup, PeerId),
     /// Tell CloudFormation whether a launch succeeded.
     Signal(StackResource, InstanceId, bool),
     /// Close a node to new work.
@@ -66,7 +66,7 @@ impl Effect {
             Self::Replace(instance) => Target::Instance(instance.clone()),
             Self::Deregister(instance, targets) => Target::Registration(instance.clone(), targets.clone()),
             Self::Maintain { agent, .. } => Target::Maintenance(agent.id.clone()),
-            Self::HandOver(council, _) => Target::Leadership(*council),
+            Self::HandOver(raft_group, _) => Target::Leadership(*raft_group),
             Self::RemovePeer(_, peer) => Target::Peer(peer.clone()),
             Self::Signal(_, instance, _) => Target::Signal(instance.clone()),
             Self::Cordon(node) | Self::Restore(node) => Target::Eligibility(node.clone()),
@@ -89,8 +89,8 @@ impl fmt::Display for Effect {
             Self::Deregister(instance, targets) => write!(f, "take {instance} out of {targets}"),
             Self::Maintain { instance, enable: true, .. } => write!(f, "begin maintenance of {instance}"),
             Self::Maintain { instance, enable: false, .. } => write!(f, "end maintenance of {instance}"),
-            Self::HandOver(council, peer) => write!(f, "make {peer} the leader of {council}"),
-            Self::RemovePeer(council, peer) => write!(f, "remove peer {peer} of {council}"),
+            Self::HandOver(raft_group, peer) => write!(f, "make {peer} the leader of {raft_group}"),
+            Self::RemovePeer(raft_group, peer) => write!(f, "remove peer {peer} of {raft_group}"),
             Self::Signal(_, instance, true) => write!(f, "signal SUCCESS for {instance}"),
             Self::Signal(_, instance, false) => write!(f, "signal FAILURE for {instance}"),
             Self::Cordon(node) => write!(f, "cordon node {node}"),
@@ -119,7 +119,7 @@ pub enum Target {
     /// Whether an agent is in maintenance.
     Maintenance(AgentId),
     /// Who leads.
-    Leadership(Council),
+    Leadership(RaftGroup),
     /// A server's place in its peer set.
     Peer(PeerId),
     /// An instance's signal.

@@ -1,5 +1,6 @@
 //! Muster's model, and the pure function that makes every decision: [`plan`].
 
+mod deprecated;
 mod effect;
 mod metrics;
 mod model;
@@ -9,6 +10,7 @@ mod preview;
 mod roster;
 pub mod timing;
 
+pub use deprecated::*;
 pub use effect::*;
 pub use metrics::*;
 pub use model::*;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::{
-    Action, AgentId, Agents, Attempt, CommandId, Council, Fault, Gate, GroupName, Groups, HookName, HookSpec,
-    InstanceId, Machine, NodeId, Nodes, Peer, Pools, Report, Rollout, Run, Target, Task, Traffic,
+    Action, AgentId, Agents, Attempt, CommandId, Fault, Gate, GroupName, Groups, HookName, HookSpec, InstanceId,
+    Machine, NodeId, Nodes, Peer, Pools, RaftGroup, Report, Rollout, Run, Target, Task, Traffic,
 };
 
 /// A question about the world.
@@ -42,10 +42,10 @@ pub enum Read {
     Agents,
     /// What the registry sends to the agent with this id and name.
     Traffic(AgentId, String),
-    /// A council's servers.
-    Peers(Council),
-    /// Which servers a council's gossip knows, without their health.
-    Servers(Council),
+    /// A Raft group's servers.
+    Peers(RaftGroup),
+    /// Which servers a Raft group's gossip knows, without their health.
+    Servers(RaftGroup),
 }
 
 /// The last answer to a [`Read`], and whether a later try failed.
@@ -118,9 +118,9 @@ pub struct Observed {
     /// See [`Read::Traffic`].
     pub traffic: BTreeMap<AgentId, Seen<Traffic>>,
     /// See [`Read::Peers`].
-    pub peers: BTreeMap<Council, Seen<Vec<Peer>>>,
+    pub peers: BTreeMap<RaftGroup, Seen<Vec<Peer>>>,
     /// See [`Read::Servers`].
-    pub servers: BTreeMap<Council, Seen<Vec<Peer>>>,
+    pub servers: BTreeMap<RaftGroup, Seen<Vec<Peer>>>,
     /// The epoch of the holder's lease.
     pub epoch: u64,
     /// The epoch at which this holder took the lease. It moves the epoch on after a commit that failed.

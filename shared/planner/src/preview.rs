@@ -4,7 +4,7 @@ use crate::{Agent, Agents, InstanceId, Machine, Node, NodeStatus, Nodes};
 
 /// What would be tied to an instance.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Prospect<'a> {
+pub struct Preview<'a> {
     /// Its nodes.
     pub nodes: Vec<&'a Node>,
     /// Its agents.
@@ -14,13 +14,13 @@ pub struct Prospect<'a> {
 }
 
 /// Matches an instance as the planner would, were all to stay as it is.
-pub fn prospect<'a>(
+pub fn preview_instance<'a>(
     instance: &InstanceId,
     machine: Option<&Machine>,
     nodes: &'a Nodes,
     agents: Option<&'a Agents>,
-) -> Prospect<'a> {
-    let mut found = Prospect {
+) -> Preview<'a> {
+    let mut found = Preview {
         nodes: nodes.on(instance).iter().filter_map(|id| nodes.get(id)).collect(),
         agents: agents.iter().flat_map(|all| all.on(instance).iter().filter_map(|id| all.get(id))).collect(),
         is_by_name: false,

@@ -56,11 +56,11 @@ impl<'a> Actor<'a> {
                 Effect::Maintain { instance, agent, enable, takes_commands } => {
                     maintain(ports, instance, agent, enable, takes_commands).boxed_local()
                 }
-                Effect::HandOver(council, to) => {
-                    async move { ports.quorum(council).hand_over(&to).await }.boxed_local()
+                Effect::HandOver(raft_group, to) => {
+                    async move { ports.quorum(raft_group).hand_over(&to).await }.boxed_local()
                 }
-                Effect::RemovePeer(council, peer) => {
-                    async move { ports.quorum(council).remove_peer(&peer).await }.boxed_local()
+                Effect::RemovePeer(raft_group, peer) => {
+                    async move { ports.quorum(raft_group).remove_peer(&peer).await }.boxed_local()
                 }
                 Effect::Cordon(node) => done(async move { ports.orchestrator.cordon(&node).await }),
                 Effect::Restore(node) => done(async move { ports.orchestrator.restore(&node).await }),

@@ -9,9 +9,9 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 pub use muster_planner::timing::WATCH_WAIT;
 use muster_planner::{
-    Action, Agent, Change, CommandId, Council, Drain, Fault, FaultKind, Gate, Group, GroupName, HookSpec, InstanceId,
-    JoinSettings, Machine, Member, Metric, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, Records, Report, Rollout,
-    Run, Service, StackResource, TargetGroup, Task, Traffic, Verdict, Versions,
+    Action, Agent, Change, CommandId, Drain, Fault, FaultKind, Gate, Group, GroupName, HookSpec, InstanceId,
+    JoinSettings, Machine, Member, Metric, Node, NodeId, Notice, Peer, PeerId, Pool, Pools, RaftGroup, Records, Report,
+    Rollout, Run, Service, StackResource, TargetGroup, Task, Traffic, Verdict, Versions,
 };
 
 /// The result of a call to an outside system.
@@ -43,11 +43,11 @@ pub struct Ports<'a> {
 }
 
 impl<'a> Ports<'a> {
-    /// A council's servers.
-    pub fn quorum(&self, council: Council) -> &'a dyn Quorum {
-        match council {
-            Council::Orchestrator => self.orchestrator,
-            Council::Registry => self.registry,
+    /// A Raft group's servers.
+    pub fn quorum(&self, raft_group: RaftGroup) -> &'a dyn Quorum {
+        match raft_group {
+            RaftGroup::Orchestrator => self.orchestrator,
+            RaftGroup::Registry => self.registry,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Action, AgentId, CommandId, Council, Fault, Gate, Group, GroupName, Groups, InstanceId, NodeId, Observed, Read,
+    Action, AgentId, CommandId, Fault, Gate, Group, GroupName, Groups, InstanceId, NodeId, Observed, RaftGroup, Read,
     Rollout, Run, Seen,
     timing::{BATCHED_READ_PACE, CHEAP_READ_PACE, COSTLY_READ_PACE, WATCH_PACE},
 };
@@ -34,8 +34,8 @@ pub enum Source {
     Unplaced,
     Agents,
     Traffic(AgentId, String),
-    Peers(Council),
-    Servers(Council),
+    Peers(RaftGroup),
+    Servers(RaftGroup),
 }
 
 pub struct Answer {
@@ -77,8 +77,8 @@ impl Source {
             Read::Rollout(group) => Self::Rollout(group.clone()),
             Read::Unplaced => Self::Unplaced,
             Read::Traffic(agent, name) => Self::Traffic(agent.clone(), name.clone()),
-            Read::Peers(council) => Self::Peers(*council),
-            Read::Servers(council) => Self::Servers(*council),
+            Read::Peers(raft_group) => Self::Peers(*raft_group),
+            Read::Servers(raft_group) => Self::Servers(*raft_group),
         }
     }
 
@@ -141,12 +141,14 @@ impl Source {
                         observed.traffic.entry(agent).or_default().update(traffic, asked);
                     })
                 }
-                Self::Peers(council) => Answer::new(ports.quorum(council).peers().await, move |observed, peers| {
-                    observed.peers.entry(council).or_default().update(peers, asked);
-                }),
-                Self::Servers(council) => {
-                    Answer::new(ports.quorum(council).servers().await, move |observed, servers| {
-                        observed.servers.entry(council).or_default().update(servers, asked);
+                Self::Peers(raft_group) => {
+                    Answer::new(ports.quorum(raft_group).peers().await, move |observed, peers| {
+                        observed.peers.entry(raft_group).or_default().update(peers, asked);
+                    })
+                }
+                Self::Servers(raft_group) => {
+                    Answer::new(ports.quorum(raft_group).servers().await, move |observed, servers| {
+                        observed.servers.entry(raft_group).or_default().update(servers, asked);
                     })
                 }
                 Self::Pools => {

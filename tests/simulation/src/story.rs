@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::SignedDuration;
-use muster_planner::{Council, Service, Settings};
+use muster_planner::{RaftGroup, Service, Settings};
 
 use crate::{
     Coverage, Odds, Simulation, Trouble, Violation, Weather,
@@ -118,7 +118,7 @@ fn require_system_job(world: &mut World) {
 }
 
 fn add_servers(world: &mut World) {
-    use Council::{Orchestrator, Registry};
+    use RaftGroup::{Orchestrator, Registry};
     let dice = &mut world.dice;
     let councils =
         dice.one_of([&[Orchestrator][..], &[Registry], &[Orchestrator, Registry], &[Orchestrator, Registry]]);

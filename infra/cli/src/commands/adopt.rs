@@ -98,7 +98,7 @@ pub async fn adopt(session: &Session, args: Args) -> Result<()> {
     ];
     let wanted: Vec<_> = wanted.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
     let is_server =
-        |role: &str| Role::parse_all(role).is_ok_and(|roles| roles.iter().any(|role| role.council().is_some()));
+        |role: &str| Role::parse_all(role).is_ok_and(|roles| roles.iter().any(|role| role.raft_group().is_some()));
     let given_role = wanted.iter().find(|(key, _)| *key == ROLE_TAG).map(|(_, role)| role);
     if args.terraform {
         let text =

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_aws::{AnyGroup, AutoScaling, Ec2, Product, SecretStores, TaggedServers};
 use muster_consul::Consul;
-use muster_planner::{Agents, CLUSTER_TAG, GroupName, InstanceId, NodeId, Nodes, Role, Task, prospect};
+use muster_planner::{Agents, CLUSTER_TAG, GroupName, InstanceId, NodeId, Nodes, Role, Task, preview_instance};
 use muster_reconciler::ports::{Compute, Registry, Scaling};
 use serde::Serialize;
 use serde_json::json;
@@ -71,7 +71,8 @@ pub async fn run(session: &Session, Args { group, role }: Args) -> Result<()> {
     let (nodes, agents) = (Nodes::from(nodes), agents.map(Agents::from));
 
     let look = async |instance: &InstanceId| {
-        let found = prospect(instance, machines.iter().find(|one| one.id == *instance), &nodes, agents.as_ref());
+        let found =
+            preview_instance(instance, machines.iter().find(|one| one.id == *instance), &nodes, agents.as_ref());
         let mut tasks = Vec::new();
         for node in &found.nodes {
             tasks.extend(orchestrator.tasks(&node.id, None).await.with_context(|| format!("reading {instance}"))?.0);

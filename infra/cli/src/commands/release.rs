@@ -62,7 +62,7 @@ pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args)
     let mut actions = Vec::new();
     for group in groups.iter().filter(|group| group.instances.values().any(|state| state.is_waiting())) {
         // A role that cannot be read may be a server's.
-        let has_servers = group.roles.is_empty() || group.roles.iter().any(|role| role.council().is_some());
+        let has_servers = group.roles.is_empty() || group.roles.iter().any(|role| role.raft_group().is_some());
         let hooks = scaling.hooks(&group.name).await?;
         for (action, kind) in
             pending_actions(group, &hooks).filter(|(one, _)| instance.as_ref().is_none_or(|id| *id == one.instance))

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use muster_planner::{HookKind, InstanceId, Notice, Phase, Risk};
+use muster_planner::{DisruptionReason, HookKind, InstanceId, Notice, Phase};
 use muster_reconciler::ports::{Scaling, Store};
 
 use crate::{console::Consent, session::Session};
@@ -37,7 +37,11 @@ pub async fn run(session: &Session, Args { instance, consent }: Args) -> Result<
     ];
     let work = async || {
         table
-            .add_notice(&Notice::Advised { instance: instance.clone(), at: Timestamp::now(), risk: Risk::Operator })
+            .add_notice(&Notice::Advised {
+                instance: instance.clone(),
+                at: Timestamp::now(),
+                risk: DisruptionReason::Operator,
+            })
             .await?;
         table.bump().await?;
         session.wake().await;

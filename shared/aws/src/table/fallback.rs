@@ -4,7 +4,7 @@
 //! A hook of an unknown kind has no fallback, since either guess could release a busy instance.
 
 use aws_sdk_dynamodb::types::AttributeValue::{self, Bool, L, M, Null, S};
-use muster_planner::{Course, Role, Scope, Verdict};
+use muster_planner::{HookDestination, Role, Scope, Verdict};
 use serde::de::DeserializeOwned;
 
 use super::item::Item;
@@ -23,7 +23,7 @@ pub(super) fn for_member(member: &mut Item) {
     for hook in hooks {
         let M(hook) = hook else { continue };
         // The launch is gated in full, or the node drained in full.
-        replace_unknown::<Course>(hook, "course", S("usual".to_owned()));
+        replace_unknown::<HookDestination>(hook, "course", S("usual".to_owned()));
         // The hook is over, whatever the answer was.
         if let Some(M(end)) = hook.get_mut("end") {
             replace_unknown::<Verdict>(end, "verdict", Null(true));

@@ -8,7 +8,7 @@ use crate::stable_hash;
 /// A reason to give an instance up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "risk", rename_all = "snake_case")]
-pub enum Risk {
+pub enum DisruptionReason {
     /// EC2 may soon take the Spot instance back.
     Rebalance,
     /// AWS will stop or reboot it.
@@ -37,12 +37,12 @@ impl HealthEvent {
     }
 }
 
-/// A [`Risk`] that a member runs, and what has been done about it.
+/// A [`DisruptionReason`] that a member runs, and what has been done about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Advice {
+pub struct DisruptionRequest {
     /// The risk.
     #[serde(flatten)]
-    pub risk: Risk,
+    pub risk: DisruptionReason,
     /// When it was announced.
     pub since: Timestamp,
     /// When the member's turn came.
@@ -55,17 +55,17 @@ pub struct Advice {
     pub accepted: bool,
 }
 
-impl Advice {
+impl DisruptionRequest {
     /// When AWS acts. A date that had passed when it was announced says nothing of that.
     pub fn due(self) -> Option<Timestamp> {
         match self.risk {
-            Risk::Scheduled { due, .. } if due > self.since => Some(due),
+            DisruptionReason::Scheduled { due, .. } if due > self.since => Some(due),
             _ => None,
         }
     }
 
-    /// Advice that has not been acted on.
-    pub fn new(risk: Risk, since: Timestamp) -> Self {
+    /// DisruptionRequest that has not been acted on.
+    pub fn new(risk: DisruptionReason, since: Timestamp) -> Self {
         Self { risk, since, begun: None, cordon_only: false, accepted: false }
     }
 
@@ -76,7 +76,7 @@ impl Advice {
 
     /// The maintenance that it is about, if that is known.
     pub fn event(self) -> Option<HealthEvent> {
-        if let Risk::Scheduled { event, .. } = self.risk { event } else { None }
+        if let DisruptionReason::Scheduled { event, .. } = self.risk { event } else { None }
     }
 }
 
@@ -95,18 +95,20 @@ pub struct Cancellation {
 impl Cancellation {
     /// Whether it calls this advice off. Without ids that goes by date: an instance may have several, and one may be
     /// announced anew.
-    pub fn cancels(self, advice: Advice) -> bool {
+    pub fn cancels(self, advice: DisruptionRequest) -> bool {
         let is_same_date = self.due.zip(advice.due()).is_none_or(|(cancelled, due)| cancelled == due);
         match self.event.zip(advice.event()) {
             Some((cancelled, event)) => cancelled == event,
-            None => matches!(advice.risk, Risk::Scheduled { .. }) && advice.since <= self.at && is_same_date,
+            None => {
+                matches!(advice.risk, DisruptionReason::Scheduled { .. }) && advice.since <= self.at && is_same_date
+            }
         }
     }
 }
 
-/// What a group does about a [`Risk`].
+/// What a group does about a [`DisruptionReason`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Remedy {
+pub enum DisruptionPolicy {
     /// Nothing.
     Ignore,
     /// Give the node no new work for a while.

@@ -9,7 +9,7 @@ use crate::Scope;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Departure {
     /// Why.
-    pub motive: Motive,
+    pub motive: DepartureReason,
     /// Since when.
     pub since: Timestamp,
 }
@@ -17,7 +17,7 @@ pub struct Departure {
 /// Why a member leaves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Motive {
+pub enum DepartureReason {
     /// Its launch failed. Someone else may yet let it into service.
     Abandoned,
     /// It is being terminated, or is dead.
@@ -33,7 +33,7 @@ pub enum Motive {
     Unknown,
 }
 
-impl Motive {
+impl DepartureReason {
     /// Whether the instance is expected back.
     pub fn is_temporary(self) -> bool {
         matches!(self, Self::Warmed | Self::Standby | Self::Wiped)
@@ -60,7 +60,7 @@ pub struct FailedCordons {
 
 /// How far a member's drain has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Evacuation {
+pub struct DrainProgress {
     /// Which tasks are being stopped.
     pub scope: Scope,
     /// Since when the deadline has stood still, because the drain cannot be seen to be in force.
@@ -80,7 +80,7 @@ pub struct Maintenance {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Return {
     /// Why it had left.
-    pub from: Motive,
+    pub from: DepartureReason,
     /// When Muster learnt that it is back.
     pub at: Timestamp,
     /// Whether its node has yet to be looked at, for a cordon or a label that is not on record.

@@ -78,9 +78,9 @@ impl Finding {
     }
 }
 
-/// The `lifecycle` function's answer to [`Checkup::REQUEST`].
+/// The `lifecycle` function's answer to [`DoctorReport::REQUEST`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkup {
+pub struct DoctorReport {
     /// The cluster that it serves.
     pub cluster: String,
     /// Its release.
@@ -92,7 +92,7 @@ pub struct Checkup {
     pub findings: Vec<Finding>,
 }
 
-impl Checkup {
+impl DoctorReport {
     /// The payload that asks for one.
     pub const REQUEST: &str = r#"{"muster":"doctor"}"#;
     /// The longest that the function takes over it.

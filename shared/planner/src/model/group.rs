@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    DRAIN_DEADLINE_TAG, Fault, GroupName, InstanceId, LifecycleState, MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG,
-    POOL_TAG, PoolName, REBALANCE_TAG, ROLE_TAG, Remedy, Risk, Role, SCHEDULED_EVENTS_TAG, Service, TargetGroup,
-    Template, intended_tag, parse_duration,
+    DRAIN_DEADLINE_TAG, DisruptionPolicy, DisruptionReason, Fault, GroupName, InstanceId, LifecycleState,
+    MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG, POOL_TAG, PoolName, REBALANCE_TAG, ROLE_TAG, Role,
+    SCHEDULED_EVENTS_TAG, Service, TargetGroup, Template, intended_tag, parse_duration,
 };
 
 /// An Auto Scaling group of this cluster.
@@ -30,9 +30,9 @@ pub struct Group {
     /// How long a Consul agent is in maintenance before its instance is released.
     pub maintenance_delay: SignedDuration,
     /// What a rebalance recommendation leads to.
-    pub on_rebalance: Remedy,
+    pub on_rebalance: DisruptionPolicy,
     /// What scheduled maintenance or retirement leads to.
-    pub on_scheduled_event: Remedy,
+    pub on_scheduled_event: DisruptionPolicy,
     /// Its desired capacity, if that is known.
     pub desired: Option<usize>,
     /// The load balancers' target groups that its instances are in.
@@ -59,7 +59,7 @@ impl Group {
         tag: impl Fn(&str) -> Option<&'a str>,
         instances: BTreeMap<InstanceId, LifecycleState>,
     ) -> Self {
-        use Remedy::{Cordon, Ignore, Replace};
+        use DisruptionPolicy::{Cordon, Ignore, Replace};
         let tag = |key: &str| tag(key).map(str::trim).filter(|value| !value.is_empty());
         let mut tags = Tags { value: &tag, problems: Vec::new() };
         let duration = |text: &str| parse_duration(text).map_err(|why| why.to_string());
@@ -142,12 +142,12 @@ impl Group {
     }
 
     /// What it does about a risk.
-    pub fn remedy(&self, risk: Risk) -> Remedy {
+    pub fn remedy(&self, risk: DisruptionReason) -> DisruptionPolicy {
         match risk {
-            Risk::Rebalance => self.on_rebalance,
-            Risk::Scheduled { .. } => self.on_scheduled_event,
-            Risk::Operator => Remedy::Replace,
-            Risk::Unknown => Remedy::Ignore,
+            DisruptionReason::Rebalance => self.on_rebalance,
+            DisruptionReason::Scheduled { .. } => self.on_scheduled_event,
+            DisruptionReason::Operator => DisruptionPolicy::Replace,
+            DisruptionReason::Unknown => DisruptionPolicy::Ignore,
         }
     }
 }

@@ -35,7 +35,7 @@ impl HookKind {
 /// Where a hook leads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Course {
+pub enum HookDestination {
     /// A launch into service, or a termination.
     #[default]
     Usual,
@@ -106,7 +106,7 @@ pub struct Hook {
     pub kind: HookKind,
     /// Where it leads.
     #[serde(default)]
-    pub course: Course,
+    pub course: HookDestination,
     /// The token, if the event came.
     pub token: Option<HookToken>,
     /// When the wait began, or was first seen.
@@ -125,7 +125,7 @@ impl Hook {
 
     /// Whether it holds, or held, a new instance on its way into the warm pool.
     pub fn is_warm_launch(&self) -> bool {
-        (self.kind, self.course) == (HookKind::Launch, Course::WarmPool)
+        (self.kind, self.course) == (HookKind::Launch, HookDestination::WarmPool)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where Auto Scaling says that an instance is.
 
-use crate::{Course, HookKind};
+use crate::{HookDestination, HookKind};
 
 /// Where Auto Scaling says that an instance is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,11 +80,11 @@ impl LifecycleState {
     }
 
     /// Where the hook that holds it leads.
-    pub fn course(self) -> Course {
+    pub fn course(self) -> HookDestination {
         match self {
-            Self::WarmingWait => Course::WarmPool,
-            Self::WipingWait => Course::RootVolume,
-            _ => Course::Usual,
+            Self::WarmingWait => HookDestination::WarmPool,
+            Self::WipingWait => HookDestination::RootVolume,
+            _ => HookDestination::Usual,
         }
     }
 

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Advice, AgentId, Cancellation, Cause, CommandId, Cordon, Council, Departure, Evacuation, FailedCordons,
-    Failure, Fingerprint, GroupName, Hook, HookKind, Host, InFlight, InstanceId, Left, Maintenance, Motive, Node,
-    NodeId, Notice, PeerId, Rehearsal, Return, Role, Wait,
+    Action, AgentId, Cancellation, Cause, CommandId, Cordon, Departure, DepartureReason, DisruptionRequest,
+    DrainProgress, DryRunAction, FailedCordons, Failure, Fingerprint, GroupName, Hook, HookKind, Host, InFlight,
+    InstanceId, Maintenance, Node, NodeId, Notice, PeerId, RaftGroup, RemainingTasks, Return, Role, Wait,
 };
 
 /// How many transitions a record keeps.
@@ -205,10 +205,10 @@ pub struct Member {
     pub shielded: Option<Timestamp>,
     /// The risk that it runs.
     #[serde(default)]
-    pub advice: Option<Advice>,
+    pub advice: Option<DisruptionRequest>,
     /// Its less urgent risks. One of them takes over if [`Self::advice`] is cancelled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub outranked: Vec<Advice>,
+    pub outranked: Vec<DisruptionRequest>,
     /// The latest cancellations of its scheduled maintenance, kept since an announcement may arrive after them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cancellations: Vec<Cancellation>,
@@ -231,11 +231,11 @@ pub struct Member {
     #[serde(default)]
     pub extended: Option<Timestamp>,
     /// Its drain.
-    pub evacuation: Option<Evacuation>,
+    pub evacuation: Option<DrainProgress>,
     /// What may still have run when its time was up.
-    pub left: Option<Left>,
+    pub left: Option<RemainingTasks>,
     /// What Muster would have done, were the group not only observed.
-    pub rehearsals: Vec<Rehearsal>,
+    pub rehearsals: Vec<DryRunAction>,
     /// Since when no group of this cluster has listed it.
     pub unlisted: Option<Timestamp>,
     /// Its last [`HISTORY_LENGTH`] transitions, oldest first.
@@ -308,7 +308,7 @@ impl Member {
     }
 
     /// Starts it on its way out, in `phase`.
-    pub fn depart(&mut self, motive: Motive, phase: Phase, cause: Cause, now: Timestamp) {
+    pub fn depart(&mut self, motive: DepartureReason, phase: Phase, cause: Cause, now: Timestamp) {
         self.enter(phase, cause, now);
         self.departure = Some(Departure { motive, since: now });
         (self.evacuation, self.left, self.failed_cordons, self.seen_empty) = (None, None, None, false);
@@ -318,18 +318,18 @@ impl Member {
     /// Brings it back, in `phase`. What Muster did to its nodes and agent stays on record until it is undone.
     pub fn come_back(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
         self.enter(phase, cause, now);
-        if self.motive() == Some(Motive::Wiped) {
+        if self.departure_reason() == Some(DepartureReason::Wiped) {
             self.former_nodes = self.nodes.clone();
         }
         self.returned =
             self.departure.take().map(|departure| Return { from: departure.motive, at: now, unchecked: true });
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
-        self.advice = self.advice.map(|advice| Advice::new(advice.risk, advice.since));
+        self.advice = self.advice.map(|advice| DisruptionRequest::new(advice.risk, advice.since));
         (self.deregistered, self.cleared, self.founder, self.seen_empty) = (false, false, false, false);
     }
 
     /// Why it leaves, if it does.
-    pub fn motive(&self) -> Option<Motive> {
+    pub fn departure_reason(&self) -> Option<DepartureReason> {
         self.departure.map(|departure| departure.motive)
     }
 
@@ -352,19 +352,19 @@ impl Member {
     }
 
     /// The servers that it is one of.
-    pub fn councils(&self) -> Vec<Council> {
-        self.roles.iter().filter_map(|role| role.council()).collect()
+    pub fn raft_groups(&self) -> Vec<RaftGroup> {
+        self.roles.iter().filter_map(|role| role.raft_group()).collect()
     }
 
-    /// What an operator calls one of its councils.
-    pub fn name_of(&self, council: Council) -> String {
-        let role = self.roles.iter().find(|role| role.council() == Some(council));
-        role.map_or_else(|| council.to_string(), |role| role.service().to_string())
+    /// What an operator calls one of its Raft groups.
+    pub fn name_of(&self, raft_group: RaftGroup) -> String {
+        let role = self.roles.iter().find(|role| role.raft_group() == Some(raft_group));
+        role.map_or_else(|| raft_group.to_string(), |role| role.service().to_string())
     }
 
     /// Whether it is a server.
     pub fn is_server(&self) -> bool {
-        self.roles.iter().any(|role| role.council().is_some())
+        self.roles.iter().any(|role| role.raft_group().is_some())
     }
 
     /// Whether the registry, if there is one, should have an agent for it.

@@ -6,14 +6,14 @@ use crate::{InstanceId, PeerId};
 
 /// A set of servers that decides by majority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Council {
+pub enum RaftGroup {
     /// The orchestrator's servers.
     Orchestrator,
     /// Consul's.
     Registry,
 }
 
-impl fmt::Display for Council {
+impl fmt::Display for RaftGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Orchestrator => "the orchestrator",

@@ -138,7 +138,7 @@ impl fmt::Display for Report {
 
 sentences! {
     /// What may still have run when an instance's time was up.
-    Left {
+    RemainingTasks {
         Tasks(Sample) = "these tasks had not ended: {0}",
         Unknown(Wait) = "it is not known what still ran, because {0}",
     }
@@ -146,7 +146,7 @@ sentences! {
 
 sentences! {
     /// What Muster would have done in a group that it only observes.
-    Rehearsal {
+    DryRunAction {
         Gate = "would have held its launch until it joined",
         Drain(Sample) = "would have cordoned it and drained its tasks: {0}",
         Remove(Sample) = "would have removed from the cluster: {0}",

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Course, Fingerprint, GroupName, HealthEvent, HookKind, InstanceId, Member, Pool, PoolName, Risk,
-    timing::SPOT_NOTICE,
+    Action, DisruptionReason, Fingerprint, GroupName, HealthEvent, HookDestination, HookKind, InstanceId, Member, Pool,
+    PoolName, timing::SPOT_NOTICE,
 };
 
 /// What only an event knows, kept until a plan has taken it in.
@@ -22,7 +22,7 @@ pub enum Notice {
         kind: HookKind,
         /// Where it leads.
         #[serde(default)]
-        course: Course,
+        course: HookDestination,
         /// When it began.
         at: Timestamp,
     },
@@ -43,7 +43,7 @@ pub enum Notice {
         at: Timestamp,
         /// Of what.
         #[serde(flatten)]
-        risk: Risk,
+        risk: DisruptionReason,
     },
     /// An instance's scheduled maintenance is off, or is over.
     Cancelled {
@@ -113,10 +113,12 @@ impl Notice {
                 format!("{instance}#{hook}#{}", token.as_ref().map_or("", |token| token.as_str()))
             }
             Self::Interrupted { instance, .. } => format!("{instance}#interrupted"),
-            Self::Advised { instance, risk: Risk::Rebalance, .. } => format!("{instance}#rebalance"),
-            Self::Advised { instance, risk: Risk::Scheduled { due, .. }, .. } => format!("{instance}#scheduled#{due}"),
-            Self::Advised { instance, risk: Risk::Operator, .. } => format!("{instance}#replace"),
-            Self::Advised { instance, risk: Risk::Unknown, .. } => format!("{instance}#unknown"),
+            Self::Advised { instance, risk: DisruptionReason::Rebalance, .. } => format!("{instance}#rebalance"),
+            Self::Advised { instance, risk: DisruptionReason::Scheduled { due, .. }, .. } => {
+                format!("{instance}#scheduled#{due}")
+            }
+            Self::Advised { instance, risk: DisruptionReason::Operator, .. } => format!("{instance}#replace"),
+            Self::Advised { instance, risk: DisruptionReason::Unknown, .. } => format!("{instance}#unknown"),
             Self::Cancelled { instance, at, due, .. } => format!("{instance}#cancelled#{}", due.unwrap_or(*at)),
             Self::Extended { instance, until, .. } => format!("{instance}#extended#{until}"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),

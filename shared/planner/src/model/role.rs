@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Council, Service};
+use crate::{RaftGroup, Service};
 
 /// What an instance runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -77,10 +77,10 @@ impl Role {
     }
 
     /// The servers that it is one of.
-    pub fn council(self) -> Option<Council> {
+    pub fn raft_group(self) -> Option<RaftGroup> {
         match self {
-            Self::NomadServer | Self::SwarmManager => Some(Council::Orchestrator),
-            Self::ConsulServer => Some(Council::Registry),
+            Self::NomadServer | Self::SwarmManager => Some(RaftGroup::Orchestrator),
+            Self::ConsulServer => Some(RaftGroup::Registry),
             Self::NomadClient | Self::ConsulClient | Self::KubernetesNode | Self::SwarmWorker => None,
         }
     }

@@ -10,7 +10,8 @@ use super::{
     quorum, roles, turn,
 };
 use crate::{
-    Advice, Cancellation, Effect, Group, HookKind, LifecycleState, Limit, Member, Outcome, Phase, Remedy, Risk, Wait,
+    Cancellation, DisruptionPolicy, DisruptionReason, DisruptionRequest, Effect, Group, HookKind, LifecycleState,
+    Limit, Member, Outcome, Phase, Wait,
     timing::{IMMINENT_MAINTENANCE, MAX_LAG},
 };
 
@@ -20,24 +21,25 @@ const AT_ONCE: Limit = Limit::Percent(10);
 /// How many further risks, and how many cancellations, a record keeps.
 const MOST_KEPT: usize = 8;
 
-pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: Risk, since: Timestamp) {
-    let new = Advice::new(risk, since);
-    if member.phase.is_leaving() || remedy(pass, member, new) == Remedy::Ignore || is_cancelled(member, new) {
+pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: DisruptionReason, since: Timestamp) {
+    let new = DisruptionRequest::new(risk, since);
+    if member.phase.is_leaving() || remedy(pass, member, new) == DisruptionPolicy::Ignore || is_cancelled(member, new) {
         return;
     }
     let begun = member.advice.and_then(|known| known.begun);
-    let is_cordoned = |known: Advice| known.cordon_only || remedy(pass, member, known) != Remedy::Replace;
+    let is_cordoned =
+        |known: DisruptionRequest| known.cordon_only || remedy(pass, member, known) != DisruptionPolicy::Replace;
     let cordon_only = begun.is_some() && member.advice.is_some_and(is_cordoned);
     let accepted = member.advice.is_some_and(|known| known.accepted);
     let mut all = std::mem::take(&mut member.outranked);
-    all.extend(member.advice.filter(|known| known.risk != Risk::Unknown));
+    all.extend(member.advice.filter(|known| known.risk != DisruptionReason::Unknown));
     // Maintenance that is moved is announced again, and only its latest date counts.
-    let is_same = |known: &Advice| new.event().is_some() && known.event() == new.event();
+    let is_same = |known: &DisruptionRequest| new.event().is_some() && known.event() == new.event();
     let latest = all.extract_if(.., |known| is_same(known)).chain([new]).max_by_key(|advice| advice.since);
     all.extend(latest);
     rank(member, all);
     // A turn that has begun passes to the most urgent risk.
-    member.advice = member.advice.map(|advice| Advice { begun, cordon_only, accepted, ..advice });
+    member.advice = member.advice.map(|advice| DisruptionRequest { begun, cordon_only, accepted, ..advice });
 }
 
 /// Stores that Auto Scaling accepted the member's termination, since only this holder has the answer.
@@ -48,17 +50,17 @@ pub fn note_acceptance(pass: &Pass<'_>, member: &mut Member) {
 }
 
 /// Makes the most urgent of the risks the member's advice.
-fn rank(member: &mut Member, mut all: Vec<Advice>) {
+fn rank(member: &mut Member, mut all: Vec<DisruptionRequest>) {
     all.sort_by_key(|advice| {
         let urgency = match advice.risk {
-            Risk::Scheduled { due, .. } => (0, Some(due)),
-            Risk::Operator => (1, None),
-            Risk::Rebalance | Risk::Unknown => (2, None),
+            DisruptionReason::Scheduled { due, .. } => (0, Some(due)),
+            DisruptionReason::Operator => (1, None),
+            DisruptionReason::Rebalance | DisruptionReason::Unknown => (2, None),
         };
         (urgency, Reverse(advice.since))
     });
     all.dedup_by_key(|advice| advice.risk);
-    let mut all = all.into_iter().map(|advice| Advice::new(advice.risk, advice.since));
+    let mut all = all.into_iter().map(|advice| DisruptionRequest::new(advice.risk, advice.since));
     member.advice = all.next();
     member.outranked = all.take(MOST_KEPT).collect();
 }
@@ -74,7 +76,7 @@ pub fn cancel(pass: &Pass<'_>, member: &mut Member, cancellation: Cancellation) 
     member.outranked.retain(|advice| !cancellation.cancels(*advice));
 }
 
-fn is_cancelled(member: &Member, advice: Advice) -> bool {
+fn is_cancelled(member: &Member, advice: DisruptionRequest) -> bool {
     member.cancellations.iter().any(|cancellation| cancellation.cancels(advice))
 }
 
@@ -84,24 +86,24 @@ fn forget(member: &mut Member) {
     rank(member, rest);
 }
 
-fn remedy(pass: &Pass<'_>, member: &Member, advice: Advice) -> Remedy {
+fn remedy(pass: &Pass<'_>, member: &Member, advice: DisruptionRequest) -> DisruptionPolicy {
     let has_lapsed = lapses_at(pass, advice).is_some_and(|end| pass.now >= end);
     match pass.group(member).filter(|_| member.managed && !has_lapsed).map(|group| group.remedy(advice.risk)) {
-        Some(Remedy::Cordon) if !member.takes_work() => Remedy::Ignore,
-        remedy => remedy.unwrap_or(Remedy::Ignore),
+        Some(DisruptionPolicy::Cordon) if !member.takes_work() => DisruptionPolicy::Ignore,
+        remedy => remedy.unwrap_or(DisruptionPolicy::Ignore),
     }
 }
 
-fn lapses_at(pass: &Pass<'_>, advice: Advice) -> Option<Timestamp> {
-    (advice.risk == Risk::Rebalance).then(|| advice.since + pass.facts.settings.rebalance_hold)
+fn lapses_at(pass: &Pass<'_>, advice: DisruptionRequest) -> Option<Timestamp> {
+    (advice.risk == DisruptionReason::Rebalance).then(|| advice.since + pass.facts.settings.rebalance_hold)
 }
 
 /// Whether a member whose risk is over may have been terminated for it, too lately for the listing to show.
-fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: Advice) -> bool {
+fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: DisruptionRequest) -> bool {
     let last_asked = if is_cancelled(member, advice) {
         advice.begun
     } else {
-        lapses_at(pass, advice).filter(|_| advice.has_begun() && group.remedy(advice.risk) == Remedy::Replace)
+        lapses_at(pass, advice).filter(|_| advice.has_begun() && group.remedy(advice.risk) == DisruptionPolicy::Replace)
     };
     advice.accepted || last_asked.is_some_and(|at| pass.listed_at() < at + MAX_LAG)
 }
@@ -109,9 +111,13 @@ fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: Ad
 /// Acts on the advice of a member in service. In a halted group, the advice is kept until the tag is mended.
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some((advice, group)) = member.advice.zip(pass.group(member)).filter(|_| member.managed) else { return Ok(()) };
-    match if is_cancelled(member, advice) { Remedy::Ignore } else { remedy(pass, member, advice) } {
-        Remedy::Ignore if advice.risk == Risk::Unknown || may_be_terminated(pass, member, group, advice) => Ok(()),
-        Remedy::Ignore => {
+    match if is_cancelled(member, advice) { DisruptionPolicy::Ignore } else { remedy(pass, member, advice) } {
+        DisruptionPolicy::Ignore
+            if advice.risk == DisruptionReason::Unknown || may_be_terminated(pass, member, group, advice) =>
+        {
+            Ok(())
+        }
+        DisruptionPolicy::Ignore => {
             // Its turn is over only once its node is open.
             if member.shielded.is_none() {
                 cordon::lift(pass, member)?;
@@ -119,29 +125,29 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             forget(member);
             step(pass, member)
         }
-        Remedy::Cordon => {
+        DisruptionPolicy::Cordon => {
             take_turn(pass, member, group, advice)?;
             cordon::close(pass, member)
         }
-        Remedy::Replace if advice.cordon_only && !calls_for_cordon(pass, member) => {
+        DisruptionPolicy::Replace if advice.cordon_only && !calls_for_cordon(pass, member) => {
             // The lesser risk is over, and the replacement may have to wait for long.
             if member.shielded.is_none() {
                 cordon::lift(pass, member)?;
             }
-            member.advice = Some(Advice::new(advice.risk, advice.since));
+            member.advice = Some(DisruptionRequest::new(advice.risk, advice.since));
             step(pass, member)
         }
-        Remedy::Replace => replace(pass, member, group, advice),
+        DisruptionPolicy::Replace => replace(pass, member, group, advice),
     }
 }
 
 fn calls_for_cordon(pass: &Pass<'_>, member: &Member) -> bool {
-    member.outranked.iter().any(|advice| remedy(pass, member, *advice) == Remedy::Cordon)
+    member.outranked.iter().any(|advice| remedy(pass, member, *advice) == DisruptionPolicy::Cordon)
 }
 
 /// The group launches another as soon as it has chosen this one, which our hook then holds until the other has joined.
 /// Unlike raising the desired capacity, that works at the maximum size, and cannot undo what an autoscaler has set.
-fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advice) -> Step {
+fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: DisruptionRequest) -> Step {
     if hooks::specs(pass, group)?.iter().all(|spec| spec.kind != HookKind::Terminate || !spec.name.is_ours()) {
         let why = "it cannot be replaced without losing work; add the hook muster-terminate";
         return Err(Wait::BadSettings(why.into()).into());
@@ -159,7 +165,7 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advi
     }
     take_turn(pass, member, group, advice)?;
     if !has_begun {
-        member.advice = Some(Advice { begun: Some(pass.now), cordon_only: false, ..advice });
+        member.advice = Some(DisruptionRequest { begun: Some(pass.now), cordon_only: false, ..advice });
     }
     Err(pass.perform(Effect::Replace(member.instance.clone())))
 }
@@ -173,11 +179,11 @@ fn await_healthy_group(pass: &mut Pass<'_>, group: &Group, has_begun: bool) -> S
     if has_begun || turn::is_at_full_strength(pass, group) { Ok(()) } else { Err(Wait::GroupShort.into()) }
 }
 
-fn is_imminent(pass: &Pass<'_>, advice: Advice) -> bool {
+fn is_imminent(pass: &Pass<'_>, advice: DisruptionRequest) -> bool {
     advice.due().is_some_and(|due| due <= pass.now + IMMINENT_MAINTENANCE)
 }
 
-fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Advice) -> Step {
+fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: DisruptionRequest) -> Step {
     if advice.begun.is_some() {
         return Ok(());
     }
@@ -189,7 +195,7 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Ad
         return Err(Wait::Deferred.into());
     }
     *given_up += 1;
-    member.advice = Some(Advice { begun: Some(pass.now), ..advice });
+    member.advice = Some(DisruptionRequest { begun: Some(pass.now), ..advice });
     Ok(())
 }
 

@@ -10,8 +10,8 @@ use super::{
     pass::{Hold, Pass, Step},
 };
 use crate::{
-    Attempt, Bootstrap, Cause, Effect, Failure, Member, Motive, Outcome, Phase, Pool, Read, Report, Run, RunStatus,
-    Target, Wait,
+    Attempt, Bootstrap, Cause, DepartureReason, Effect, Failure, Member, Outcome, Phase, Pool, Read, Report, Run,
+    RunStatus, Target, Wait,
     timing::{ANY_AGE, RUN_COMMAND_CLOCK_SKEW, RUN_COMMAND_GRACE, RUN_COMMAND_POLL, SCRIPT_RESEND_DELAY},
 };
 
@@ -43,7 +43,7 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return fail(pass, member, failure);
     }
     if member.is_warming() {
-        member.depart(Motive::Warmed, Phase::Cordoned, Cause::Prepared, pass.now);
+        member.depart(DepartureReason::Warmed, Phase::Cordoned, Cause::Prepared, pass.now);
     } else {
         member.enter(Phase::Joining, Cause::ScriptSucceeded, pass.now);
         member.deadline = Some(pass.now + pool.join_timeout);
@@ -98,7 +98,9 @@ fn pool_or_move_on<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Option<
     let pool =
         if member.is_warming() { pool.and_then(Pool::preparation).map(Cow::Owned) } else { pool.map(Cow::Borrowed) };
     match pool {
-        None if member.is_warming() => member.depart(Motive::Warmed, Phase::Cordoned, Cause::Prepared, pass.now),
+        None if member.is_warming() => {
+            member.depart(DepartureReason::Warmed, Phase::Cordoned, Cause::Prepared, pass.now)
+        }
         None => member.enter(Phase::Joining, Cause::Launched, pass.now),
         Some(_) => {}
     }

@@ -10,8 +10,8 @@ use super::{
     roles, update, visit,
 };
 use crate::{
-    Cancellation, Cause, Departure, Group, Groups, Hook, HookKind, InstanceId, LifecycleState, MachineState, Member,
-    Mode, Motive, Notice, Phase, Read, Wait,
+    Cancellation, Cause, Departure, DepartureReason, Group, Groups, Hook, HookKind, InstanceId, LifecycleState,
+    MachineState, Member, Mode, Notice, Phase, Read, Wait,
     timing::{ANY_AGE, MAX_LAG, NOTICE_CONFIRM_POLL, NOTICE_CONFIRM_TIMEOUT, UNCONFIRMED_HOOK_RETENTION},
 };
 
@@ -78,7 +78,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
     let tied = member.host.is_some()
         && (!member.nodes.is_empty() || !member.takes_work())
         && (!member.agents.is_empty() || no_registry)
-        && member.peers.len() >= member.councils().len();
+        && member.peers.len() >= member.raft_groups().len();
     let is_settled = |group| member.reason.is_none() && member.unlisted.is_none() && describes(member, group);
     member.open_hooks().next().is_none()
         && member.signal.is_none()
@@ -122,7 +122,7 @@ fn enrol(
     let now = pass.now;
     let begin = |phase, cause| Some(Member::new(instance.clone(), group.name.clone(), phase, cause, now));
     if state.is_warm() && group.mode != Mode::Observe {
-        let departure = Some(Departure { motive: Motive::Warmed, since: now });
+        let departure = Some(Departure { motive: DepartureReason::Warmed, since: now });
         return begin(Phase::Parked, Cause::Found).map(|member| Member { departure, ..member });
     }
     if !matches!(state, LifecycleState::Pending | LifecycleState::PendingWait) {

@@ -8,8 +8,8 @@ use super::{
     roles, shield, ties, visit,
 };
 use crate::{
-    Balancing, Cause, Cordon, Effect, FailedCordons, GroupName, HookKind, Left, Member, Motive, Node, Outcome, Phase,
-    Return, Sample, Wait,
+    Balancing, Cause, Cordon, DepartureReason, Effect, FailedCordons, GroupName, HookKind, Member, Node, Outcome,
+    Phase, RemainingTasks, Return, Sample, Wait,
     timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, MAX_LAG},
 };
 
@@ -68,7 +68,7 @@ fn count_failed_cordons(pass: &Pass<'_>, member: &mut Member, nodes: &[&Node]) {
 /// Says whether other drains need not wait for the member: it can be handed no more work, or nothing can prevent that.
 fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     // The next node that it has will be a blank disk's, and is to stay.
-    let is_wiped = member.phase == Phase::Released && member.motive() == Some(Motive::Wiped);
+    let is_wiped = member.phase == Phase::Released && member.departure_reason() == Some(DepartureReason::Wiped);
     if pass.group(member).is_none() || leave::is_dead(pass, member) || is_wiped || visit::is_returning(pass, member) {
         return true;
     }
@@ -91,8 +91,8 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
         return nodes.is_empty() || in_flight::await_uncordons(pass, member).is_ok();
     }
     // After a hook's limit there is no time for another round: the cordon is all that can be done.
-    let went_during_pause =
-        member.motive() == Some(Motive::Terminated) && member.left == Some(Left::Unknown(Wait::Paused));
+    let went_during_pause = member.departure_reason() == Some(DepartureReason::Terminated)
+        && member.left == Some(RemainingTasks::Unknown(Wait::Paused));
     if member.phase != Phase::Cordoned && !pass.out_of_time(member) && !went_during_pause {
         leave::start_over(pass, member, Cause::NodeAppeared);
     }
@@ -137,7 +137,7 @@ pub fn check_return(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         && member.phase != Phase::InService
         && ties::current_nodes(pass, member, ANY_AGE)?.iter().any(|node| node.cordoned && node.drained_itself)
     {
-        member.returned = Some(Return { from: Motive::Warmed, at: member.since, unchecked: true });
+        member.returned = Some(Return { from: DepartureReason::Warmed, at: member.since, unchecked: true });
     }
     if member.returned.is_none_or(|back| !back.unchecked) {
         return Ok(());

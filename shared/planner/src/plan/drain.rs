@@ -13,7 +13,7 @@ use super::{
     spot, turn,
 };
 use crate::{
-    Cause, Drain, Effect, Evacuation, Member, Node, NodeStatus, Outcome, Phase, Scope, Task, Wait,
+    Cause, Drain, DrainProgress, Effect, Member, Node, NodeStatus, Outcome, Phase, Scope, Task, Wait,
     timing::{
         DRAIN_DEADLINE_TOLERANCE, EVICTION_RETRY_INTERVAL, MAX_HOOK_TIMEOUT, NO_DRAIN_DEADLINE, STALLED_DRAIN_TIMEOUT,
     },
@@ -24,7 +24,7 @@ type Placed<'a> = (&'a Node, &'a Task);
 pub fn begin(pass: &Pass<'_>, member: &mut Member) {
     member.enter(Phase::Draining, Cause::AllCordoned, pass.now);
     member.deadline = Some(pass.now + allowed(pass, member));
-    member.evacuation = Some(Evacuation { scope: Scope::Work, paused: Some(pass.now) });
+    member.evacuation = Some(DrainProgress { scope: Scope::Work, paused: Some(pass.now) });
 }
 
 /// The time that the member's group gives a drain.
@@ -92,7 +92,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     // System tasks carry the load balancers' traffic.
     let work_is_over = expired || is_last_call(pass, member) || (has_no_work && excluded.is_ok());
     if drain.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
-        member.evacuation = Some(Evacuation { scope: Scope::Everything, paused: Some(pass.now) });
+        member.evacuation = Some(DrainProgress { scope: Scope::Everything, paused: Some(pass.now) });
         member.deadline = Some(deadline.max(pass.now));
         return step(pass, member, barrier);
     }
@@ -169,7 +169,7 @@ fn extension(member: &Member) -> Option<Timestamp> {
 
 /// Stops the deadline's clock, and says for how long it has stood.
 fn pause(pass: &Pass<'_>, member: &mut Member) -> SignedDuration {
-    let evacuation = member.evacuation.get_or_insert(Evacuation { scope: Scope::Work, paused: None });
+    let evacuation = member.evacuation.get_or_insert(DrainProgress { scope: Scope::Work, paused: None });
     pass.now.duration_since(*evacuation.paused.get_or_insert(pass.now))
 }
 
@@ -186,7 +186,8 @@ fn resume(pass: &Pass<'_>, member: &mut Member) {
 fn drain_blind(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrier: &Barrier) -> Step {
     pause(pass, member);
     if is_last_call(pass, member) {
-        member.evacuation = member.evacuation.map(|evacuation| Evacuation { scope: Scope::Everything, ..evacuation });
+        member.evacuation =
+            member.evacuation.map(|evacuation| DrainProgress { scope: Scope::Everything, ..evacuation });
     }
     let drain = wanted(pass, member);
     let was_sent = |node: &Node| pass.went(&Effect::Drain(node.id.clone(), drain), &Outcome::Done);

@@ -2,8 +2,8 @@
 
 use super::pass::{Hold, Pass, Step};
 use crate::{
-    Action, Attempt, Course, Effect, Group, Hook, HookEnd, HookKind, HookSpec, LifecycleState, Member, Mode, Motive,
-    Notice, Outcome, Phase, Read, Target, Verdict, Wait,
+    Action, Attempt, DepartureReason, Effect, Group, Hook, HookDestination, HookEnd, HookKind, HookSpec,
+    LifecycleState, Member, Mode, Notice, Outcome, Phase, Read, Target, Verdict, Wait,
     timing::{ANY_AGE, HOOK_PROBE_POLL, MAX_LAG, SETTINGS_POLL, UNLISTED_HOOK_TIMEOUT},
 };
 
@@ -107,7 +107,7 @@ fn is_past(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
 
 /// An instance waits for one kind of hook at a time, and nothing follows its termination.
 fn supersedes(other: &Hook, hook: &Hook) -> bool {
-    let is_final = |hook: &Hook| (hook.kind, hook.course) == (HookKind::Terminate, Course::Usual);
+    let is_final = |hook: &Hook| (hook.kind, hook.course) == (HookKind::Terminate, HookDestination::Usual);
     other.kind != hook.kind && !is_final(hook) && (other.since > hook.since || (is_final(other) && other.is_open()))
 }
 
@@ -120,7 +120,8 @@ fn discover(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
             }
             // Only a new instance is launched into the warm pool.
             let has_launched = kind == HookKind::Launch && member.hooks.iter().any(|hook| !hook.is_open());
-            let (name, course) = (spec.name.clone(), if has_launched { Course::Usual } else { state.course() });
+            let (name, course) =
+                (spec.name.clone(), if has_launched { HookDestination::Usual } else { state.course() });
             member.hooks.retain(|hook| hook.name != name);
             member.hooks.push(Hook { name, kind, course, token: None, since: pass.now, limit: None, end: None });
         }
@@ -159,7 +160,9 @@ pub fn answer(pass: &mut Pass<'_>, member: &Member) -> Step {
     let mut step = Ok(());
     for hook in member.open_hooks() {
         let verdict = match hook.kind {
-            HookKind::Launch if hook.is_warm_launch() && member.motive() == Some(Motive::Warmed) => Verdict::Continue,
+            HookKind::Launch if hook.is_warm_launch() && member.departure_reason() == Some(DepartureReason::Warmed) => {
+                Verdict::Continue
+            }
             HookKind::Launch if member.phase != Phase::InService => Verdict::Abandon,
             HookKind::Launch | HookKind::Terminate => Verdict::Continue,
         };

@@ -8,7 +8,7 @@ use super::{
     quorum, roles, shared_node, shield, signal, ties, update, visit,
 };
 use crate::{
-    Cause, Failure, Gate, HookKind, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Wait,
+    Cause, DepartureReason, Failure, Gate, HookKind, LifecycleState, Member, NodeStatus, Phase, Read, Wait,
     timing::{ANY_AGE, EC2_STATE_LAG, HEALTH_POLL, IDLE_POLL, JOIN_POLL, REJOIN_GRACE},
 };
 
@@ -60,7 +60,7 @@ fn unfit(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: Signe
     cordon::check_return(pass, member)?;
     cordon::lift(pass, member).and(resume_traffic(pass, member))?;
     // An instance in standby is someone's to work on, and that is no reason to have it terminated.
-    let is_from_standby = member.returned.is_some_and(|back| back.from == Motive::Standby);
+    let is_from_standby = member.returned.is_some_and(|back| back.from == DepartureReason::Standby);
     let nodes = ties::nodes(pass, member, as_of)?;
     if member.returned.is_some() && !nodes.is_empty() && nodes.iter().all(|node| node.cordoned) {
         return Ok((!is_from_standby).then_some(Wait::NodeCordoned));
@@ -112,7 +112,7 @@ fn not_joined(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: 
         pass.poll_agents(poll);
         return Ok(Some(Wait::AgentNotAlive));
     }
-    Ok(lacks_vote?.map(|council| Wait::NotVoter(member.name_of(council))))
+    Ok(lacks_vote?.map(|raft_group| Wait::NotVoter(member.name_of(raft_group))))
 }
 
 /// The parts of its pool's gate that are not healthy on the member's node.
@@ -185,10 +185,10 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
     };
-    let peers = match (member.peers.len() < member.councils().len())
+    let peers = match (member.peers.len() < member.raft_groups().len())
         .then(|| quorum::lacks_vote(pass, member, ANY_AGE, IDLE_POLL))
     {
-        Some(Ok(Some(council))) => Err(Wait::NotVoter(member.name_of(council)).into()),
+        Some(Ok(Some(raft_group))) => Err(Wait::NotVoter(member.name_of(raft_group)).into()),
         Some(Err(hold)) => Err(hold),
         Some(Ok(None)) | None => Ok(()),
     };
@@ -209,7 +209,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
                 breaker.counted.push(member.instance.clone());
             });
         }
-        member.depart(Motive::Abandoned, Phase::Cordoned, Cause::Abandoning, pass.now);
+        member.depart(DepartureReason::Abandoned, Phase::Cordoned, Cause::Abandoning, pass.now);
         return Ok(());
     }
     match member.failure {

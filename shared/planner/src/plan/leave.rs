@@ -10,7 +10,8 @@ use super::{
     quorum, roles, shared_node, ties, turn, visit,
 };
 use crate::{
-    Cause, Effect, Hook, HookKind, Left, LifecycleState, Member, Mode, Motive, Phase, Wait, shortened,
+    Cause, DepartureReason, Effect, Hook, HookKind, LifecycleState, Member, Mode, Phase, RemainingTasks, Wait,
+    shortened,
     timing::{AGENT_STARTUP_WINDOW, ANY_AGE, REPLAN_DELAY, SERVERS_MAX_AGE, SPOT_RECLAIM_TIMEOUT},
 };
 
@@ -74,7 +75,8 @@ pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         _ if !member.phase.is_leaving() => Ok(()),
         // Its node, agent and peers are removed once the tag is mended.
         Phase::Released
-            if member.open_hooks().next().is_none() && !member.motive().is_some_and(Motive::is_temporary) =>
+            if member.open_hooks().next().is_none()
+                && !member.departure_reason().is_some_and(DepartureReason::is_temporary) =>
         {
             halted()
         }
@@ -109,8 +111,8 @@ fn within_limit(pass: &mut Pass<'_>, member: &mut Member, step: Step) -> Step {
 pub fn give_up(pass: &Pass<'_>, member: &mut Member, wait: Wait) {
     member.enter(Phase::Drained, Cause::Overdue, pass.now);
     member.left = Some(match wait {
-        Wait::TasksRunning(tasks) | Wait::NodeSilent(tasks) => Left::Tasks(tasks),
-        wait => Left::Unknown(wait),
+        Wait::TasksRunning(tasks) | Wait::NodeSilent(tasks) => RemainingTasks::Tasks(tasks),
+        wait => RemainingTasks::Unknown(wait),
     });
 }
 
@@ -253,7 +255,9 @@ fn release(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let hook_may_come = pass.state(member).is_some_and(|state| !state.is_past(HookKind::Terminate));
     let came =
         |hook: &Hook| hook.kind == HookKind::Terminate && hook.end.is_some_and(|end| end.at >= member.leaving_since());
-    let is_awaited = member.motive() == Some(Motive::Terminated) && hook_may_come && !member.hooks.iter().any(came);
+    let is_awaited = member.departure_reason() == Some(DepartureReason::Terminated)
+        && hook_may_come
+        && !member.hooks.iter().any(came);
     if is_awaited && clean_up::last_known(pass, member) != Some(Presence::Gone) {
         return Err(Wait::HookNotFired.into());
     }
@@ -267,7 +271,7 @@ fn released(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         start_over(pass, member, Cause::Terminating);
         return Ok(());
     }
-    if member.motive().is_some_and(Motive::is_temporary) {
+    if member.departure_reason().is_some_and(DepartureReason::is_temporary) {
         visit::withdraw(pass, member)
     } else {
         clean_up::step(pass, member)

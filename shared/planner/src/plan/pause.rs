@@ -5,7 +5,7 @@ use super::{
     pass::{Pass, Step},
     roles, visit,
 };
-use crate::{Cause, HookKind, Left, Member, Phase, Wait};
+use crate::{Cause, HookKind, Member, Phase, RemainingTasks, Wait};
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let is_at_rest = matches!(member.phase, Phase::InService | Phase::Parked) || member.phase.is_finished();
@@ -24,7 +24,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             if matches!(member.phase, Phase::Cordoned | Phase::Draining) {
                 leave::give_up(pass, member, Wait::Paused);
             }
-            member.left.get_or_insert(Left::Unknown(Wait::Paused));
+            member.left.get_or_insert(RemainingTasks::Unknown(Wait::Paused));
         } else if member.phase == Phase::Joining && member.bootstrap.is_none() {
             member.enter(Phase::InService, Cause::Unverified, pass.now);
         }

@@ -13,7 +13,8 @@ use super::{
     ties, turn,
 };
 use crate::{
-    Council, Effect, Group, HookKind, InstanceId, LifecycleState, Member, Motive, Outcome, Peer, Phase, Target, Wait,
+    DepartureReason, Effect, Group, HookKind, InstanceId, LifecycleState, Member, Outcome, Peer, Phase, RaftGroup,
+    Target, Wait,
     timing::{ANY_AGE, HEALTH_POLL, MAX_LAG, PEER_REMOVAL_TIMEOUT, PEERS_MAX_AGE},
 };
 
@@ -25,7 +26,10 @@ pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !member.is_server() || has_no_peer(pass, member)? {
         return Ok(());
     }
-    if !member.cleared && member.motive() != Some(Motive::Abandoned) && !turn::is_pressed(pass, member) {
+    if !member.cleared
+        && member.departure_reason() != Some(DepartureReason::Abandoned)
+        && !turn::is_pressed(pass, member)
+    {
         pass.groups(member.leaving_since())?;
         await_launches(pass, member)?;
         // A peer that is not tied while it lives can never be removed.
@@ -33,7 +37,8 @@ pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     take_turn(pass, member)?;
     member.cleared = true;
-    let steps: Vec<_> = member.councils().into_iter().map(|council| step_down(pass, member, council)).collect();
+    let steps: Vec<_> =
+        member.raft_groups().into_iter().map(|raft_group| step_down(pass, member, raft_group)).collect();
     steps.into_iter().collect()
 }
 
@@ -68,7 +73,8 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if let Some(other) = lost.or(chosen) {
         return Err(Wait::ServerLeaving(other).into());
     }
-    let steps: Vec<_> = member.councils().into_iter().map(|council| can_spare(pass, member, council)).collect();
+    let steps: Vec<_> =
+        member.raft_groups().into_iter().map(|raft_group| can_spare(pass, member, raft_group)).collect();
     steps.into_iter().collect::<Step>()?;
     pass.chosen_server = Some(member.instance.clone());
     Ok(())
@@ -80,28 +86,29 @@ fn unaccounted(pass: &Pass<'_>, member: &Member) -> Option<InstanceId> {
     let listed = groups(pass, member).flat_map(|group| &group.instances).filter(|(id, state)| {
         records.unreadable.contains_key(*id) || (state.is_leaving() && !records.members.contains_key(*id))
     });
-    let peers = member.councils().into_iter().filter_map(|council| pass.facts.observed.peers.get(&council)?.value());
+    let peers =
+        member.raft_groups().into_iter().filter_map(|raft_group| pass.facts.observed.peers.get(&raft_group)?.value());
     let seated = peers.flatten().filter_map(Peer::instance).filter(|id| records.unreadable.contains_key(id));
     listed.map(|(id, _)| id.clone()).chain(seated).find(|id| *id != member.instance)
 }
 
-/// The groups that have servers of any of the member's councils, by their tags or by what their members run.
+/// The groups that have servers of any of the member's Raft groups, by their tags or by what their members run.
 fn groups<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Group> + use<'a> {
-    let councils = member.councils();
+    let raft_groups = member.raft_groups();
     let living = fellows(pass, member).filter(|other| !other.phase.is_finished());
     let known: BTreeSet<_> = living.map(|other| other.group.clone()).chain([member.group.clone()]).collect();
     let all = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
     all.filter(move |group| {
         known.contains(&group.name)
-            || group.roles.iter().filter_map(|role| role.council()).any(|one| councils.contains(&one))
+            || group.roles.iter().filter_map(|role| role.raft_group()).any(|one| raft_groups.contains(&one))
     })
 }
 
-/// The other servers of those councils.
+/// The other servers of those Raft groups.
 fn fellows<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Member> + use<'a> {
-    let (instance, councils) = (member.instance.clone(), member.councils());
+    let (instance, raft_groups) = (member.instance.clone(), member.raft_groups());
     let others = pass.facts.records.members.values().filter(move |other| other.instance != instance);
-    others.filter(move |other| other.councils().iter().any(|council| councils.contains(council)))
+    others.filter(move |other| other.raft_groups().iter().any(|raft_group| raft_groups.contains(raft_group)))
 }
 
 /// Whether the cluster is meant to have no servers. A group that is no longer listed says nothing of that.
@@ -116,7 +123,11 @@ fn is_lost(pass: &mut Pass<'_>, other: &Member) -> bool {
     };
     match (other.phase, pass.state(other)) {
         _ if other.phase.is_finished() || other.unseated => false,
-        (Phase::Parked | Phase::Released, _) if other.motive() == Some(Motive::Standby) && !other.cleared => false,
+        (Phase::Parked | Phase::Released, _)
+            if other.departure_reason() == Some(DepartureReason::Standby) && !other.cleared =>
+        {
+            false
+        }
         (Phase::Parked, _) => !pass.reached(other.since + MAX_LAG),
         (Phase::Released | Phase::Updating, _) | (_, None | Some(LifecycleState::TerminatingProceed)) => true,
         (_, Some(state)) => other.cleared || other.reclaim.is_some() || (state.is_leaving() && is_unheld(pass)),
@@ -133,17 +144,18 @@ fn await_launches(pass: &Pass<'_>, member: &Member) -> Step {
     others.find(is_joining).map_or(Ok(()), |(other, _)| Err(Wait::ServerJoining(other.clone()).into()))
 }
 
-/// A council's peers: those that are or may be the member's, and the others.
-fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, council: Council) -> Step<(Vec<&'a Peer>, Vec<&'a Peer>)> {
-    let (peers, host) = (pass.peers(council, pass.now - PEERS_MAX_AGE, HEALTH_POLL), ties::host_if_ever(pass, member));
+/// A Raft group's peers: those that are or may be the member's, and the others.
+fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, raft_group: RaftGroup) -> Step<(Vec<&'a Peer>, Vec<&'a Peer>)> {
+    let (peers, host) =
+        (pass.peers(raft_group, pass.now - PEERS_MAX_AGE, HEALTH_POLL), ties::host_if_ever(pass, member));
     let (peers, address) = (peers?, host?.and_then(|host| host.address));
     Ok(peers.iter().partition(|peer| ties::is_tied(member, peer) || (address.is_some() && peer.address == address)))
 }
 
 /// A server may advertise another address than EC2 knows. So each live peer must be known to be another's.
 fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
-    member.councils().into_iter().try_fold(true, |has_none, council| {
-        let (own, others) = sides(pass, member, council)?;
+    member.raft_groups().into_iter().try_fold(true, |has_none, raft_group| {
+        let (own, others) = sides(pass, member, raft_group)?;
         let is_anothers = |peer: &&Peer| peer.instance().is_some() || pass.claimed().peers.contains(&peer.id);
         let has_resigned = member.cleared && !member.peers.is_empty() && others.iter().any(|peer| peer.resigns);
         let is_certain = has_resigned || others.iter().filter(|peer| peer.alive).all(is_anothers);
@@ -151,56 +163,57 @@ fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     })
 }
 
-fn can_spare(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
-    let (own, others) = sides(pass, member, council)?;
+fn can_spare(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
+    let (own, others) = sides(pass, member, raft_group)?;
     // Its peer stays in the set until after it has died, and may be given a vote at any moment.
     let voters = own.len() + others.iter().filter(|peer| peer.voter).count();
     let healthy = others.iter().filter(|peer| peer.is_healthy_voter()).count();
     // If none is known to be its own, any may be.
     let remaining = healthy.saturating_sub(usize::from(own.is_empty()));
-    if remaining > voters / 2 { Ok(()) } else { Err(Wait::Quorum(member.name_of(council)).into()) }
+    if remaining > voters / 2 { Ok(()) } else { Err(Wait::Quorum(member.name_of(raft_group)).into()) }
 }
 
 /// Passes on the lead, and then the seat too if that can be done, unless the server will be back for it.
-fn step_down(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
-    hand_over(pass, member, council)?;
-    let keeps_seat = matches!(member.motive(), Some(Motive::Warmed | Motive::Standby));
-    let (own, _) = sides(pass, member, council)?;
+fn step_down(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
+    hand_over(pass, member, raft_group)?;
+    let keeps_seat = matches!(member.departure_reason(), Some(DepartureReason::Warmed | DepartureReason::Standby));
+    let (own, _) = sides(pass, member, raft_group)?;
     let resigning = own.into_iter().filter(|peer| peer.resigns && !keeps_seat && ties::is_tied(member, peer));
-    let effects: Vec<_> = resigning.map(|peer| Effect::RemovePeer(council, peer.id.clone())).collect();
+    let effects: Vec<_> = resigning.map(|peer| Effect::RemovePeer(raft_group, peer.id.clone())).collect();
     pass.perform_all(effects).map_err(|hold| match hold {
-        Hold::Reading => Wait::PeerRemains(member.name_of(council)).into(),
+        Hold::Reading => Wait::PeerRemains(member.name_of(raft_group)).into(),
         refused => refused,
     })
 }
 
 /// Spares the cluster the seconds in which it would miss its leader. One try is made, since an election does as well.
-fn hand_over(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
-    let (own, others) = sides(pass, member, council)?;
-    let is_own = |effect: &Effect| own.iter().any(|peer| *effect == Effect::HandOver(council, peer.id.clone()));
-    let attempt = pass.facts.observed.attempts.get(&Target::Leadership(council));
+fn hand_over(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
+    let (own, others) = sides(pass, member, raft_group)?;
+    let is_own = |effect: &Effect| own.iter().any(|peer| *effect == Effect::HandOver(raft_group, peer.id.clone()));
+    let attempt = pass.facts.observed.attempts.get(&Target::Leadership(raft_group));
     if let Some(attempt) = attempt.filter(|attempt| !is_own(&attempt.effect)) {
-        return pass.peers(council, attempt.ended, HEALTH_POLL).map(drop);
+        return pass.peers(raft_group, attempt.ended, HEALTH_POLL).map(drop);
     }
     let stays =
         |peer: &Peer| !fellows(pass, member).any(|other| other.departure.is_some() && ties::is_tied(other, peer));
     let heir = others.into_iter().filter(|peer| peer.is_healthy_voter()).max_by_key(|peer| stays(peer));
     let heir = heir.filter(|_| own.iter().any(|peer| peer.leader));
-    pass.perform_all(heir.map(|heir| Effect::HandOver(council, heir.id.clone())))
+    pass.perform_all(heir.map(|heir| Effect::HandOver(raft_group, heir.id.clone())))
 }
 
 /// Takes the peers of a server that is gone out of their sets, or gives autopilot the time to.
 pub fn remove_peers(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !member.unseated && member.is_server() {
-        let steps: Vec<_> = member.councils().into_iter().map(|council| remove_peer(pass, member, council)).collect();
+        let steps: Vec<_> =
+            member.raft_groups().into_iter().map(|raft_group| remove_peer(pass, member, raft_group)).collect();
         steps.into_iter().collect::<Step>()?;
         member.unseated = true;
     }
     Ok(())
 }
 
-fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> Step {
-    let peers = pass.peers(council, member.since.max(pass.now - PEERS_MAX_AGE), HEALTH_POLL)?;
+fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
+    let peers = pass.peers(raft_group, member.since.max(pass.now - PEERS_MAX_AGE), HEALTH_POLL)?;
     let deadline = *member.deadline.get_or_insert(pass.now + PEER_REMOVAL_TIMEOUT);
     let address = member.host.as_ref().and_then(|host| host.address).filter(|_| member.peers.is_empty());
     let may_be_own = |peer: &Peer| {
@@ -216,30 +229,30 @@ fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, council: Council) -> St
         return Ok(());
     };
     // The leader would add back a server that gossip still calls alive.
-    let effect = Effect::RemovePeer(council, peer.id.clone());
+    let effect = Effect::RemovePeer(raft_group, peer.id.clone());
     let attempt = pass.facts.observed.attempts.get(&effect.target());
     let is_overdue = pass.reached(deadline);
     match attempt.map(|attempt| &attempt.outcome) {
         None if !peer.alive => Err(pass.perform(effect)),
         _ if is_overdue => Ok(()),
         Some(Outcome::Done | Outcome::Failed(_)) if !peer.alive => Err(pass.perform(effect)),
-        _ => Err(Wait::PeerRemains(member.name_of(council)).into()),
+        _ => Err(Wait::PeerRemains(member.name_of(raft_group)).into()),
     }
 }
 
-/// The council in which the member is not a healthy voter, if there is one.
+/// The Raft group in which the member is not a healthy voter, if there is one.
 pub fn lacks_vote(
     pass: &mut Pass<'_>,
     member: &mut Member,
     as_of: Timestamp,
     poll: SignedDuration,
-) -> Step<Option<Council>> {
-    let councils = member.councils().into_iter();
+) -> Step<Option<RaftGroup>> {
+    let raft_groups = member.raft_groups().into_iter();
     let found: Vec<_> =
-        councils.map(|one| (one, ties::peers(pass, member, one, as_of, poll.max(HEALTH_POLL)))).collect();
-    for (council, peers) in found {
+        raft_groups.map(|one| (one, ties::peers(pass, member, one, as_of, poll.max(HEALTH_POLL)))).collect();
+    for (raft_group, peers) in found {
         if !peers?.iter().any(|peer| peer.is_healthy_voter()) {
-            return Ok(Some(council));
+            return Ok(Some(raft_group));
         }
     }
     Ok(None)

@@ -8,7 +8,7 @@ use super::{
     pass::{Pass, Step},
     ties,
 };
-use crate::{Cause, HookKind, Member, Phase, Rehearsal, Sample, Wait, timing::ANY_AGE};
+use crate::{Cause, DryRunAction, HookKind, Member, Phase, Sample, Wait, timing::ANY_AGE};
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let state = pass.state(member);
@@ -17,10 +17,10 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return stay(pass, member);
     }
     let presence = clean_up::presence(pass, member);
-    if !has(member, &Rehearsal::Drain(Sample::default())) && (gone || state.is_some()) {
+    if !has(member, &DryRunAction::Drain(Sample::default())) && (gone || state.is_some()) {
         let nodes = ties::known_nodes(pass, member, ANY_AGE)?;
         let tasks = drain::tasks(pass, &nodes)?;
-        member.rehearsals.push(Rehearsal::Drain(tasks.iter().map(|(_, task)| &task.name).collect()));
+        member.rehearsals.push(DryRunAction::Drain(tasks.iter().map(|(_, task)| &task.name).collect()));
     }
     if presence? != Presence::Gone {
         return Err(Wait::NotYetGone.into());
@@ -28,15 +28,15 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let (nodes, agents) = (ties::known_nodes(pass, member, ANY_AGE), ties::known_agents(pass, member, ANY_AGE));
     let nodes = nodes?.into_iter().map(|node| format!("node {}", node.id));
     let agents = agents?.unwrap_or_default().into_iter().map(|agent| format!("agent {}", agent.name));
-    member.rehearsals.push(Rehearsal::Remove(nodes.chain(agents).collect()));
+    member.rehearsals.push(DryRunAction::Remove(nodes.chain(agents).collect()));
     clean_up::finish(pass, member, Phase::CleanedUp, Cause::Gone);
     Ok(())
 }
 
 fn stay(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if member.phase.is_launching() {
-        if !has(member, &Rehearsal::Gate) {
-            member.rehearsals.push(Rehearsal::Gate);
+        if !has(member, &DryRunAction::Gate) {
+            member.rehearsals.push(DryRunAction::Gate);
         }
         if pass.state(member).is_some_and(|state| state.is_past(HookKind::Launch)) {
             member.enter(Phase::InService, Cause::Found, pass.now);
@@ -46,6 +46,6 @@ fn stay(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     join::tie(pass, member)
 }
 
-fn has(member: &Member, kind: &Rehearsal) -> bool {
+fn has(member: &Member, kind: &DryRunAction) -> bool {
     member.rehearsals.iter().any(|rehearsal| discriminant(rehearsal) == discriminant(kind))
 }

@@ -12,15 +12,15 @@ use super::{
     quorum, ties,
 };
 use crate::{
-    Council, Group, Member, NodeStatus, Peer, Read, Role, Service, Wait,
+    Group, Member, NodeStatus, Peer, RaftGroup, Read, Role, Service, Wait,
     timing::{ANY_AGE, IDLE_POLL, SERVER_CHECK_TIMEOUT},
 };
 
-const COUNCILS: [Council; 2] = [Council::Orchestrator, Council::Registry];
+const RAFT_GROUPS: [RaftGroup; 2] = [RaftGroup::Orchestrator, RaftGroup::Registry];
 
 /// The roles of the member's group, and those that the member has been seen in.
 pub fn of(member: &Member, group: &Group) -> BTreeSet<Role> {
-    let was_seen = |role: &&Role| match role.council() {
+    let was_seen = |role: &&Role| match role.raft_group() {
         Some(_) => !member.peers.is_empty(),
         None => role.takes_work() && !member.nodes.is_empty(),
     };
@@ -30,14 +30,14 @@ pub fn of(member: &Member, group: &Group) -> BTreeSet<Role> {
 /// Whether the member is a server that its group's tags take for a client.
 pub fn is_untagged_server(pass: &Pass<'_>, member: &Member) -> bool {
     member.is_server()
-        && pass.group(member).is_some_and(|group| group.roles.iter().all(|role| role.council().is_none()))
+        && pass.group(member).is_some_and(|group| group.roles.iter().all(|role| role.raft_group().is_none()))
 }
 
-/// Whether what has been read already suggests that the member is a server of a council that its roles lack.
+/// Whether what has been read already suggests that the member is a server of a Raft group that its roles lack.
 pub fn may_be_server(pass: &Pass<'_>, member: &Member) -> bool {
-    pass.facts.observed.servers.iter().any(|(council, seen)| {
+    pass.facts.observed.servers.iter().any(|(raft_group, seen)| {
         seen.value().into_iter().flatten().any(|peer| may_be_own(pass, member, peer))
-            && !member.councils().contains(council)
+            && !member.raft_groups().contains(raft_group)
     })
 }
 
@@ -51,33 +51,33 @@ fn may_be_own(pass: &Pass<'_>, member: &Member, peer: &Peer) -> bool {
 /// Looks for the member among the servers, and holds nothing up.
 pub fn look_for_server(pass: &mut Pass<'_>, member: &mut Member) {
     let as_of = member.leaving_since();
-    for council in COUNCILS {
-        drop(find_server(pass, member, council, as_of));
+    for raft_group in RAFT_GROUPS {
+        drop(find_server(pass, member, raft_group, as_of));
     }
 }
 
 /// As [`look_for_server`], again and again: the member may be about to join as a server.
 pub fn watch_for_server(pass: &mut Pass<'_>, member: &mut Member) {
-    for (council, seen) in &pass.facts.observed.servers {
-        pass.want(Read::Servers(*council), seen.asked().map_or(ANY_AGE, |asked| asked + IDLE_POLL));
+    for (raft_group, seen) in &pass.facts.observed.servers {
+        pass.want(Read::Servers(*raft_group), seen.asked().map_or(ANY_AGE, |asked| asked + IDLE_POLL));
     }
     look_for_server(pass, member);
 }
 
 /// Holds until it is known whether the member is a server, by a read that began at `as_of` or later.
 pub fn await_server_check(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp) -> Step {
-    let checks = COUNCILS.map(|council| {
-        let check = find_server(pass, member, council, as_of);
-        unless_hopeless(pass, member, council, check)
+    let checks = RAFT_GROUPS.map(|raft_group| {
+        let check = find_server(pass, member, raft_group, as_of);
+        unless_hopeless(pass, member, raft_group, check)
     });
     checks.into_iter().collect()
 }
 
-fn find_server(pass: &mut Pass<'_>, member: &mut Member, council: Council, as_of: Timestamp) -> Step {
-    let service = if council == Council::Registry { Service::Consul } else { pass.facts.settings.orchestrator };
-    let role = Role::ALL.into_iter().find(|role| role.service() == service && role.council().is_some());
+fn find_server(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup, as_of: Timestamp) -> Step {
+    let service = if raft_group == RaftGroup::Registry { Service::Consul } else { pass.facts.settings.orchestrator };
+    let role = Role::ALL.into_iter().find(|role| role.service() == service && role.raft_group().is_some());
     let Some(role) = role.filter(|role| !member.roles.contains(role)) else { return Ok(()) };
-    let servers = pass.servers(council, as_of)?;
+    let servers = pass.servers(raft_group, as_of)?;
     if servers.iter().any(|peer| peer.instance().is_none() && !pass.claimed().peers.contains(&peer.id)) {
         ties::host_if_ever(pass, member)?;
     }
@@ -86,7 +86,7 @@ fn find_server(pass: &mut Pass<'_>, member: &mut Member, council: Council, as_of
         if !ties::is_own(pass, member, &peer.name, peer.id.as_str())? {
             return Ok(());
         }
-        pass.servers(council, ties::predecessor_noticed(member))?;
+        pass.servers(raft_group, ties::predecessor_noticed(member))?;
         member.candidates.remove(peer.id.as_str());
     }
     member.roles.insert(role);
@@ -98,7 +98,7 @@ fn find_server(pass: &mut Pass<'_>, member: &mut Member, council: Council, as_of
 /// a client has.
 pub fn await_node_check(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let check = find_node(pass, member);
-    unless_hopeless(pass, member, Council::Orchestrator, check)
+    unless_hopeless(pass, member, RaftGroup::Orchestrator, check)
 }
 
 fn find_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
@@ -121,15 +121,15 @@ pub fn has_orchestrator(pass: &Pass<'_>) -> bool {
 }
 
 /// Ends the wait for a read that fails, where no answer is to be expected.
-fn unless_hopeless(pass: &mut Pass<'_>, member: &Member, council: Council, check: Step) -> Step {
+fn unless_hopeless(pass: &mut Pass<'_>, member: &Member, raft_group: RaftGroup, check: Step) -> Step {
     let Err(Hold::On(Wait::Unreadable(_))) = &check else { return check };
-    let is_absent = council == Council::Orchestrator && !has_orchestrator(pass);
+    let is_absent = raft_group == RaftGroup::Orchestrator && !has_orchestrator(pass);
     let is_ending = member.is_server() && quorum::is_wound_up(pass, member);
     // An instance that lacks the node that its tags promise is the likeliest to be a server.
     let lacks_its_node = member.takes_work() && member.nodes.is_empty();
     let fits_its_tags = !lacks_its_node && !may_be_server(pass, member);
-    let consul_is_unread = council == Council::Registry
-        && pass.facts.observed.servers.get(&council).is_some_and(|seen| seen.fault.is_some());
+    let consul_is_unread = raft_group == RaftGroup::Registry
+        && pass.facts.observed.servers.get(&raft_group).is_some_and(|seen| seen.fault.is_some());
     let is_overdue = consul_is_unread && fits_its_tags && pass.reached(member.since + SERVER_CHECK_TIMEOUT);
     if is_absent || is_ending || is_overdue { Ok(()) } else { check }
 }

@@ -12,7 +12,7 @@ use super::{
     pass::{Hold, Pass, Step},
 };
 use crate::{
-    Group, GroupName, InstanceId, LifecycleState, Member, Motive, NodeStatus, Phase, Read, Rollout,
+    DepartureReason, Group, GroupName, InstanceId, LifecycleState, Member, NodeStatus, Phase, Read, Rollout,
     timing::{ANY_AGE, IDLE_POLL, PLACEMENT_CLOCK_SKEW, UNPLACED_POLL},
 };
 
@@ -56,7 +56,7 @@ fn moves_work(member: &Member) -> bool {
     matches!(member.phase, Phase::Cordoned | Phase::Draining)
         && member.managed
         && !member.nodes.is_empty()
-        && !matches!(member.motive(), Some(Motive::Standby | Motive::Abandoned))
+        && !matches!(member.departure_reason(), Some(DepartureReason::Standby | DepartureReason::Abandoned))
 }
 
 /// The staying members of one group that a rollout will replace, if the others have room for what is `moving`.

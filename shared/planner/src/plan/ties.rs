@@ -10,7 +10,7 @@ use super::{
     shared_node,
 };
 use crate::{
-    Agent, Council, Host, MachineState, Member, Motive, Node, NodeStatus, Peer, Phase, Wait, shortened,
+    Agent, DepartureReason, Host, MachineState, Member, Node, NodeStatus, Peer, Phase, RaftGroup, Wait, shortened,
     timing::{ABSENCE_TIMEOUT, ANY_AGE, DEAD_AGENT_DETECTION, EC2_STATE_LAG, MACHINE_POLL, MAX_LAG},
 };
 
@@ -103,7 +103,7 @@ fn is_former(pass: &mut Pass<'_>, member: &mut Member, node: &Node) -> bool {
 pub fn current_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Vec<&'a Node>> {
     let mut own = known_nodes(pass, member, as_of)?;
     // The old disk's node may not have been on record when the disk was replaced.
-    if member.returned.is_some_and(|back| back.from == Motive::Wiped) {
+    if member.returned.is_some_and(|back| back.from == DepartureReason::Wiped) {
         let live = own.iter().filter(|node| node.status != NodeStatus::Silent);
         let newest = live.filter_map(|node| node.registered).max();
         let is_older = |node: &&&Node| node.registered.is_some() && node.registered < newest;
@@ -190,15 +190,15 @@ pub fn is_tied(member: &Member, peer: &Peer) -> bool {
     peer.instance().map_or(member.peers.contains(&peer.id), |instance| instance == member.instance)
 }
 
-/// The member's peers in a council. One that is not named after an instance is found by its address.
+/// The member's peers in a Raft group. One that is not named after an instance is found by its address.
 pub fn peers<'a>(
     pass: &mut Pass<'a>,
     member: &mut Member,
-    council: Council,
+    raft_group: RaftGroup,
     as_of: Timestamp,
     poll: SignedDuration,
 ) -> Step<Vec<&'a Peer>> {
-    let all = pass.peers(council, as_of, poll)?;
+    let all = pass.peers(raft_group, as_of, poll)?;
     let mut own: Vec<_> = all.iter().filter(|peer| is_tied(member, peer)).collect();
     if own.iter().all(|peer| !peer.alive)
         && all.iter().any(|peer| peer.instance().is_none())
@@ -209,7 +209,7 @@ pub fn peers<'a>(
         if let Some(peer) = found.filter(|_| host.address.is_some())
             && is_own(pass, member, &peer.name, peer.id.as_str())?
         {
-            pass.peers(council, predecessor_noticed(member), poll)?;
+            pass.peers(raft_group, predecessor_noticed(member), poll)?;
             member.candidates.remove(peer.id.as_str());
             own.push(peer);
         }

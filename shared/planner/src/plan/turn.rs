@@ -8,14 +8,15 @@ use super::{
     pass::{Hold, Pass, Step, Tally},
 };
 use crate::{
-    Advice, Group, HookKind, LifecycleState, Limit, Member, Motive, Node, NodeStatus, Phase, Remedy, Task, Wait,
+    DepartureReason, DisruptionPolicy, DisruptionRequest, Group, HookKind, LifecycleState, Limit, Member, Node,
+    NodeStatus, Phase, Task, Wait,
     timing::{ANY_AGE, LISTING_TIMEOUT, MAX_LAG, REPLACEMENT_JOIN_TIMEOUTS},
 };
 
 /// Whether more waiting would cost the member's work its time to move. Of too little time, it may wait half.
 pub fn is_pressed(pass: &mut Pass<'_>, member: &Member) -> bool {
     let allowed = drain::allowed(pass, member);
-    let scheduled = member.advice.and_then(Advice::due).map(|due| due - pass.facts.settings.stop_grace * 2);
+    let scheduled = member.advice.and_then(DisruptionRequest::due).map(|due| due - pass.facts.settings.stop_grace * 2);
     let latest = drain::latest_deadline(pass, member).into_iter().chain(scheduled).min();
     member.reclaim.is_some()
         || latest.is_some_and(|latest| {
@@ -46,9 +47,9 @@ pub fn await_listing(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) ->
 /// A member that Muster has had replaced serves on until its group is whole again.
 pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     let is_replaced = |group: &&Group| {
-        member.advice.is_some_and(|advice| advice.has_begun() && group.remedy(advice.risk) == Remedy::Replace)
+        member.advice.is_some_and(|advice| advice.has_begun() && group.remedy(advice.risk) == DisruptionPolicy::Replace)
     };
-    let is_terminated = member.motive() == Some(Motive::Terminated);
+    let is_terminated = member.departure_reason() == Some(DepartureReason::Terminated);
     let Some(group) = pass.group(member).filter(|group| is_terminated && is_replaced(group)) else { return Ok(()) };
     // A scale-in may have taken the instance before Muster could, and then no replacement comes. So unless the
     // termination is known to be Muster's, capacity that is away for another reason is no reason to wait.
@@ -87,7 +88,7 @@ fn capacity_away(pass: &mut Pass<'_>, group: &Group) -> usize {
     let capacity = |_: &mut Pass<'_>, member: &Member| {
         let is_replaced = member.phase == Phase::Cordoned && is_accepted(member);
         let relaunch = member.returned.filter(|_| member.phase.is_launching());
-        let is_wiped = member.motive().or(relaunch.map(|back| back.from)) == Some(Motive::Wiped);
+        let is_wiped = member.departure_reason().or(relaunch.map(|back| back.from)) == Some(DepartureReason::Wiped);
         if is_replaced || is_wiped { weight(group, member) } else { 0 }
     };
     *pass.tally(Tally::Away, &group.name, capacity)

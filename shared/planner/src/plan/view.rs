@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::pass::{Pass, Step};
 use crate::{
-    Agents, Council, Fault, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member, NodeId, Nodes,
-    POOL_TAG, Peer, Pool, Read, Task, Wait,
+    Agents, Fault, Group, GroupName, Groups, InstanceId, LifecycleState, Machine, Member, NodeId, Nodes, POOL_TAG,
+    Peer, Pool, RaftGroup, Read, Task, Wait,
     timing::{ANY_AGE, GROUPS_POLL, SETTINGS_POLL},
 };
 
@@ -69,11 +69,11 @@ impl<'a> Pass<'a> {
         self.want(Read::Agents, self.facts.observed.agents.asked().map_or(ANY_AGE, |asked| asked + after));
     }
 
-    pub fn servers(&mut self, council: Council, as_of: Timestamp) -> Step<&'a [Peer]> {
-        self.look(Read::Servers(council), self.facts.observed.servers.get(&council), as_of).map(Vec::as_slice)
+    pub fn servers(&mut self, raft_group: RaftGroup, as_of: Timestamp) -> Step<&'a [Peer]> {
+        self.look(Read::Servers(raft_group), self.facts.observed.servers.get(&raft_group), as_of).map(Vec::as_slice)
     }
 
-    pub fn peers(&mut self, council: Council, as_of: Timestamp, every: SignedDuration) -> Step<&'a [Peer]> {
-        self.poll(Read::Peers(council), self.facts.observed.peers.get(&council), as_of, every).map(Vec::as_slice)
+    pub fn peers(&mut self, raft_group: RaftGroup, as_of: Timestamp, every: SignedDuration) -> Step<&'a [Peer]> {
+        self.poll(Read::Peers(raft_group), self.facts.observed.peers.get(&raft_group), as_of, every).map(Vec::as_slice)
     }
 }

@@ -10,8 +10,8 @@ use super::{
     roles, ties,
 };
 use crate::{
-    Cause, Course, Departure, Effect, Hook, HookKind, LifecycleState, Member, Motive, Node, NodeStatus, Phase, Pool,
-    Wait,
+    Cause, Departure, DepartureReason, Effect, Hook, HookDestination, HookKind, LifecycleState, Member, Node,
+    NodeStatus, Phase, Pool, Wait,
     timing::{ANY_AGE, MAX_LAG},
 };
 
@@ -20,18 +20,18 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member) {
     let state = pass.state(member);
     match (member.departure, heading(pass, member)) {
         (None, None) => {}
-        (None, Some(Motive::Warmed)) if member.is_warming() && member.phase != Phase::InService => {}
+        (None, Some(DepartureReason::Warmed)) if member.is_warming() && member.phase != Phase::InService => {}
         (None, Some(motive)) => depart(pass, member, motive),
         (Some(_), Some(motive)) if member.phase == Phase::Parked && is_roused(member, motive) => {
             depart(pass, member, motive);
         }
         // A launch that failed on its way into the warm pool is still to be abandoned.
-        (Some(Departure { motive: Motive::Abandoned, .. }), Some(Motive::Warmed))
+        (Some(Departure { motive: DepartureReason::Abandoned, .. }), Some(DepartureReason::Warmed))
             if !state.is_some_and(LifecycleState::is_parked) => {}
         (Some(departure), Some(motive)) => member.departure = Some(Departure { motive, ..departure }),
         (Some(departure), None) if state == Some(LifecycleState::InService) => {
             let ends = member.hooks.iter().filter_map(|hook| hook.end).map(|end| end.at);
-            if departure.motive == Motive::Abandoned {
+            if departure.motive == DepartureReason::Abandoned {
                 member.come_back(Phase::InService, Cause::Reprieved, pass.now);
             } else if pass.listed_at() >= ends.fold(departure.since, Ord::max) + MAX_LAG {
                 member.come_back(Phase::InService, Cause::Returned, pass.now);
@@ -51,33 +51,33 @@ pub fn take_over(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 }
 
 /// Where the member is bound, if that is out of service.
-fn heading(pass: &Pass<'_>, member: &Member) -> Option<Motive> {
+fn heading(pass: &Pass<'_>, member: &Member) -> Option<DepartureReason> {
     let state = pass.state(member).unwrap_or(LifecycleState::Other);
     let relaunch = launch_into_service(member);
     let is_reclaimed =
         member.reclaim.is_some_and(|reclaim| relaunch.is_none_or(|hook| hook.since <= reclaim + MAX_LAG));
     if is_reclaimed || state.is_leaving() || clean_up::last_known(pass, member) == Some(Presence::Gone) {
-        return Some(Motive::Terminated);
+        return Some(DepartureReason::Terminated);
     }
     let outward = member.open_hooks().find(|hook| hook.kind == HookKind::Terminate || hook.is_warm_launch());
-    match outward.map(|hook| if hook.course == Course::Usual { state.course() } else { hook.course }) {
-        Some(Course::Usual) => Some(Motive::Terminated),
-        Some(Course::WarmPool) => Some(Motive::Warmed),
-        Some(Course::RootVolume) => Some(Motive::Wiped),
+    match outward.map(|hook| if hook.course == HookDestination::Usual { state.course() } else { hook.course }) {
+        Some(HookDestination::Usual) => Some(DepartureReason::Terminated),
+        Some(HookDestination::WarmPool) => Some(DepartureReason::Warmed),
+        Some(HookDestination::RootVolume) => Some(DepartureReason::Wiped),
         None if relaunch.is_some() || member.returned.is_some_and(|back| pass.listed_at() < back.at + MAX_LAG) => None,
         None => match state {
-            LifecycleState::Standby => Some(Motive::Standby),
-            LifecycleState::Wiping | LifecycleState::WipingWait => Some(Motive::Wiped),
-            _ => state.is_warm().then_some(Motive::Warmed),
+            LifecycleState::Standby => Some(DepartureReason::Standby),
+            LifecycleState::Wiping | LifecycleState::WipingWait => Some(DepartureReason::Wiped),
+            _ => state.is_warm().then_some(DepartureReason::Warmed),
         },
     }
 }
 
-fn is_roused(member: &Member, motive: Motive) -> bool {
-    member.is_held_by(HookKind::Terminate) || matches!(motive, Motive::Terminated | Motive::Wiped)
+fn is_roused(member: &Member, motive: DepartureReason) -> bool {
+    member.is_held_by(HookKind::Terminate) || matches!(motive, DepartureReason::Terminated | DepartureReason::Wiped)
 }
 
-fn depart(pass: &Pass<'_>, member: &mut Member, motive: Motive) {
+fn depart(pass: &Pass<'_>, member: &mut Member, motive: DepartureReason) {
     let (phase, cause) = match motive {
         _ if member.reclaim.is_some() => (Phase::Cordoned, Cause::Interrupted),
         _ if motive.is_temporary() => (Phase::Cordoned, Cause::Withdrawn),
@@ -99,8 +99,12 @@ pub fn relaunch(pass: &mut Pass<'_>, member: &mut Member) {
     if member.phase.is_finished() || heading(pass, member).is_some() {
         return;
     }
-    let seen_leaving = member.motive().filter(|motive| motive.is_temporary());
-    let motive = if course == Course::RootVolume { Motive::Wiped } else { seen_leaving.unwrap_or(Motive::Standby) };
+    let seen_leaving = member.departure_reason().filter(|motive| motive.is_temporary());
+    let motive = if course == HookDestination::RootVolume {
+        DepartureReason::Wiped
+    } else {
+        seen_leaving.unwrap_or(DepartureReason::Standby)
+    };
     member.departure = Some(Departure { motive, since: pass.now });
     let is_adopted = pass.pool(&member.group, ANY_AGE) == Ok(None);
     member.come_back(if is_adopted { Phase::Joining } else { Phase::WaitingForAgent }, Cause::Returned, pass.now);
@@ -109,7 +113,7 @@ pub fn relaunch(pass: &mut Pass<'_>, member: &mut Member) {
 
 /// Whether a member that is expected back is on its way in again, though no hook or listing has settled that yet.
 pub fn is_returning(pass: &Pass<'_>, member: &Member) -> bool {
-    member.motive().is_some_and(Motive::is_temporary)
+    member.departure_reason().is_some_and(DepartureReason::is_temporary)
         && member.open_hooks().next().is_none()
         && pass.state(member).is_some_and(|state| state.is_launching() || state == LifecycleState::InService)
 }
@@ -134,7 +138,7 @@ pub fn parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
                 member.departure = None;
             }
             Err(hold) if !pass.out_of_time(member) => return Err(hold),
-            _ => member.depart(Motive::Warmed, Phase::Cordoned, Cause::Prepared, pass.now),
+            _ => member.depart(DepartureReason::Warmed, Phase::Cordoned, Cause::Prepared, pass.now),
         }
         return Ok(());
     }
@@ -146,7 +150,9 @@ pub fn parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let may_run =
         |state: LifecycleState| state != LifecycleState::WarmStopped && (state.is_warm() || state.is_parked());
-    let Some(motive) = member.motive().filter(|_| pass.state(member).is_some_and(may_run)) else { return Ok(()) };
+    let Some(motive) = member.departure_reason().filter(|_| pass.state(member).is_some_and(may_run)) else {
+        return Ok(());
+    };
     if roles::has_orchestrator(pass) {
         roles::await_node_check(pass, member)?;
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use muster_planner::{
     Cause,
     HookKind::{Launch, Terminate},
-    Left, Member, Phase, Verdict, Wait,
+    Member, Phase, RemainingTasks, Verdict, Wait,
 };
 use muster_sandbox::{EventKind, GroupSpec, HookSpec, Instance, Sandbox, SandboxBuilder, When};
 
@@ -166,7 +166,9 @@ pub async fn a_task_past_the_deadline_is_told_to_stop_given_its_grace_and_named<
     assert_eq!(end.tasks.iter().map(|task| &task.job).collect::<Vec<_>>(), ["stubborn"]);
     assert!(end.at >= instance.hook(Terminate).context("no hook")?.began + deadline + grace);
 
-    let Some(Left::Tasks(left)) = sandbox.member(instance.id())?.left else { bail!("nothing is named as left") };
+    let Some(RemainingTasks::Tasks(left)) = sandbox.member(instance.id())?.left else {
+        bail!("nothing is named as left")
+    };
     assert!(left.count == 1 && left.names[0].contains("stubborn"), "{left}");
     Ok(())
 }

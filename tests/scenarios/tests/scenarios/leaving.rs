@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use muster_planner::{Cause, HookKind::Terminate, Left, Phase, Verdict, Wait};
+use muster_planner::{Cause, HookKind::Terminate, Phase, RemainingTasks, Verdict, Wait};
 use muster_sandbox::{GroupSpec, HookSpec, Instance, Launch, Sandbox, When, throughout};
 
 use crate::{
@@ -131,7 +131,9 @@ async fn a_task_past_the_deadline_is_told_to_stop_given_its_grace_and_named() ->
     assert_eq!(end.tasks.iter().map(|task| &task.job).collect::<Vec<_>>(), ["stubborn"]);
     assert!(end.at >= instance.hook(Terminate).context("no hook")?.began + deadline + grace);
 
-    let Some(Left::Tasks(left)) = sandbox.member(instance.id())?.left else { panic!("nothing is named as left") };
+    let Some(RemainingTasks::Tasks(left)) = sandbox.member(instance.id())?.left else {
+        panic!("nothing is named as left")
+    };
     assert!(left.count == 1 && left.names[0].contains("stubborn"), "{left}");
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use muster_planner::{HookKind, Phase, Pool, Rehearsal, Verdict, Wait};
+use muster_planner::{DryRunAction, HookKind, Phase, Pool, Verdict, Wait};
 use muster_sandbox::{CLUSTER, EndedBy, EventKind, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox};
 use serde_json::json;
 
@@ -153,12 +153,12 @@ async fn an_observed_group_is_recorded_and_not_touched() -> Result<()> {
     sandbox.aws.terminate([&instance])?;
     let rehearsed = async || Ok(sandbox.member(instance.id())?.rehearsals.pop());
     let rehearsal = sandbox.eventually("a drain is rehearsed", rehearsed).await?;
-    assert!(matches!(&rehearsal, Rehearsal::Drain(tasks) if tasks.names[0].contains("web")), "{rehearsal}");
+    assert!(matches!(&rehearsal, DryRunAction::Drain(tasks) if tasks.names[0].contains("web")), "{rehearsal}");
     assert!(!job.was_told_to_stop(&instance));
 
     instance.crash().await?;
     let member = sandbox.await_phase(&instance, Phase::CleanedUp).await?;
-    assert!(matches!(member.rehearsals.last(), Some(Rehearsal::Remove(names)) if names.count == 2));
+    assert!(matches!(member.rehearsals.last(), Some(DryRunAction::Remove(names)) if names.count == 2));
     assert_eq!(sandbox.cluster.node(instance.name()).await?.context("purged")?["SchedulingEligibility"], "eligible");
     assert!(sandbox.aws.calls().iter().all(|call| !call.action.contains("LifecycleAction")));
     Ok(())

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use muster_planner::Checkup;
+use muster_planner::DoctorReport;
 use muster_sandbox::{
     Ami, Aws, Cli, CustomResource, Function, FunctionOptions, GroupSpec, SUBNETS, Sandbox, StackEngine, built_binary,
 };
@@ -127,7 +127,8 @@ async fn each_zip_answers_its_events() -> Result<()> {
 
     for (name, check) in [("lifecycle-kubernetes", "kubernetes"), ("lifecycle-swarm", "swarm")] {
         let function = Function::of_program(aws, name, unpacked(name)?, FunctionOptions::for_cluster());
-        let checkup: Checkup = serde_json::from_value(function.invoke(serde_json::from_str(Checkup::REQUEST)?).await?)?;
+        let checkup: DoctorReport =
+            serde_json::from_value(function.invoke(serde_json::from_str(DoctorReport::REQUEST)?).await?)?;
         assert!(checkup.findings.iter().any(|finding| finding.check == check), "{checkup:?}");
     }
 

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use muster_aws::Table;
 use muster_planner::{
-    Advice, Breaker, Cause, Change, Course, HISTORY_LENGTH, Hook, HookKind, Member, Motive, Phase, Risk, Role, Scope,
-    Wait,
+    Breaker, Cause, Change, DepartureReason, DisruptionReason, DisruptionRequest, HISTORY_LENGTH, Hook,
+    HookDestination, HookKind, Member, Phase, Role, Scope, Wait,
 };
 use muster_reconciler::ports::{Lease, Store, Written};
 use muster_sandbox::{Aws, CLUSTER, EndedBy, GroupSpec, Launch, Sandbox, TABLE};
@@ -185,17 +185,17 @@ async fn a_later_releases_value_is_kept_until_this_one_changes_it() -> Result<()
     }
     let (aws, table) = account(std::slice::from_ref(&item)).await?;
     let mut member = table.records().await?.members.into_values().next().context("the record is unreadable")?;
-    assert_eq!((member.phase, member.motive()), (Phase::Unknown, Some(Motive::Unknown)));
+    assert_eq!((member.phase, member.departure_reason()), (Phase::Unknown, Some(DepartureReason::Unknown)));
     assert_eq!(member.evacuation.map(|evacuation| evacuation.scope), Some(Scope::Work));
     assert!(member.roles.is_empty() && !member.managed && !member.hooks[0].is_open());
 
-    member.advice = member.advice.map(|advice| Advice { begun: Some(now), ..advice });
+    member.advice = member.advice.map(|advice| DisruptionRequest { begun: Some(now), ..advice });
     item["advice"]["begun"] = json!(now);
     assert!(keeps(&write_back(&aws, &table, &member).await?, &item));
 
-    member.advice = Some(Advice::new(Risk::Rebalance, now));
+    member.advice = Some(DisruptionRequest::new(DisruptionReason::Rebalance, now));
     (member.roles, member.managed) = ([Role::NomadClient].into(), true);
-    member.depart(Motive::Terminated, Phase::Cordoned, Cause::Terminating, now);
+    member.depart(DepartureReason::Terminated, Phase::Cordoned, Cause::Terminating, now);
     let written = write_back(&aws, &table, &member).await?;
     assert_eq!(written["advice"], json!(member.advice));
     assert_eq!((&written["phase"], &written["history"][1]["phase"]), (&json!("cordoned"), &json!("hovering")));
@@ -219,7 +219,8 @@ async fn a_later_releases_field_follows_its_entry_and_ends_with_it() -> Result<(
     while member.history[0].number == 0 {
         member.enter(Phase::Draining, Cause::AllCordoned, now);
     }
-    member.hooks[0] = Hook { since: now, token: None, end: None, course: Course::Usual, ..member.hooks[0].clone() };
+    member.hooks[0] =
+        Hook { since: now, token: None, end: None, course: HookDestination::Usual, ..member.hooks[0].clone() };
     (member.hooks[1].token, member.hooks[1].since) = (Some("token".into()), now);
     let evacuation = member.evacuation.take();
     let written = write_back(&aws, &table, &member).await?;

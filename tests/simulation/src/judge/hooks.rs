@@ -1,7 +1,7 @@
 //! What may be said to a hook, and when one may lapse.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Course, HookKind, Left, NodeStatus, Service, Verdict};
+use muster_planner::{HookDestination, HookKind, NodeStatus, RemainingTasks, Service, Verdict};
 
 use super::Excuse;
 use crate::{
@@ -57,7 +57,7 @@ impl World {
         let cuts_short = (hook.spec.kind, verdict) == (HookKind::Terminate, Verdict::Abandon);
         self.check(2, place, cuts_short.then_some("had ABANDON cut other hooks short"), &[]);
         match (hook.spec.kind, verdict) {
-            (HookKind::Launch, Verdict::Continue) if hook.course == Course::WarmPool => {
+            (HookKind::Launch, Verdict::Continue) if hook.course == HookDestination::WarmPool => {
                 self.judge_idleness(place, &hook, sent)
             }
             (HookKind::Launch, Verdict::Continue) => self.judge_admission(place, &hook, sent),
@@ -164,8 +164,8 @@ impl World {
 
         // The record is read here only to see that it owns up. A filtered list may have named fewer.
         let owns_up = match self.table.records.members.get(&instance.id).and_then(|member| member.left.as_ref()) {
-            Some(Left::Tasks(named)) => named.count > 0,
-            Some(Left::Unknown(_) | Left::Later(_)) => true,
+            Some(RemainingTasks::Tasks(named)) => named.count > 0,
+            Some(RemainingTasks::Unknown(_) | RemainingTasks::Later(_)) => true,
             None => false,
         };
         let is_on_record = self.table.records.members.contains_key(&instance.id) && sent + secs(2) > self.now;
@@ -236,7 +236,7 @@ impl World {
         let fellows = self.instances.iter().filter(|other| other.group == own.group && !other.misanswered);
         let joined = fellows.flat_map(|other| &other.hooks).filter(is_launch).filter(|hook| {
             let was_verified = hook.end.is_some_and(|(at, _)| at < hook.began + hook.spec.global_timeout / 2);
-            hook.was_continued() && hook.course != Course::WarmPool && was_verified
+            hook.was_continued() && hook.course != HookDestination::WarmPool && was_verified
         });
         let last_closed = joined.map(|hook| hook.began).max();
         let may_have_failed = |instance: &&Instance| {

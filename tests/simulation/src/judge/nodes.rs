@@ -1,7 +1,9 @@
 //! What may be done to an instance, its node and its agent.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Council, Course, HookKind, LifecycleState, MachineState, NodeId, Pool, Scope, Service};
+use muster_planner::{
+    HookDestination, HookKind, LifecycleState, MachineState, NodeId, Pool, RaftGroup, Scope, Service,
+};
 
 use super::{
     Excuse,
@@ -22,7 +24,7 @@ impl World {
     pub(crate) fn judge_bootstrap(&mut self, place: usize, prepares: bool) -> Option<Pool> {
         let pool = self.group_of(place).pool.clone();
         let launch = self.instances[place].hook(HookKind::Launch);
-        let was_launched = launch.is_some_and(|hook| prepares || hook.course != Course::WarmPool);
+        let was_launched = launch.is_some_and(|hook| prepares || hook.course != HookDestination::WarmPool);
         if self.judge_touch(place, "was sent a script") {
             let broken = !(pool.is_some() && was_launched);
             self.check(5, place, broken.then_some("was sent a script, but is no launch of a pool"), &[]);
@@ -53,7 +55,7 @@ impl World {
     /// Whether the hook is of a launch that had reason to fail.
     pub(super) fn may_have_failed(&self, place: usize, hook: &HookRun) -> bool {
         let group = self.group_of(place);
-        let had_no_leader = |council: &Council| self.rafts[*council as usize].lacked_leader_since(hook.began);
+        let had_no_leader = |council: &RaftGroup| self.rafts[*council as usize].lacked_leader_since(hook.began);
         hook.spec.kind == HookKind::Launch
             && (!self.instances[place].is_sound_since(hook.began)
                 || self.is_near_limit(hook, SignedDuration::ZERO)

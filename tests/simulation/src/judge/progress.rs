@@ -1,7 +1,7 @@
 //! Promise 6: once the faults stop, everything finishes.
 
 use jiff::SignedDuration;
-use muster_planner::{Council, HookKind, LifecycleState};
+use muster_planner::{HookKind, LifecycleState, RaftGroup};
 
 use super::{Excuse, hooks::A_CHANCE};
 use crate::{
@@ -143,7 +143,7 @@ impl World {
     /// A server that had served for long enough to be known is removed, as long as there is a leader to do it.
     fn keeps_a_seat(&self, place: usize) -> bool {
         let is_listed =
-            |council: &Council| self.list_peers(*council).is_some() && self.voters(*council).contains(&place);
+            |council: &RaftGroup| self.list_peers(*council).is_some() && self.voters(*council).contains(&place);
         let is_known = !self.group_of(place).anonymous && self.judge.knowable.contains(&place);
         (is_known || self.judge.long_served.contains_key(&place)) && self.group_of(place).councils.iter().any(is_listed)
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::Deref, rc::Rc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_planner::{
-    Agent, Council, Drain, Effect, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId,
+    Agent, Drain, Effect, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId, RaftGroup,
     Service::{self, Consul, Ec2, Nomad},
     Task, Traffic,
 };
@@ -17,7 +17,7 @@ use crate::{Trouble, secs, world::World};
 /// Nomad's servers, or Consul's.
 pub struct Servers {
     pub line: Rc<Line>,
-    pub council: Council,
+    pub council: RaftGroup,
 }
 
 impl Deref for Servers {
@@ -30,7 +30,7 @@ impl Deref for Servers {
 
 impl Servers {
     fn service(&self) -> Service {
-        if self.council == Council::Orchestrator { Nomad } else { Consul }
+        if self.council == RaftGroup::Orchestrator { Nomad } else { Consul }
     }
 }
 
@@ -42,11 +42,11 @@ impl Quorum for Servers {
     }
 
     async fn servers(&self) -> Result<Vec<Peer>> {
-        if self.council == Council::Registry && !self.world().has_consul {
+        if self.council == RaftGroup::Registry && !self.world().has_consul {
             return self.read(Ec2, |_| Ok(Vec::new())).await;
         }
         self.read(self.service(), |world| match world.weather.has(Trouble::Filtered(Consul), world.now) {
-            true if self.council == Council::Registry => Err(filtered(Consul)),
+            true if self.council == RaftGroup::Registry => Err(filtered(Consul)),
             _ => Ok(world.list_servers(self.council)),
         })
         .await

@@ -15,7 +15,7 @@ use std::{
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Council, Fault, FaultKind, InstanceId, Metric, Service};
+use muster_planner::{Fault, FaultKind, InstanceId, Metric, RaftGroup, Service};
 use muster_reconciler::ports::{Clock, Metrics, Ports, Result};
 
 use self::cluster::Servers;
@@ -88,7 +88,7 @@ impl Link {
         let (health, spins, began) = (Cell::new(Health::Well), Cell::default(), stage.timers.now());
         let line = Rc::new(Line { stage, name, skew, health, judged, spins, warnings, began });
         let servers = |council| Servers { line: line.clone(), council };
-        Self { nomad: servers(Council::Orchestrator), consul: servers(Council::Registry), line }
+        Self { nomad: servers(RaftGroup::Orchestrator), consul: servers(RaftGroup::Registry), line }
     }
 
     /// All of them.

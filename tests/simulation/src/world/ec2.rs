@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use jiff::SignedDuration;
-use muster_planner::{Course, Host, InstanceId, Machine, MachineState, Notice, Risk, Service};
+use muster_planner::{DisruptionReason, HookDestination, Host, InstanceId, Machine, MachineState, Notice, Service};
 use muster_reconciler::Event;
 
 use super::{Instance, Nature, World, instance::Retirement, trace};
@@ -13,7 +13,7 @@ impl World {
     /// Says that a Spot instance may soon be taken back.
     pub fn recommend_rebalance(&mut self, place: usize) {
         self.instances[place].rebalanced = Some(self.now);
-        self.advise(place, Risk::Rebalance);
+        self.advise(place, DisruptionReason::Rebalance);
     }
 
     /// Says that an instance will be stopped in two weeks.
@@ -41,7 +41,7 @@ impl World {
         self.outbox.push(Event::Notices(vec![retirement.cancellation(&instance.id, self.now)]));
     }
 
-    fn advise(&mut self, place: usize, risk: Risk) {
+    fn advise(&mut self, place: usize, risk: DisruptionReason) {
         let instance = self.instances[place].id.clone();
         trace!(self, "{instance} is at risk: {risk:?}");
         self.outbox.push(Event::Notices(vec![Notice::Advised { instance, at: self.now, risk }]));
@@ -94,7 +94,7 @@ impl World {
             signal: None,
             deregistered: false,
             doomed: None,
-            course: Course::Usual,
+            course: HookDestination::Usual,
             rests_for: Nature::NEVER,
             returned: None,
             disk: 0,

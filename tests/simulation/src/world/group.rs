@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Council, GroupName, HookKind, HookSpec, Pool};
+use muster_planner::{GroupName, HookKind, HookSpec, Pool, RaftGroup};
 
 use super::Nature;
 use crate::{mins, secs};
@@ -42,7 +42,7 @@ pub struct GroupSpec {
     /// Whether its instances run Nomad, and not Consul alone.
     pub takes_work: bool,
     /// The servers that they are.
-    pub councils: Vec<Council>,
+    pub councils: Vec<RaftGroup>,
     /// Its minimum size.
     pub least: usize,
     /// Whether it launches another for an instance that dies or is abandoned. Otherwise someone lowers its capacity.
@@ -119,7 +119,7 @@ impl GroupSpec {
     }
 
     /// Makes it a group of so many servers of these councils.
-    pub fn of_servers(self, councils: &[Council], least: usize) -> Self {
+    pub fn of_servers(self, councils: &[RaftGroup], least: usize) -> Self {
         Self { councils: councils.to_vec(), least, takes_work: false, ..self }
     }
 
@@ -143,8 +143,8 @@ impl GroupSpec {
         match self.councils[..] {
             [] if self.takes_work => "nomad-client",
             [] => "consul-client",
-            [Council::Orchestrator] => "nomad-server",
-            [Council::Registry] => "consul-server",
+            [RaftGroup::Orchestrator] => "nomad-server",
+            [RaftGroup::Registry] => "consul-server",
             _ => "nomad-server+consul-server",
         }
     }

@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Course, HealthEvent, HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState, MachineState, Notice, Risk,
-    Verdict,
+    DisruptionReason, HealthEvent, HookDestination, HookKind, HookSpec, HookToken, Host, InstanceId, LifecycleState,
+    MachineState, Notice, Verdict,
 };
 
 use super::commands::Script;
@@ -64,7 +64,7 @@ pub struct Instance {
     /// When its group will choose it to leave.
     pub doomed: Option<Timestamp>,
     /// Where its next hooks lead.
-    pub(crate) course: Course,
+    pub(crate) course: HookDestination,
     /// How long it rests once it is parked.
     pub(crate) rests_for: SignedDuration,
     /// When it last came back.
@@ -116,8 +116,8 @@ impl Retirement {
         Notice::Cancelled { instance: instance.clone(), at, due: Some(self.due), event: Some(Self::event()) }
     }
 
-    pub fn risk(self) -> Risk {
-        Risk::Scheduled { due: self.due, event: Some(Self::event()) }
+    pub fn risk(self) -> DisruptionReason {
+        DisruptionReason::Scheduled { due: self.due, event: Some(Self::event()) }
     }
 
     /// An instance has one retirement at most, though that may be moved.
@@ -197,7 +197,7 @@ pub struct HookRun {
     /// Its token.
     pub token: HookToken,
     /// Where it leads.
-    pub course: Course,
+    pub course: HookDestination,
     /// When it began.
     pub began: Timestamp,
     /// When its heartbeat timeout last started.

@@ -1,7 +1,7 @@
 //! What operators and other tools do.
 
 use jiff::SignedDuration;
-use muster_planner::{Drain, Notice, Risk, Scope};
+use muster_planner::{DisruptionReason, Drain, Notice, Scope};
 
 use super::{World, trace};
 
@@ -25,7 +25,11 @@ impl World {
     pub fn ask_to_replace(&mut self, place: usize) {
         trace!(self, "an operator asks for {} to be replaced", self.instances[place].id);
         self.instances[place].ordered.get_or_insert(self.now);
-        self.order(Notice::Advised { instance: self.instances[place].id.clone(), at: self.now, risk: Risk::Operator });
+        self.order(Notice::Advised {
+            instance: self.instances[place].id.clone(),
+            at: self.now,
+            risk: DisruptionReason::Operator,
+        });
     }
 
     /// Mistypes the value of a group's role, or mends it.

@@ -1,7 +1,7 @@
 //! The servers' peer sets, and autopilot.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Council, Peer, PeerId};
+use muster_planner::{Peer, PeerId, RaftGroup};
 
 use super::{World, trace};
 use crate::secs;
@@ -60,16 +60,16 @@ impl Raft {
 
 impl World {
     /// The instances that have a vote in a council.
-    pub fn voters(&self, council: Council) -> Vec<usize> {
+    pub fn voters(&self, council: RaftGroup) -> Vec<usize> {
         self.rafts[council as usize].seats.iter().filter(|seat| seat.voter).map(|seat| seat.instance).collect()
     }
 
     pub(super) fn advance_rafts(&mut self) {
-        self.advance_raft(Council::Orchestrator);
-        self.advance_raft(Council::Registry);
+        self.advance_raft(RaftGroup::Orchestrator);
+        self.advance_raft(RaftGroup::Registry);
     }
 
-    fn advance_raft(&mut self, council: Council) {
+    fn advance_raft(&mut self, council: RaftGroup) {
         let (now, instances, raft) = (self.now, &self.instances, &mut self.rafts[council as usize]);
         let exists = |seat: &Seat| instances[seat.instance].is_alive() && instances[seat.instance].disk == seat.disk;
         for seat in raft.seats.iter_mut().filter(|seat| exists(seat) && instances[seat.instance].is_heard(now)) {
@@ -101,12 +101,12 @@ impl World {
     }
 
     /// The peer set, unless there is no leader to ask.
-    pub(crate) fn list_peers(&self, council: Council) -> Option<Vec<Peer>> {
+    pub(crate) fn list_peers(&self, council: RaftGroup) -> Option<Vec<Peer>> {
         self.rafts[council as usize].leader.map(|_| self.list_servers(council))
     }
 
     /// The servers, as gossip knows them with or without a leader.
-    pub(crate) fn list_servers(&self, council: Council) -> Vec<Peer> {
+    pub(crate) fn list_servers(&self, council: RaftGroup) -> Vec<Peer> {
         let raft = &self.rafts[council as usize];
         let list = |seat: &Seat| Peer {
             id: seat.id.clone(),
@@ -121,13 +121,13 @@ impl World {
         raft.seats.iter().map(list).collect()
     }
 
-    pub(crate) fn hand_over(&mut self, council: Council, to: &PeerId) -> bool {
+    pub(crate) fn hand_over(&mut self, council: RaftGroup, to: &PeerId) -> bool {
         let raft = &mut self.rafts[council as usize];
         let heir = raft.seats.iter().find(|seat| seat.id == *to && self.removers != Removers::Autopilot);
         heir.inspect(|heir| raft.leader = Some(heir.instance)).is_some()
     }
 
-    pub(crate) fn remove_peer(&mut self, council: Council, id: &PeerId) -> bool {
+    pub(crate) fn remove_peer(&mut self, council: RaftGroup, id: &PeerId) -> bool {
         let seats = &mut self.rafts[council as usize].seats;
         if let Some(index) = seats.iter().position(|seat| seat.id == *id && self.removers != Removers::Autopilot) {
             let place = seats.remove(index).instance;

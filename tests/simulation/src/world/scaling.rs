@@ -2,8 +2,8 @@
 
 use jiff::SignedDuration;
 use muster_planner::{
-    Action, Course, DRAIN_DEADLINE_TAG, Fault, FaultKind, Group, HookKind, LifecycleState, MAX_DRAINS_TAG, MODE_TAG,
-    MachineState, Notice, Pool, REBALANCE_TAG, ROLE_TAG, Service, Verdict,
+    Action, DRAIN_DEADLINE_TAG, Fault, FaultKind, Group, HookDestination, HookKind, LifecycleState, MAX_DRAINS_TAG,
+    MODE_TAG, MachineState, Notice, Pool, REBALANCE_TAG, ROLE_TAG, Service, Verdict,
 };
 use muster_reconciler::Event;
 
@@ -68,10 +68,10 @@ impl World {
 
     /// Has the instance's group terminate it, and keep its capacity.
     pub(super) fn retire(&mut self, place: usize) {
-        self.withdraw(place, Course::Usual, LifecycleState::Terminating);
+        self.withdraw(place, HookDestination::Usual, LifecycleState::Terminating);
     }
 
-    pub(super) fn withdraw(&mut self, place: usize, course: Course, state: LifecycleState) {
+    pub(super) fn withdraw(&mut self, place: usize, course: HookDestination, state: LifecycleState) {
         self.cancel_hooks(place);
         let due = self.now + self.group_of(place).balancer_delay;
         let instance = &mut self.instances[place];

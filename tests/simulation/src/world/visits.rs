@@ -1,7 +1,7 @@
 //! Leaving service for a while: the warm pool, standby, and a new root volume.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Course, HookKind, LifecycleState, MachineState};
+use muster_planner::{HookDestination, HookKind, LifecycleState, MachineState};
 
 use super::{Nature, World};
 
@@ -10,7 +10,7 @@ impl World {
     pub fn launch_warm(&mut self, group: usize, nature: Nature, rests_for: SignedDuration) -> usize {
         let place = self.add_instance(group, nature, SignedDuration::ZERO);
         let instance = &mut self.instances[place];
-        (instance.course, instance.rests_for, instance.chosen) = (Course::WarmPool, rests_for, Some(self.now));
+        (instance.course, instance.rests_for, instance.chosen) = (HookDestination::WarmPool, rests_for, Some(self.now));
         instance.joins = self.groups[group].pool.is_none().then(|| self.now + nature.joins_after);
         self.set_power(place, MachineState::Running);
         self.begin_hooks(place, HookKind::Launch, LifecycleState::WarmingWait);
@@ -21,19 +21,19 @@ impl World {
     pub fn park(&mut self, place: usize, rests_for: SignedDuration) {
         self.instances[place].rests_for = rests_for;
         self.scale_in(place);
-        self.withdraw(place, Course::WarmPool, LifecycleState::Warming);
+        self.withdraw(place, HookDestination::WarmPool, LifecycleState::Warming);
     }
 
     /// Puts an instance into standby for so long.
     pub fn stand_by(&mut self, place: usize, rests_for: SignedDuration) {
         self.scale_in(place);
-        self.withdraw(place, Course::Usual, LifecycleState::Standby);
+        self.withdraw(place, HookDestination::Usual, LifecycleState::Standby);
         (self.instances[place].due, self.instances[place].rests_for) = (self.now + rests_for, rests_for);
     }
 
     /// Gives an instance a blank root volume.
     pub fn replace_root(&mut self, place: usize) {
-        self.withdraw(place, Course::RootVolume, LifecycleState::Wiping);
+        self.withdraw(place, HookDestination::RootVolume, LifecycleState::Wiping);
     }
 
     /// Takes the step that is due, now that no hook holds the instance.
@@ -64,11 +64,11 @@ impl World {
                 instance.joins = is_adopted.then(|| self.now + instance.nature.joins_after);
                 (instance.disk, instance.scripts) = (instance.disk + 1, Vec::new());
                 self.judge.forget(place);
-                self.bring_back(place, Course::RootVolume, Pending);
+                self.bring_back(place, HookDestination::RootVolume, Pending);
             }
             // Whether leaving standby runs the launch hooks is not documented.
-            Standby if self.dice.chance(0.5) => self.bring_back(place, Course::Usual, InService),
-            Standby | WarmRunning | WarmStopped => self.bring_back(place, Course::Usual, Pending),
+            Standby if self.dice.chance(0.5) => self.bring_back(place, HookDestination::Usual, InService),
+            Standby | WarmRunning | WarmStopped => self.bring_back(place, HookDestination::Usual, Pending),
             _ => {}
         }
     }
@@ -78,8 +78,8 @@ impl World {
         self.end_processes(place);
     }
 
-    fn bring_back(&mut self, place: usize, course: Course, state: LifecycleState) {
-        if course != Course::RootVolume {
+    fn bring_back(&mut self, place: usize, course: HookDestination, state: LifecycleState) {
+        if course != HookDestination::RootVolume {
             self.scale_out(self.instances[place].group);
         }
         let instance = &mut self.instances[place];

@@ -1,6 +1,6 @@
 //! One thing that cannot be read holds up nothing else.
 
-use muster_planner::{Advice, HookKind, InstanceId, Member, Phase, Risk, Service, Wait};
+use muster_planner::{DisruptionReason, DisruptionRequest, HookKind, InstanceId, Member, Phase, Service, Wait};
 use muster_simulation::{
     Simulation, Trouble, mins, secs,
     world::{GroupSpec, Nature, World},
@@ -54,7 +54,7 @@ fn a_later_releases_phase_or_risk_is_kept_until_the_instance_leaves() -> Result 
     for (place, member) in simulation.world().table.records.members.values_mut().enumerate() {
         match place {
             0 => member.phase = Phase::Unknown,
-            _ => member.advice = Some(Advice::new(Risk::Unknown, since)),
+            _ => member.advice = Some(DisruptionRequest::new(DisruptionReason::Unknown, since)),
         }
     }
     let before = simulation.world().table.records.clone();

@@ -1,6 +1,6 @@
 //! What an operator can tell Muster, and what Muster reports.
 
-use muster_planner::{HookKind, Left, Metric, Service, Wait};
+use muster_planner::{HookKind, Metric, RemainingTasks, Service, Wait};
 use muster_simulation::{
     Simulation, Trouble, mins, secs,
     world::{GroupSpec, JobKind, JobSpec, Nature, World},
@@ -48,7 +48,7 @@ fn a_hook_that_runs_out_during_a_pause_is_answered_and_owned_up_to() -> Result {
     simulation.run_until(mins(5), |_| false)?;
     assert_eq!(figures(&simulation, Metric::ForcedDrains), [1.0]);
     let left = simulation.world().table.records.members.values().find_map(|member| member.left.clone());
-    assert_eq!(left, Some(Left::Unknown(Wait::Paused)));
+    assert_eq!(left, Some(RemainingTasks::Unknown(Wait::Paused)));
     Ok(())
 }
 

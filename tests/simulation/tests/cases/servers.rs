@@ -1,6 +1,6 @@
 //! The quorum, when tags and records cannot be trusted.
 
-use muster_planner::{Council, Phase, Service, Wait};
+use muster_planner::{Phase, RaftGroup, Service, Wait};
 use muster_simulation::{
     Simulation, Trouble, mins, secs,
     world::{GroupSpec, Nature},
@@ -8,30 +8,30 @@ use muster_simulation::{
 
 use crate::common::{Result, bring, cluster, is_released, populate, record};
 
-fn servers(council: Council) -> GroupSpec {
+fn servers(council: RaftGroup) -> GroupSpec {
     GroupSpec::adopted("servers").of_servers(&[council], 0)
 }
 
 #[test]
 fn a_server_that_the_quorum_needs_outlasts_its_hook_and_goes_when_it_can() -> Result {
-    let group = GroupSpec::adopted("servers").with_hooks("muster", secs(30)).of_servers(&[Council::Orchestrator], 0);
+    let group = GroupSpec::adopted("servers").with_hooks("muster", secs(30)).of_servers(&[RaftGroup::Orchestrator], 0);
     let simulation = cluster(GroupSpec { retains: true, ..group }, 3)?;
     (0..2).for_each(|place| simulation.world().terminate(place));
     assert!(!simulation.run_until(mins(90), |world| !world.instances[1].is_alive())?);
-    assert_eq!(simulation.world().voters(Council::Orchestrator), [1, 2]);
+    assert_eq!(simulation.world().voters(RaftGroup::Orchestrator), [1, 2]);
     let reason =
         simulation.world().table.records.members.values().nth(1).map(|member| (member.phase, member.reason.clone()));
     assert_eq!(reason, Some((Phase::Drained, Some(Wait::Quorum("Nomad".into())))));
 
     simulation.world().launch(0, Nature::SOUND);
-    assert!(simulation.run_until(mins(5), |world| world.voters(Council::Orchestrator) == [2, 3])?);
+    assert!(simulation.run_until(mins(5), |world| world.voters(RaftGroup::Orchestrator) == [2, 3])?);
     Ok(())
 }
 
 #[test]
 fn servers_are_guarded_though_their_tags_call_them_clients() -> Result {
     for (council, anonymous) in
-        [(Council::Orchestrator, false), (Council::Orchestrator, true), (Council::Registry, false)]
+        [(RaftGroup::Orchestrator, false), (RaftGroup::Orchestrator, true), (RaftGroup::Registry, false)]
     {
         let simulation = cluster(GroupSpec { has_mistyped_role_key: true, anonymous, ..servers(council) }, 3)?;
         (0..2).for_each(|place| simulation.world().terminate(place));
@@ -43,7 +43,7 @@ fn servers_are_guarded_though_their_tags_call_them_clients() -> Result {
 
 #[test]
 fn a_server_whose_record_cannot_be_read_counts_as_lost() -> Result {
-    let simulation = cluster(servers(Council::Orchestrator), 5)?;
+    let simulation = cluster(servers(RaftGroup::Orchestrator), 5)?;
     simulation.world().set_record_damaged(0, true);
     simulation.world().terminate(1);
     assert!(!simulation.run_until(mins(5), |world| is_released(world, 1))?);
@@ -72,7 +72,8 @@ fn a_client_leaves_though_it_cannot_be_learnt_whether_consul_has_it_as_a_server(
 fn a_server_with_a_name_of_its_own_is_tied_to_its_peer_while_it_awaits_its_replacement() -> Result {
     let image = Nature { joins_after: Nature::NEVER, ..Nature::SOUND };
     let simulation = Simulation::new(0, false);
-    let group = simulation.world().create_group(GroupSpec { anonymous: true, image, ..servers(Council::Orchestrator) });
+    let group =
+        simulation.world().create_group(GroupSpec { anonymous: true, image, ..servers(RaftGroup::Orchestrator) });
     (0..3).for_each(|_| _ = simulation.world().add_veteran(group, Nature::SOUND));
     simulation.run_until(secs(20), |_| false)?;
     bring(&simulation, Trouble::Down(Service::Ec2), 3);

@@ -1,6 +1,6 @@
 //! Work that runs although Nomad lists none for the instance.
 
-use muster_planner::{Left, Wait};
+use muster_planner::{RemainingTasks, Wait};
 use muster_simulation::{
     Simulation, mins, secs,
     world::{GroupSpec, JobKind, JobSpec},
@@ -24,7 +24,7 @@ fn a_node_that_is_down_waits_out_its_deadline_though_its_tasks_were_collected() 
         let simulation = collected(nodes_too, 60)?;
         assert!(!simulation.run_until(mins(10), |world| is_released(world, 0))?);
         assert!(simulation.run_until(mins(10), |world| is_released(world, 0))?);
-        assert_eq!(record(&simulation.world(), 0).left, Some(Left::Unknown(Wait::NodeDown)));
+        assert_eq!(record(&simulation.world(), 0).left, Some(RemainingTasks::Unknown(Wait::NodeDown)));
     }
     Ok(())
 }

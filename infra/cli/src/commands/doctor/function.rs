@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_aws::Functions;
-use muster_planner::{Checkup, Fault, FaultKind, Finding};
+use muster_planner::{DoctorReport, Fault, FaultKind, Finding};
 use tokio::time::timeout;
 
 use super::unchecked;
@@ -14,12 +14,12 @@ const COLD_START: Duration = Duration::from_secs(8);
 const UNSEEN: &str = "so the orchestrator and Consul are unchecked";
 
 /// The function's findings, or why there are none.
-pub async fn ask(session: &Session, cluster: &str) -> Result<Checkup, Finding> {
+pub async fn ask(session: &Session, cluster: &str) -> Result<DoctorReport, Finding> {
     let find = async { anyhow::Ok((Functions::new(session.aws().await?), session.function().await?)) };
     let (functions, name) = find.await.map_err(|error| unchecked(CHECK, &error))?;
     let read_log = "read its log, or deploy it again with `muster deploy`; `muster release --all` works without it";
-    let patience = Checkup::PATIENCE.unsigned_abs() + COLD_START;
-    match timeout(patience, functions.ask(&name, Checkup::REQUEST)).await {
+    let patience = DoctorReport::PATIENCE.unsigned_abs() + COLD_START;
+    match timeout(patience, functions.ask(&name, DoctorReport::REQUEST)).await {
         Ok(Ok(answer)) => read(&name, cluster, &answer),
         Ok(Err(Fault { kind: FaultKind::Unavailable, detail, .. })) => Err(Finding::fault(CHECK, detail, read_log)),
         Ok(Err(fault)) => Err(Finding::failed(CHECK, &fault)),
@@ -31,9 +31,9 @@ pub async fn ask(session: &Session, cluster: &str) -> Result<Checkup, Finding> {
     }
 }
 
-fn read(name: &str, cluster: &str, answer: &[u8]) -> Result<Checkup, Finding> {
+fn read(name: &str, cluster: &str, answer: &[u8]) -> Result<DoctorReport, Finding> {
     let other = "name this cluster's lifecycle function with --function";
-    let Ok(mut checkup) = serde_json::from_slice::<Checkup>(answer) else {
+    let Ok(mut checkup) = serde_json::from_slice::<DoctorReport>(answer) else {
         let is_pass =
             serde_json::from_slice(answer).is_ok_and(|summary: serde_json::Value| summary["cluster"] == cluster);
         return Err(match is_pass {

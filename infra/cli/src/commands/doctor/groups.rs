@@ -123,7 +123,7 @@ fn wrong_default(setup: &GroupSetup, hook: &HookSpec, default: Verdict, is_pool:
         HookKind::Launch => (Verdict::Continue, "abandons every launch while Muster is down"),
         // Roles that cannot be read may be servers'.
         HookKind::Terminate if roles.is_empty() => return None,
-        HookKind::Terminate if roles.iter().any(|role| role.council().is_some()) => {
+        HookKind::Terminate if roles.iter().any(|role| role.raft_group().is_some()) => {
             return (default != Verdict::Abandon || !setup.retains).then(|| {
                 let what = format!("when {} of {name} times out, a server goes even if the quorum needs it", hook.name);
                 let fix = "set its DefaultResult to ABANDON, and the group's TerminateHookAbandon trigger to retain";

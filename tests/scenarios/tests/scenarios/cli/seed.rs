@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Cause, Course, Hook, HookKind, Member, Phase, Role, Wait};
+use muster_planner::{Cause, Hook, HookDestination, HookKind, Member, Phase, Role, Wait};
 use muster_sandbox::Aws;
 use serde_json::json;
 
@@ -38,7 +38,7 @@ pub fn draining() -> Result<Member> {
     member.hooks.push(Hook {
         name: "muster-terminate".into(),
         kind: HookKind::Terminate,
-        course: Course::Usual,
+        course: HookDestination::Usual,
         token: None,
         since: minutes(-12),
         limit: Some(minutes(477)),

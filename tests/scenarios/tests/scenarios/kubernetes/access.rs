@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, num::NonZeroU32, rc::Rc};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use muster_aws::{IamIdentity, SecretStores};
-use muster_planner::{Checkup, Drain, Finding, HookKind, Level, Scope, Wait};
+use muster_planner::{DoctorReport, Drain, Finding, HookKind, Level, Scope, Wait};
 use muster_reconciler::ports::Orchestrator;
 use muster_sandbox::{GroupSpec, Kubernetes, Sandbox};
 use serde_json::{Value, json};
@@ -32,8 +32,8 @@ pub async fn adapter(rig: &Rig) -> Result<muster_kubernetes::Kubernetes> {
 
 /// All that the function's checkup finds wrong, as text.
 pub async fn ills(rig: &Rig) -> Result<String> {
-    let checkup: Checkup =
-        serde_json::from_value(rig.lifecycle.invoke(serde_json::from_str(Checkup::REQUEST)?).await?)?;
+    let checkup: DoctorReport =
+        serde_json::from_value(rig.lifecycle.invoke(serde_json::from_str(DoctorReport::REQUEST)?).await?)?;
     let tell = |Finding { what, fix, .. }| format!("{what}; {}", fix.unwrap_or_default());
     Ok(checkup.findings.into_iter().filter(|finding| finding.level != Level::Ok).map(tell).collect())
 }

@@ -1,7 +1,7 @@
 //! A node is held until the kubelet is done with its pods and their volumes.
 
 use anyhow::{Context, Result};
-use muster_planner::{HookKind::Terminate, Left, Verdict, Wait};
+use muster_planner::{HookKind::Terminate, RemainingTasks, Verdict, Wait};
 use muster_reconciler::ports::Orchestrator;
 use muster_sandbox::{GroupSpec, Instance, Kubernetes, Sandbox};
 use serde_json::{Value, json};
@@ -110,7 +110,7 @@ async fn a_volume_that_never_leaves_is_named_at_the_deadline_and_those_that_stay
 
     rig.aws.terminate([&instance])?;
     answered(&rig, &instance, Terminate, Verdict::Continue).await?;
-    assert_eq!(rig.member(instance.id())?.left, Some(Left::Tasks(["volume vol-data"].into_iter().collect())));
+    assert_eq!(rig.member(instance.id())?.left, Some(RemainingTasks::Tasks(["volume vol-data"].into_iter().collect())));
     Ok(())
 }
 

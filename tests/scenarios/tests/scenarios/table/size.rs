@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use muster_planner::{Action, Change, Course, FaultKind, Gate, HookKind, Member, Notice, Phase, Pool, Sample, Wait};
+use muster_planner::{
+    Action, Change, FaultKind, Gate, HookDestination, HookKind, Member, Notice, Phase, Pool, Sample, Wait,
+};
 use muster_reconciler::ports::{Store, Written};
 use muster_sandbox::{Aws, GroupSpec, Sandbox};
 
@@ -106,7 +108,7 @@ async fn a_pool_or_a_notice_that_is_too_large_is_refused_with_the_reason() -> Re
 
     let group = "x".repeat(100_000).into();
     let action = Action { instance: "i-0000000a".parse()?, group, hook: "muster-launch".into(), token: None };
-    let notice = Notice::Hook { action, kind: HookKind::Launch, course: Course::Usual, at: Timestamp::now() };
+    let notice = Notice::Hook { action, kind: HookKind::Launch, course: HookDestination::Usual, at: Timestamp::now() };
     assert_fault(table.add_notice(&notice).await, FaultKind::Invalid, "AWS sends no such event");
     assert!(aws.table().items()?.is_empty());
     Ok(())
