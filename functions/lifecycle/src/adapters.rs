@@ -8,13 +8,12 @@ use muster_aws::{
 use muster_consul::Consul;
 use muster_function::Env;
 use muster_planner::{Fault, FaultKind, Service};
-use muster_reconciler::ports::{Orchestrator, Ports, Registry};
+use muster_reconciler::ports::PortSet;
 
 use crate::{
     clock::SystemClock,
     config::Config,
     metrics::EmbeddedMetrics,
-    misconfigured::Misconfigured,
     platform::{Checked, Connect},
 };
 
@@ -26,8 +25,10 @@ pub struct Adapters {
     commands: RunCommand,
     stacks: CloudFormation,
     balancers: LoadBalancers,
-    pub orchestrator: Result<Box<dyn Checked>, Misconfigured>,
-    pub consul: Result<Consul, Misconfigured>,
+    /// The client, or why its settings cannot be used.
+    pub orchestrator: Result<Box<dyn Checked>, Fault>,
+    /// The client, or why its settings cannot be used.
+    pub consul: Result<Consul, Fault>,
 }
 
 impl Adapters {
@@ -36,7 +37,7 @@ impl Adapters {
         let aws = Aws::from_env().await;
         let secrets = Rc::new(SecretStores::new(&aws));
         let servers = Rc::new(TaggedServers::new(&aws, &config.cluster, Product::Consul, env));
-        let misconfigured = |service, why| Misconfigured(Fault::new(service, FaultKind::Invalid, why));
+        let misconfigured = |service, why| Fault::new(service, FaultKind::Invalid, why);
         Self {
             metrics: EmbeddedMetrics { cluster: config.cluster.clone() },
             table: Table::new(&aws, &config.table, &config.cluster),
@@ -53,22 +54,11 @@ impl Adapters {
 
     /// What is wrong with the orchestrator's and Consul's settings.
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {
-        [self.orchestrator.as_ref().err(), self.consul.as_ref().err()]
-            .into_iter()
-            .flatten()
-            .map(|Misconfigured(fault)| fault)
+        [self.orchestrator.as_ref().err(), self.consul.as_ref().err()].into_iter().flatten()
     }
 
-    pub fn ports(&self) -> Ports<'_> {
-        let orchestrator: &dyn Orchestrator = match &self.orchestrator {
-            Ok(orchestrator) => &**orchestrator,
-            Err(misconfigured) => misconfigured,
-        };
-        let registry: &dyn Registry = match &self.consul {
-            Ok(consul) => consul,
-            Err(misconfigured) => misconfigured,
-        };
-        Ports {
+    pub fn ports(&self) -> PortSet<'_> {
+        PortSet {
             clock: &SystemClock,
             metrics: &self.metrics,
             store: &self.table,
@@ -77,8 +67,8 @@ impl Adapters {
             commands: &self.commands,
             stacks: &self.stacks,
             balancers: &self.balancers,
-            orchestrator,
-            registry,
+            orchestrator: self.orchestrator.as_ref().map(|client| &**client as _),
+            registry: self.consul.as_ref().map(|client| client as _),
         }
     }
 }

@@ -3,10 +3,10 @@
 //! It changes nothing and takes no lease, so it can run beside a pass.
 
 use muster_planner::{DoctorReport, Finding, InstanceId, RaftGroup, Service};
-use muster_reconciler::ports::Ports;
+use muster_reconciler::ports::PortSet;
 use serde_json::Value;
 
-use crate::{adapters::Adapters, config::Config, misconfigured::Misconfigured};
+use crate::{adapters::Adapters, config::Config};
 
 /// EC2 is asked by filter, so the instance need not exist.
 const ANY_INSTANCE: &str = "i-00000000000000000";
@@ -21,13 +21,13 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> DoctorReport {
     let orchestrator = async {
         match &adapters.orchestrator {
             Ok(orchestrator) => orchestrator.findings().await,
-            Err(Misconfigured(fault)) => vec![Finding::failed(&check, fault)],
+            Err(fault) => vec![Finding::failed(&check, fault)],
         }
     };
     let consul = async {
         match &adapters.consul {
             Ok(consul) => consul.checkup().await,
-            Err(Misconfigured(fault)) => vec![Finding::failed("consul", fault)],
+            Err(fault) => vec![Finding::failed("consul", fault)],
         }
     };
     let (table, scaling, ec2, orchestrator, consul) = futures::join!(
@@ -59,17 +59,17 @@ fn settings(config: &Config) -> Vec<Finding> {
     config.warnings.iter().map(warn).collect()
 }
 
-async fn table(Ports { store, .. }: Ports<'_>) -> Vec<Finding> {
+async fn table(PortSet { store, .. }: PortSet<'_>) -> Vec<Finding> {
     vec![Finding::of("table", &futures::try_join!(store.lease(), store.pools()), "the function reads it")]
 }
 
-async fn ec2(ports: Ports<'_>) -> Vec<Finding> {
+async fn ec2(ports: PortSet<'_>) -> Vec<Finding> {
     let any = Vec::from_iter(ANY_INSTANCE.parse::<InstanceId>());
     vec![Finding::of("ec2", &ports.compute.machines(&any).await, "the function reads instances")]
 }
 
 /// The groups, and then the right that only a group of the orchestrator's servers calls for.
-async fn scaling(ports: Ports<'_>, orchestrator: Service) -> Vec<Finding> {
+async fn scaling(ports: PortSet<'_>, orchestrator: Service) -> Vec<Finding> {
     let read = async {
         let groups = ports.scaling.groups().await?;
         if let Some(first) = groups.first() {
@@ -97,7 +97,7 @@ async fn scaling(ports: Ports<'_>, orchestrator: Service) -> Vec<Finding> {
     {
         findings.push(Finding::of(
             &format!("{orchestrator} servers").to_lowercase(),
-            &ports.orchestrator.peers().await,
+            &ports.peers(RaftGroup::Orchestrator).await,
             "the function reads their health",
         ));
     }

@@ -77,7 +77,7 @@ impl Handler {
             from_queue,
             events,
         };
-        muster_reconciler::handle(self.adapters.ports(), self.config.settings, invocation).await
+        muster_reconciler::run(self.adapters.ports(), self.config.settings, invocation).await
     }
 }
 

@@ -6,7 +6,6 @@ mod config;
 mod doctor;
 mod handler;
 mod metrics;
-mod misconfigured;
 mod platform;
 
 use std::process::ExitCode;

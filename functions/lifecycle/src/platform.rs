@@ -7,7 +7,7 @@ use muster_aws::{Aws, Product, SecretStores, TaggedServers};
 use muster_function::Env;
 use muster_http::SettingsError;
 use muster_planner::{Finding, Service};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 
 /// An orchestrator that the function can be built for. A binary carries only the client of the one that it names.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub type Connect = fn(&Aws, &str, Env) -> Result<Box<dyn Checked>, SettingsError
 
 /// An orchestrator, with its part of `muster doctor`.
 #[async_trait(?Send)]
-pub trait Checked: Orchestrator {
+pub trait Checked: OrchestratorCore {
     async fn findings(&self) -> Vec<Finding>;
 }
 

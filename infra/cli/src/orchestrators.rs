@@ -8,7 +8,7 @@ use muster_http::setting;
 use muster_kubernetes::Kubernetes;
 use muster_nomad::Nomad;
 use muster_planner::{NodeId, Role, Service};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_swarm::Swarm;
 
 use crate::exit::Exit;
@@ -34,7 +34,7 @@ impl Kind {
         aws: &Aws,
         cluster: &str,
         env: &dyn Fn(&str) -> Option<String>,
-    ) -> Result<Box<dyn Orchestrator>> {
+    ) -> Result<Box<dyn OrchestratorCore>> {
         let secrets = Rc::new(SecretStores::new(aws));
         let servers = |product| Rc::new(TaggedServers::new(aws, cluster, product, env));
         Ok(match self {

@@ -11,8 +11,11 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, WatchParams},
 };
 use muster_http::{Identity, Secrets, SettingsError};
-use muster_planner::{Drain, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId, Service, Task};
-use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Result, WATCH_WAIT};
+use muster_planner::{Drain, FaultKind, Gate, Node, NodeId, Service, Task};
+use muster_reconciler::ports::{
+    Cursor, Result, WATCH_WAIT,
+    orchestrator::{BalancerExclusion, OrchestratorCore},
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -160,7 +163,11 @@ fn on_node(id: &NodeId) -> String {
 }
 
 #[async_trait(?Send)]
-impl Orchestrator for Kubernetes {
+impl OrchestratorCore for Kubernetes {
+    fn service(&self) -> Service {
+        Service::Kubernetes
+    }
+
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
         self.await_change::<core::Node>("", after).await?;
         self.list("", |found| Some(node::read(&found))).await
@@ -194,30 +201,18 @@ impl Orchestrator for Kubernetes {
         Ok(missing.map(|name| format!("DaemonSet {name}")).chain(gate.beyond_system_jobs()).collect())
     }
 
-    async fn version(&self) -> Result<String> {
-        Err(Fault::new(
-            Service::Kubernetes,
-            FaultKind::Invalid,
-            "the built-in bootstrap is Nomad's; give the pool a Script",
-        ))
-    }
-
     async fn cordon(&self, id: &NodeId) -> Result<()> {
         self.change(id, "cordoning", |found| (!node::is_cordoned(found)).then(|| node::patch(found, true, None)))
             .await
             .map(drop)
     }
 
-    async fn restore(&self, id: &NodeId) -> Result<()> {
+    async fn uncordon(&self, id: &NodeId) -> Result<()> {
         self.change(id, "opening", |found| Some(node::patch(found, false, None))).await.map(drop)
     }
 
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
         self.drain_round(node, drain).await
-    }
-
-    async fn exclude_from_balancers(&self, id: &NodeId, excluded: bool) -> Result<()> {
-        self.change(id, "labelling", |found| balancers::patch(found, excluded)).await.map(drop)
     }
 
     async fn remove(&self, id: &NodeId) -> Result<()> {
@@ -234,20 +229,15 @@ impl Orchestrator for Kubernetes {
             _ => Ok(()),
         }
     }
+
+    fn balancer_exclusion(&self) -> Option<&dyn BalancerExclusion> {
+        Some(self)
+    }
 }
 
-/// No role makes an instance a part of the control plane.
 #[async_trait(?Send)]
-impl Quorum for Kubernetes {
-    async fn peers(&self) -> Result<Vec<Peer>> {
-        Ok(Vec::new())
-    }
-
-    async fn hand_over(&self, _: &PeerId) -> Result<bool> {
-        Ok(false)
-    }
-
-    async fn remove_peer(&self, _: &PeerId) -> Result<bool> {
-        Ok(true)
+impl BalancerExclusion for Kubernetes {
+    async fn exclude_from_balancers(&self, id: &NodeId, excluded: bool) -> Result<()> {
+        self.change(id, "labelling", |found| balancers::patch(found, excluded)).await.map(drop)
     }
 }

@@ -9,6 +9,7 @@ mod call;
 mod checkup;
 mod client;
 mod connection;
+mod deprecated;
 mod drain;
 mod node;
 mod pod;

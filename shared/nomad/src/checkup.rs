@@ -2,7 +2,7 @@
 
 use muster_http::Request;
 use muster_planner::Finding;
-use muster_reconciler::ports::{Orchestrator, Result};
+use muster_reconciler::ports::{Result, orchestrator::OrchestratorCore};
 use serde::Deserialize;
 
 use crate::Nomad;

@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_http::{Connection, Fold, NOMAD, Raft, Request, Response, Secrets, Servers, SettingsError};
 use muster_planner::{Drain, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId, Service, Task};
-use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Result, WATCH_WAIT};
+use muster_reconciler::ports::{
+    Cursor, Quorum, Result, WATCH_WAIT,
+    orchestrator::{OrchestratorCore, ServerVersion},
+};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -100,7 +103,11 @@ impl Nomad {
 }
 
 #[async_trait(?Send)]
-impl Orchestrator for Nomad {
+impl OrchestratorCore for Nomad {
+    fn service(&self) -> Service {
+        Service::Nomad
+    }
+
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
         let (stubs, cursor) =
             self.all_pages(|| Request::get(&["nodes"]).needs(NODE_READ), Response::json, after).await?;
@@ -143,16 +150,12 @@ impl Orchestrator for Nomad {
         Ok(unhealthy)
     }
 
-    async fn version(&self) -> Result<String> {
-        servers::version(&self.connection).await
-    }
-
     async fn cordon(&self, node: &NodeId) -> Result<()> {
         let request = Request::put(&["node", node.as_str(), "eligibility"]);
         self.write(request.body(|| json!({ "Eligibility": "ineligible" }))).await
     }
 
-    async fn restore(&self, node: &NodeId) -> Result<()> {
+    async fn uncordon(&self, node: &NodeId) -> Result<()> {
         let request = Request::put(&["node", node.as_str(), "drain"]);
         self.write(request.body(|| json!({ "DrainSpec": null, "MarkEligible": false }))).await?;
         // A call of its own, since before Nomad 1.11.2 only this one wakes the jobs that wait for room.
@@ -179,6 +182,21 @@ impl Orchestrator for Nomad {
 
     async fn remove(&self, node: &NodeId) -> Result<()> {
         self.write(Request::put(&["node", node.as_str(), "purge"])).await
+    }
+
+    fn quorum(&self) -> Option<&dyn Quorum> {
+        Some(self)
+    }
+
+    fn server_version(&self) -> Option<&dyn ServerVersion> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl ServerVersion for Nomad {
+    async fn version(&self) -> Result<String> {
+        servers::version(&self.connection).await
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     context::Context,
     errand::Errand,
     log,
-    ports::{Pending, Ports, Result},
+    ports::{aws::Pending, call::Result, set::PortSet},
 };
 
 /// The rest wait for a later plan, which asks for them only if they are still right.
@@ -56,20 +56,18 @@ impl<'a> Actor<'a> {
                 Effect::Maintain { instance, agent, enable, takes_commands } => {
                     maintain(ports, instance, agent, enable, takes_commands).boxed_local()
                 }
-                Effect::HandOver(raft_group, to) => {
-                    async move { ports.quorum(raft_group).hand_over(&to).await }.boxed_local()
-                }
+                Effect::HandOver(raft_group, to) => async move { ports.hand_over(raft_group, &to).await }.boxed_local(),
                 Effect::RemovePeer(raft_group, peer) => {
-                    async move { ports.quorum(raft_group).remove_peer(&peer).await }.boxed_local()
+                    async move { ports.remove_peer(raft_group, &peer).await }.boxed_local()
                 }
-                Effect::Cordon(node) => done(async move { ports.orchestrator.cordon(&node).await }),
-                Effect::Restore(node) => done(async move { ports.orchestrator.restore(&node).await }),
+                Effect::Cordon(node) => done(async move { ports.orchestrator()?.cordon(&node).await }),
+                Effect::Restore(node) => done(async move { ports.orchestrator()?.uncordon(&node).await }),
                 Effect::Exclude(node, excluded) => {
-                    done(async move { ports.orchestrator.exclude_from_balancers(&node, excluded).await })
+                    done(async move { ports.orchestrator()?.exclude_from_balancers(&node, excluded).await })
                 }
-                Effect::Drain(node, drain) => done(async move { ports.orchestrator.drain(&node, drain).await }),
-                Effect::RemoveNode(node) => done(async move { ports.orchestrator.remove(&node).await }),
-                Effect::RemoveAgent(agent) => done(async move { ports.registry.remove(&agent).await }),
+                Effect::Drain(node, drain) => done(async move { ports.orchestrator()?.drain(&node, drain).await }),
+                Effect::RemoveNode(node) => done(async move { ports.orchestrator()?.remove(&node).await }),
+                Effect::RemoveAgent(agent) => done(async move { ports.registry()?.remove(&agent).await }),
             };
             self.flights.push(call.map(|taken| vec![(effect, outcome(taken))]).boxed_local());
         }
@@ -117,7 +115,7 @@ fn outcome(taken: Result<bool>) -> Outcome {
 
 /// Only the agent itself can be put into maintenance, and its API may listen on loopback alone.
 async fn maintain(
-    ports: Ports<'_>,
+    ports: PortSet<'_>,
     instance: InstanceId,
     agent: Agent,
     enable: bool,
@@ -126,6 +124,7 @@ async fn maintain(
     if takes_commands {
         return ports.commands.maintain(&instance, enable).await;
     }
-    let Err(unreachable) = ports.registry.maintain(&agent, enable).await else { return Ok(true) };
+    let direct = async { ports.registry()?.maintain(&agent, enable).await };
+    let Err(unreachable) = direct.await else { return Ok(true) };
     ports.commands.maintain(&instance, enable).await.ok().filter(|taken| *taken).ok_or(unreachable)
 }

@@ -15,11 +15,11 @@ use muster_planner::{
 
 use crate::{
     heart::Heart,
-    ports::{Ports, Result},
+    ports::{call::Result, set::PortSet},
 };
 
 pub struct Context<'a> {
-    pub ports: Ports<'a>,
+    pub ports: PortSet<'a>,
     pub settings: Settings,
     pub id: &'a str,
     /// Never borrowed across an await.
@@ -31,7 +31,7 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(ports: Ports<'a>, settings: Settings, id: &'a str) -> Self {
+    pub fn new(ports: PortSet<'a>, settings: Settings, id: &'a str) -> Self {
         // Seeded by the id, jitter differs between invocations and yet a simulation repeats.
         let mut seed = DefaultHasher::new();
         id.hash(&mut seed);

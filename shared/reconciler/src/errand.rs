@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::OptionFuture;
 use muster_planner::{Effect, InstanceId, Pool, PoolName, Recipe, Versions};
 
-use crate::ports::{Ports, Result};
+use crate::ports::{call::Result, set::PortSet};
 
 /// What a script is sent for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,26 +35,28 @@ impl Errand {
     /// Sends it, and returns the instances that it was not sent to.
     pub async fn run(
         self,
-        ports: Ports<'_>,
+        ports: PortSet<'_>,
         pool: Option<Pool>,
         instances: &[InstanceId],
     ) -> Result<BTreeSet<InstanceId>> {
         let pool = if self == Self::Prepare { pool.and_then(|pool| pool.preparation()) } else { pool };
         let Some(mut pool) = pool else { return Ok(instances.iter().cloned().collect()) };
         if let Recipe::Join(settings) = &pool.recipe {
-            pool.recipe = Recipe::Script(ports.orchestrator.join_script(settings, self == Self::Found).await?);
+            pool.recipe = Recipe::Script(ports.orchestrator()?.join_script(settings, self == Self::Found).await?);
         }
         ports.commands.bootstrap(&pool, &versions(ports, &pool).await?, instances).await
     }
 }
 
 /// A client must not be newer than its servers, so by default it takes their version.
-async fn versions(ports: Ports<'_>, pool: &Pool) -> Result<Versions> {
+async fn versions(ports: PortSet<'_>, pool: &Pool) -> Result<Versions> {
     let (Recipe::BuiltIn(settings) | Recipe::Installation(settings)) = &pool.recipe else {
         return Ok(Versions::default());
     };
-    let nomad = OptionFuture::from(settings.follows_nomad_servers().then(|| ports.orchestrator.version()));
-    let consul = OptionFuture::from(settings.follows_consul_servers().then(|| ports.registry.version()));
+    let nomad =
+        OptionFuture::from(settings.follows_nomad_servers().then_some(async { ports.orchestrator()?.version().await }));
+    let consul =
+        OptionFuture::from(settings.follows_consul_servers().then_some(async { ports.registry()?.version().await }));
     let (nomad, consul) = futures::join!(nomad, consul);
     Ok(Versions { nomad: nomad.transpose()?, consul: consul.transpose()? })
 }

@@ -15,7 +15,7 @@ use muster_planner::{
 use crate::{
     context::{Context, first},
     log,
-    ports::Pending,
+    ports::aws::Pending,
     reads::Source,
 };
 

@@ -15,7 +15,7 @@ use crate::{
     lease::{Interruption, Tenure},
     log,
     observer::Observer,
-    ports::{Result, Written},
+    ports::{call::Result, store::Written},
 };
 
 /// Reconciles until there is nothing to stay for, or another has the lease.

@@ -14,7 +14,7 @@ use muster_planner::{
 };
 use tracing::{debug, info};
 
-use crate::{Event, context::Context, log, ports::Result};
+use crate::{Event, context::Context, log, ports::call::Result};
 
 /// The cluster's groups. They are read only for an instance with no managed record, and once for a whole event.
 type Listing<'a> = Shared<LocalBoxFuture<'a, Result<Rc<Groups>>>>;
@@ -134,7 +134,7 @@ async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> R
         paused.map(|paused| if paused.is_some() { Vec::new() } else { first_drains(member, &nodes, reclaim) })
     });
     // The drain goes out even if the notice could not be stored, which is then tried again.
-    let sent = drains.iter().flatten().map(|(node, drain)| cx.ports.orchestrator.drain(node, *drain));
+    let sent = drains.iter().flatten().map(async |(node, drain)| cx.ports.orchestrator()?.drain(node, *drain).await);
     let (drained, bumped) =
         join!(cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, try_join_all(sent)), cx.ports.store.bump());
     if let Some(Err(fault)) = drained {
@@ -145,17 +145,19 @@ async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> R
 
 /// The nodes that may be the member's. With none on record, that is every node that is on nobody else's.
 async fn nodes(cx: &Context<'_>, member: &Member) -> Result<Vec<Node>> {
+    let orchestrator = cx.ports.orchestrator()?;
     if !member.nodes.is_empty() {
-        return cx.ports.orchestrator.nodes_by_id(&member.nodes).await;
+        return orchestrator.nodes_by_id(&member.nodes).await;
     }
-    let ((mut nodes, _), records) = try_join!(cx.ports.orchestrator.nodes(None), cx.ports.store.records())?;
+    let ((mut nodes, _), records) = try_join!(orchestrator.nodes(None), cx.ports.store.records())?;
     let others = || records.members.values().filter(|other| other.instance != member.instance);
     nodes.retain(|node| member.owns(node) && !others().any(|other| other.nodes.contains(&node.id)));
     Ok(nodes)
 }
 
 async fn may_have_node(cx: &Context<'_>, instance: &InstanceId) -> bool {
-    let nodes = cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, cx.ports.orchestrator.nodes(None)).await;
+    let read = async { cx.ports.orchestrator()?.nodes(None).await };
+    let nodes = cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, read).await;
     !matches!(nodes, Some(Ok((nodes, _))) if nodes.iter().all(|node| node.instance.as_ref() != Some(instance)))
 }
 

@@ -15,7 +15,7 @@ use crate::{
     holder, intake,
     lease::Tenure,
     log,
-    ports::{Ports, Result},
+    ports::{call::Result, set::PortSet},
 };
 
 const EVENTS_AT_ONCE: usize = 16;
@@ -36,7 +36,7 @@ pub struct Invocation {
 /// Stores what the events know, then reconciles the cluster if nobody else does.
 ///
 /// Returns a result for each event. A failed one should be delivered again; any other is safe with Muster.
-pub async fn handle(ports: Ports<'_>, settings: Settings, invocation: Invocation) -> Vec<Result<()>> {
+pub async fn run(ports: PortSet<'_>, settings: Settings, invocation: Invocation) -> Vec<Result<()>> {
     let cx = Context::new(ports, settings, &invocation.id);
     let start = cx.now();
     let left = invocation.deadline.duration_since(start).max(SignedDuration::ZERO);

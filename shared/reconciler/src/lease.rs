@@ -10,7 +10,10 @@ use muster_planner::timing::{LEASE_DURATION, LEASE_RENEW_INTERVAL};
 use crate::{
     context::{Context, first},
     log,
-    ports::{Lease, Result, Written},
+    ports::{
+        call::Result,
+        store::{Lease, Written},
+    },
 };
 
 const TRIES_TO_RELIEVE: usize = 3;

@@ -14,7 +14,7 @@ use muster_planner::{Metric, Plan, Read};
 use crate::{
     context::Context,
     log,
-    ports::Cursor,
+    ports::call::Cursor,
     reads::{Answer, Source},
 };
 

@@ -13,7 +13,11 @@ use muster_planner::{
 use crate::{
     context::Context,
     log,
-    ports::{Cursor, Pending, Ports, Result},
+    ports::{
+        aws::Pending,
+        call::{Cursor, Result},
+        set::PortSet,
+    },
 };
 
 /// One call's worth of reads. Questions about single instances share a call.
@@ -133,24 +137,22 @@ impl Source {
                         observed.rollouts.entry(name).or_default().update(rollout, asked);
                     })
                 }
-                Self::Unplaced => Answer::new(ports.orchestrator.unplaced().await, move |observed, since| {
-                    observed.unplaced.update(since, asked);
-                }),
+                Self::Unplaced => {
+                    Answer::new(async { ports.orchestrator()?.unplaced().await }.await, move |observed, since| {
+                        observed.unplaced.update(since, asked);
+                    })
+                }
                 Self::Traffic(agent, name) => {
-                    Answer::new(ports.registry.traffic(&name).await, move |observed, traffic| {
+                    Answer::new(async { ports.registry()?.traffic(&name).await }.await, move |observed, traffic| {
                         observed.traffic.entry(agent).or_default().update(traffic, asked);
                     })
                 }
-                Self::Peers(raft_group) => {
-                    Answer::new(ports.quorum(raft_group).peers().await, move |observed, peers| {
-                        observed.peers.entry(raft_group).or_default().update(peers, asked);
-                    })
-                }
-                Self::Servers(raft_group) => {
-                    Answer::new(ports.quorum(raft_group).servers().await, move |observed, servers| {
-                        observed.servers.entry(raft_group).or_default().update(servers, asked);
-                    })
-                }
+                Self::Peers(raft_group) => Answer::new(ports.peers(raft_group).await, move |observed, peers| {
+                    observed.peers.entry(raft_group).or_default().update(peers, asked);
+                }),
+                Self::Servers(raft_group) => Answer::new(ports.servers(raft_group).await, move |observed, servers| {
+                    observed.servers.entry(raft_group).or_default().update(servers, asked);
+                }),
                 Self::Pools => {
                     Answer::new(ports.store.pools().await, move |observed, pools| observed.pools.update(pools, asked))
                 }
@@ -170,22 +172,28 @@ impl Source {
                         observed.reports.entry(instance).or_default().update(report, asked);
                     })
                 }
-                Self::Nodes => Answer::watched(ports.orchestrator.nodes(after).await, move |observed, nodes| {
-                    observed.nodes.update(nodes.map(Into::into), asked);
-                }),
-                Self::Tasks(node) => {
-                    Answer::watched(ports.orchestrator.tasks(&node, after).await, move |observed, tasks| {
+                Self::Nodes => {
+                    Answer::watched(async { ports.orchestrator()?.nodes(after).await }.await, move |observed, nodes| {
+                        observed.nodes.update(nodes.map(Into::into), asked);
+                    })
+                }
+                Self::Tasks(node) => Answer::watched(
+                    async { ports.orchestrator()?.tasks(&node, after).await }.await,
+                    move |observed, tasks| {
                         observed.tasks.entry(node).or_default().update(tasks, asked);
-                    })
-                }
-                Self::Unhealthy(node, gate) => {
-                    Answer::new(ports.orchestrator.unhealthy(&node, &gate).await, move |observed, parts| {
+                    },
+                ),
+                Self::Unhealthy(node, gate) => Answer::new(
+                    async { ports.orchestrator()?.unhealthy(&node, &gate).await }.await,
+                    move |observed, parts| {
                         observed.unhealthy.entry(node).or_default().update(parts, asked);
+                    },
+                ),
+                Self::Agents => {
+                    Answer::new(async { ports.registry()?.agents().await }.await, move |observed, agents| {
+                        observed.agents.update(agents.map(|agents| agents.map(Into::into)), asked);
                     })
                 }
-                Self::Agents => Answer::new(ports.registry.agents().await, move |observed, agents| {
-                    observed.agents.update(agents.map(|agents| agents.map(Into::into)), asked);
-                }),
             }
         };
         read.boxed_local()
@@ -193,7 +201,7 @@ impl Source {
 }
 
 /// An instance refresh, or else a stack's rolling update, which replaces what was launched from an older template.
-async fn rollout(ports: Ports<'_>, group: Option<Group>) -> Result<Option<Rollout>> {
+async fn rollout(ports: PortSet<'_>, group: Option<Group>) -> Result<Option<Rollout>> {
     let Some(group) = group else { return Ok(None) };
     let is_updating = async {
         match &group.stack {

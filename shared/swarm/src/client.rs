@@ -11,8 +11,11 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use muster_bootstrap::swarm_script;
 use muster_http::{Safe, Secrets, Servers, SettingsError};
-use muster_planner::{Drain, FaultKind, Gate, JoinSettings, Node, NodeId, Peer, PeerId, Task};
-use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Result};
+use muster_planner::{Drain, FaultKind, Gate, JoinSettings, Node, NodeId, Peer, PeerId, Service, Task};
+use muster_reconciler::ports::{
+    Cursor, Quorum, Result,
+    orchestrator::{Joining, OrchestratorCore},
+};
 use tokio::time::sleep;
 
 use crate::{
@@ -106,7 +109,11 @@ async fn pace(after: Option<Cursor>) {
 }
 
 #[async_trait(?Send)]
-impl Orchestrator for Swarm {
+impl OrchestratorCore for Swarm {
+    fn service(&self) -> Service {
+        Service::Swarm
+    }
+
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
         pace(after).await;
         Ok((self.list_nodes().await?.iter().filter_map(node::read).collect(), POLL))
@@ -147,14 +154,6 @@ impl Orchestrator for Swarm {
         Ok(missing.map(|name| format!("service {name}")).chain(gate.beyond_system_jobs()).collect())
     }
 
-    async fn version(&self) -> Result<String> {
-        Err(fault(FaultKind::Invalid, "the built-in bootstrap", "it is Nomad's; give the pool a SwarmRole"))
-    }
-
-    async fn join_script(&self, settings: &JoinSettings, may_found: bool) -> Result<String> {
-        Ok(swarm_script(settings, &self.entry(settings, may_found).await?))
-    }
-
     async fn cordon(&self, node: &NodeId) -> Result<()> {
         let pause = |spec: &mut NodeSpec| {
             if spec.availability != Some(Availability::DRAIN) {
@@ -164,7 +163,7 @@ impl Orchestrator for Swarm {
         self.change(node.as_str(), "pausing", pause).await
     }
 
-    async fn restore(&self, node: &NodeId) -> Result<()> {
+    async fn uncordon(&self, node: &NodeId) -> Result<()> {
         self.change(node.as_str(), "opening", |spec| node::set(spec, Availability::ACTIVE, None)).await
     }
 
@@ -179,6 +178,21 @@ impl Orchestrator for Swarm {
             docker.delete_node(node.as_str(), Some(DeleteNodeOptions { force: true })).await
         };
         self.managers.find(&format!("removing node {node}"), remove).await.map(drop)
+    }
+
+    fn quorum(&self) -> Option<&dyn Quorum> {
+        Some(self)
+    }
+
+    fn joining(&self) -> Option<&dyn Joining> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl Joining for Swarm {
+    async fn join_script(&self, settings: &JoinSettings, may_found: bool) -> Result<String> {
+        Ok(swarm_script(settings, &self.entry(settings, may_found).await?))
     }
 }
 

@@ -13,7 +13,7 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::Notice;
 use muster_reconciler::{
-    Event, Invocation, handle,
+    Event, Invocation,
     ports::{Clock, Result},
 };
 
@@ -137,7 +137,7 @@ impl Lambda {
         let link = Rc::new(Link::new(self.stage.clone(), id.clone(), skew, true, warnings.collect()));
         let invocation = Invocation { id, deadline: link.now() + TIMEOUT, from_queue, events };
         let (own, settings) = (link.clone(), world.settings);
-        let future = async move { handle(own.ports(), settings, invocation).await }.boxed_local();
+        let future = async move { muster_reconciler::run(own.port_set(), settings, invocation).await }.boxed_local();
         let woken = Arc::new(Woken(true.into()));
         let (waker, deadline) = (woken.clone().into(), world.now + TIMEOUT);
         self.running.push(Process { link, deliveries, future, woken, waker, deadline });

@@ -3,6 +3,7 @@
 //! A seed fixes everything: the cluster, what happens to it, and every fault. The judge sees the world's truth, and
 //! takes nothing on the word of Muster's records.
 
+mod deprecated;
 mod dice;
 mod happenings;
 mod judge;

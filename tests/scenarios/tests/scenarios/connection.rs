@@ -21,7 +21,7 @@ use muster_consul::Consul;
 use muster_http::{Secrets, Servers};
 use muster_nomad::Nomad;
 use muster_planner::{Fault, FaultKind, Service, StoredSecret};
-use muster_reconciler::ports::{Orchestrator, Registry};
+use muster_reconciler::ports::{Registry, orchestrator::OrchestratorCore};
 use muster_sandbox::{Cluster, ClusterOptions, Host, Tls};
 use secrecy::SecretString;
 use tokio::net::TcpListener;

@@ -19,7 +19,7 @@ use futures::future::{select_all, try_join_all};
 use jiff::{SignedDuration, Timestamp};
 use muster_nomad::Nomad;
 use muster_planner::{Drain, FaultKind, Node, NodeId, NodeStatus, Scope, Task};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::{Cluster, ClusterOptions, PATIENCE, Tls};
 use serde_json::{Value, json};
 use tokio::time::timeout;

@@ -7,7 +7,7 @@ mod swarm;
 use anyhow::Result;
 use jiff::Timestamp;
 use muster_planner::{Drain, NodeId, Scope};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::{GroupSpec, Instance, Sandbox, SandboxBuilder};
 
 pub use self::{kubernetes::pod_spec, swarm::Swarm};
@@ -32,7 +32,7 @@ pub trait Platform: Sized {
 }
 
 /// Makes every call for a node that is gone. Each must succeed, and find nothing.
-pub async fn does_nothing_to(adapter: &impl Orchestrator, node: &NodeId) -> Result<()> {
+pub async fn does_nothing_to(adapter: &impl OrchestratorCore, node: &NodeId) -> Result<()> {
     adapter.cordon(node).await?;
     adapter.drain(node, Drain { deadline: Timestamp::UNIX_EPOCH, scope: Scope::Everything }).await?;
     adapter.remove(node).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use muster_planner::{Agent, Finding, Level};
-use muster_reconciler::ports::{Orchestrator, Quorum, Registry};
+use muster_reconciler::ports::{Quorum, Registry, orchestrator::OrchestratorCore};
 use muster_sandbox::{Cluster, ClusterOptions};
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! One suite for the ports, run against the simulation's and the real ones, so that the two cannot drift.
 
 mod aws;
+mod deprecated;
 mod quorum;
 mod real;
 mod simulated;
@@ -13,7 +14,7 @@ use muster_planner::{
     Action, Author, Breaker, Cause, Change, Drain, FaultKind, HookKind, InstanceId, LifecycleState, MachineState,
     Member, Node, NodeStatus, Notice, Phase, Pool, RunStatus, Scope, Verdict, Versions,
 };
-use muster_reconciler::ports::{Lease, Pending, Ports, Written};
+use muster_reconciler::ports::{Lease, Pending, PortSet, Written};
 
 /// A pool of this cluster with the usual hooks. Its script succeeds unless the instance is launched to fail.
 const POOL: &str = "pool";
@@ -24,7 +25,7 @@ const STRANGERS: &str = "strangers";
 
 /// Ports, and the means to move the world behind them.
 trait Rig {
-    fn ports(&self) -> Ports<'_>;
+    fn ports(&self) -> PortSet<'_>;
     fn pool(&self) -> Pool;
     /// Launches into [`POOL`].
     fn launch(&self, has_ssm_agent: bool, script_fails: bool) -> Result<InstanceId>;
@@ -35,7 +36,7 @@ trait Rig {
     async fn run_jobs(&self) -> Result<()>;
 
     /// Waits, by the rig's own clock, until `find` finds something.
-    async fn until<T>(&self, what: &str, find: impl AsyncFn(Ports<'_>) -> Result<Option<T>>) -> Result<T> {
+    async fn until<T>(&self, what: &str, find: impl AsyncFn(PortSet<'_>) -> Result<Option<T>>) -> Result<T> {
         for _ in 0..900 {
             if let Some(found) = find(self.ports()).await? {
                 return Ok(found);
@@ -54,7 +55,7 @@ trait Rig {
     }
 
     async fn await_node(&self, what: &str, fits: impl Fn(&Node) -> bool) -> Result<Node> {
-        self.until(what, async |ports| Ok(ports.orchestrator.nodes(None).await?.0.into_iter().find(&fits))).await
+        self.until(what, async |ports| Ok(ports.orchestrator()?.nodes(None).await?.0.into_iter().find(&fits))).await
     }
 }
 
@@ -176,7 +177,7 @@ async fn commands(rig: &impl Rig) -> Result<()> {
 
     assert_eq!(commands.bootstrap(&rig.pool(), &Versions::default(), &all).await?, [absent.clone()].into());
     let ended = async |instance: &InstanceId, status| {
-        let find = async |_: Ports<'_>| {
+        let find = async |_: PortSet<'_>| {
             Ok(commands.runs(start).await?.into_iter().find(|run| run.instance == *instance && run.status == status))
         };
         rig.until("a script has ended", find).await
@@ -190,13 +191,13 @@ async fn commands(rig: &impl Rig) -> Result<()> {
 }
 
 async fn nodes_and_tasks(rig: &impl Rig) -> Result<()> {
-    let Ports { orchestrator, clock, .. } = rig.ports();
+    let (orchestrator, clock) = (rig.ports().orchestrator()?, rig.ports().clock);
     let instance = rig.add_member()?;
     let node = rig.await_node("it is ready", |node| node.status == NodeStatus::Ready).await?;
     assert_eq!((node.instance, node.cordoned, node.drain), (Some(instance), false, None));
     let id = &node.id;
     let await_tasks = async |system: &[bool]| {
-        let fits = async |_: Ports<'_>| {
+        let fits = async |_: PortSet<'_>| {
             let (tasks, _) = orchestrator.tasks(id, None).await?;
             let kinds = BTreeSet::from_iter(tasks.iter().map(|task| &task.system));
             Ok((kinds.into_iter().eq(system) && tasks.iter().all(|task| !task.stopping)).then_some(()))
@@ -221,7 +222,7 @@ async fn nodes_and_tasks(rig: &impl Rig) -> Result<()> {
         assert_eq!(orchestrator.nodes_by_id(&asked).await?, nodes);
     }
     for _repeat in 0..2 {
-        orchestrator.restore(id).await?;
+        orchestrator.uncordon(id).await?;
         rig.await_node("it is open", |node| node.drain.is_none() && !node.cordoned).await?;
         orchestrator.cordon(id).await?;
     }
@@ -238,7 +239,7 @@ async fn nodes_and_tasks(rig: &impl Rig) -> Result<()> {
 }
 
 async fn a_dead_instance(rig: &impl Rig) -> Result<()> {
-    let Ports { orchestrator, registry, compute, .. } = rig.ports();
+    let (orchestrator, registry, compute) = (rig.ports().orchestrator()?, rig.ports().registry()?, rig.ports().compute);
     let (instance, unknown) = (rig.add_member()?, "i-ffffffff".parse()?);
     let asked = [instance.clone(), unknown];
     let agent = async || {
@@ -248,7 +249,8 @@ async fn a_dead_instance(rig: &impl Rig) -> Result<()> {
     };
     let id = rig.await_node("it is ready", |node| node.status == NodeStatus::Ready).await?.id;
     let alive = rig.until("its agent is alive", async |_| Ok(agent().await?.filter(|agent| agent.alive))).await?;
-    for version in [orchestrator.version().await?, registry.version().await?] {
+    let servers = orchestrator.server_version().context("Nomad should know its version")?;
+    for version in [servers.version().await?, registry.version().await?] {
         assert_eq!(version.split('.').filter_map(|number| number.parse::<u32>().ok()).count(), 3, "{version}");
     }
     let [machine] = &compute.machines(&asked).await?[..] else { bail!("EC2 should list one") };
@@ -288,14 +290,15 @@ async fn a_replacement(rig: &impl Rig) -> Result<()> {
 }
 
 async fn maintenance(rig: &impl Rig) -> Result<()> {
-    let (registry, instance) = (rig.ports().registry, rig.add_member()?);
-    let find = async |_: Ports<'_>| {
+    let (registry, instance) = (rig.ports().registry()?, rig.add_member()?);
+    let find = async |_: PortSet<'_>| {
         Ok(registry.agents().await?.into_iter().flatten().find(|agent| agent.name == instance.as_str() && agent.alive))
     };
     let agent = rig.until("its agent is alive", find).await?;
     for (enable, author) in [(true, Some(Author::Muster)), (true, Some(Author::Muster)), (false, None), (false, None)] {
         registry.maintain(&agent, enable).await?;
-        let shows = async |_: Ports<'_>| Ok((registry.traffic(&agent.name).await?.maintenance == author).then_some(()));
+        let shows =
+            async |_: PortSet<'_>| Ok((registry.traffic(&agent.name).await?.maintenance == author).then_some(()));
         rig.until(&format!("maintenance is by {author:?}"), shows).await?;
     }
     Ok(())

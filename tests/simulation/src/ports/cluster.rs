@@ -9,7 +9,10 @@ use muster_planner::{
     Service::{self, Consul, Ec2, Nomad},
     Task, Traffic,
 };
-use muster_reconciler::ports::{Cursor, Orchestrator, Quorum, Registry, Result, WATCH_WAIT};
+use muster_reconciler::ports::{
+    Cursor, Quorum, Registry, Result, WATCH_WAIT,
+    orchestrator::{OrchestratorCore, ServerVersion},
+};
 
 use super::Line;
 use crate::{Trouble, secs, world::World};
@@ -25,12 +28,6 @@ impl Deref for Servers {
 
     fn deref(&self) -> &Line {
         &self.line
-    }
-}
-
-impl Servers {
-    fn service(&self) -> Service {
-        if self.council == RaftGroup::Orchestrator { Nomad } else { Consul }
     }
 }
 
@@ -70,7 +67,11 @@ fn filtered(service: Service) -> Fault {
 }
 
 #[async_trait(?Send)]
-impl Orchestrator for Servers {
+impl OrchestratorCore for Servers {
+    fn service(&self) -> Service {
+        if self.council == RaftGroup::Orchestrator { Nomad } else { Consul }
+    }
+
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
         let cursor = |world: &World| Cursor(world.nomad.index);
         self.watch(WATCH_WAIT, |world| after != Some(cursor(world))).await;
@@ -116,10 +117,6 @@ impl Orchestrator for Servers {
         .await
     }
 
-    async fn version(&self) -> Result<String> {
-        self.read(Nomad, |_| Ok("1.11.3".into())).await
-    }
-
     async fn cordon(&self, node: &NodeId) -> Result<()> {
         let (node, place) = (node.clone(), self.world().known_node(node).map(|node| node.instance));
         let what = Effect::Cordon(node.clone());
@@ -143,7 +140,7 @@ impl Orchestrator for Servers {
         result
     }
 
-    async fn restore(&self, node: &NodeId) -> Result<()> {
+    async fn uncordon(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
         self.note_opening(|world| Some(world.known_node(&node)?.instance));
         self.write(Nomad, Some(&Effect::Restore(node.clone())), move |world, sent| {
@@ -175,6 +172,21 @@ impl Orchestrator for Servers {
             Ok(())
         })
         .await
+    }
+
+    fn quorum(&self) -> Option<&dyn Quorum> {
+        Some(self)
+    }
+
+    fn server_version(&self) -> Option<&dyn ServerVersion> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl ServerVersion for Servers {
+    async fn version(&self) -> Result<String> {
+        self.read(Nomad, |_| Ok("1.11.3".into())).await
     }
 }
 

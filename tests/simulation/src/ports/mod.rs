@@ -16,7 +16,7 @@ use std::{
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{Fault, FaultKind, InstanceId, Metric, RaftGroup, Service};
-use muster_reconciler::ports::{Clock, Metrics, Ports, Result};
+use muster_reconciler::ports::{Clock, Metrics, PortSet, Result};
 
 use self::cluster::Servers;
 use crate::{
@@ -51,8 +51,8 @@ enum Luck {
 /// The in-memory ports.
 pub struct Link {
     line: Rc<Line>,
-    nomad: Servers,
-    consul: Servers,
+    pub(crate) nomad: Servers,
+    pub(crate) consul: Servers,
 }
 
 impl Deref for Link {
@@ -91,9 +91,9 @@ impl Link {
         Self { nomad: servers(RaftGroup::Orchestrator), consul: servers(RaftGroup::Registry), line }
     }
 
-    /// All of them.
-    pub fn ports(&self) -> Ports<'_> {
-        Ports {
+    /// The ports to run the reconciler with.
+    pub fn port_set(&self) -> PortSet<'_> {
+        PortSet {
             clock: self,
             metrics: self,
             store: self,
@@ -102,8 +102,8 @@ impl Link {
             commands: self,
             stacks: self,
             balancers: self,
-            orchestrator: &self.nomad,
-            registry: &self.consul,
+            orchestrator: Ok(&self.nomad),
+            registry: Ok(&self.consul),
         }
     }
 }

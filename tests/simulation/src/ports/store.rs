@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_planner::{Change, Fault, FaultKind, InstanceId, Member, Notice, Pools, Records, Service::Table};
-use muster_reconciler::ports::{Lease, Result, Store, Written};
+use muster_reconciler::ports::{Clock, Lease, Result, Store, Written};
 
 use super::Link;
 
@@ -44,7 +44,7 @@ impl Store for Link {
     }
 
     async fn put_lease(&self, epoch: u64, lease: &Lease, counter: Option<u64>) -> Result<Written> {
-        let what = if lease.until < self.ports().clock.now() { "let go of the lease" } else { "take the lease" };
+        let what = if lease.until < self.now() { "let go of the lease" } else { "take the lease" };
         let (what, lease) = ((lease.epoch != epoch).then_some(&what as _), lease.clone());
         self.write(Table, what, move |world, _| Ok(world.table.put_lease(epoch, &lease, counter))).await
     }

@@ -10,7 +10,7 @@ use muster_planner::{
     HookKind::{Launch, Terminate},
     Phase, Scope, Verdict, Wait,
 };
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::{CLUSTER, GroupSpec, Instance, Sandbox};
 
 use crate::{
@@ -222,7 +222,7 @@ async fn the_adapter_shows_what_it_has_sent_and_tells_an_operators_drain_apart()
     Swarm::docker(&sandbox, "service create --name homeless --detach --no-resolve-image localhost:1/none").await?;
     sandbox.eventually("work has found no room", async || Ok(adapter.unplaced().await?)).await?;
 
-    adapter.restore(&id).await?;
+    adapter.uncordon(&id).await?;
     assert_eq!(node().await.map(|node| (node.cordoned, node.drain))?, (false, None));
     Swarm::docker(&sandbox, &format!("node update --availability drain {id}")).await?;
     assert_eq!(node().await.map(|node| (node.cordoned, node.drain, node.foreign_drain.is_some()))?, (true, None, true));

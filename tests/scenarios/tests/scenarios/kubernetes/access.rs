@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use muster_aws::{IamIdentity, SecretStores};
 use muster_planner::{DoctorReport, Drain, Finding, HookKind, Level, Scope, Wait};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::{GroupSpec, Kubernetes, Sandbox};
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use muster_planner::{Balancing, HookKind::Terminate, Phase};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::{BalancerExclusion, OrchestratorCore};
 use muster_sandbox::{GroupSpec, Instance, Kubernetes, Sandbox, throughout};
 use serde_json::{Value, json};
 
@@ -62,7 +62,7 @@ async fn the_adapter_keeps_the_time_of_its_exclusion_and_never_touches_another_p
     assert!((before..=Timestamp::now()).contains(&since));
 
     adapter.cordon(&node.id).await?;
-    adapter.restore(&node.id).await?;
+    adapter.uncordon(&node.id).await?;
     assert_eq!(exclude(true).await?, Balancing::ExcludedSince(since));
     assert_eq!(exclude(false).await?, Balancing::Included);
     let metadata = rig.cluster.get(NODE).await?["metadata"].take();

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use muster_planner::{HookKind::Terminate, RemainingTasks, Verdict, Wait};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::{GroupSpec, Instance, Kubernetes, Sandbox};
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use muster_nomad::Nomad;
 use muster_planner::{NodeId, Scope};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::{Cluster, Host, throughout};
 
 use super::{INSTANCE, NOMAD_ALONE, drain_in, only_node};

@@ -6,7 +6,7 @@ use anyhow::Result;
 use axum::{Json, http::StatusCode, response::IntoResponse};
 use jiff::Timestamp;
 use muster_planner::{FaultKind, Gate, Scope};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::Cluster;
 use serde_json::{Value, json};
 

@@ -13,7 +13,7 @@ use axum::{Json, http::StatusCode, response::IntoResponse};
 use jiff::{SignedDuration, Timestamp};
 use muster_nomad::Nomad;
 use muster_planner::{FaultKind, Node, NodeStatus, Scope};
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::{Cluster, ClusterOptions};
 use serde_json::{Value, json};
 
@@ -55,7 +55,7 @@ async fn a_drain_on_shutdown_is_the_nodes_own_and_not_an_operators() -> Result<(
             settled_node(&cluster, &nomad).await.map(|node| (node.drained_itself, node.foreign_drain.is_some()))
         };
         assert_eq!(authors().await?, (true, false));
-        nomad.restore(&node.id).await?;
+        nomad.uncordon(&node.id).await?;
         assert_eq!(authors().await?, (true, false));
 
         // Without ACLs, Nomad does not record who asked.
@@ -95,7 +95,7 @@ async fn a_return_from_down_or_disconnected_is_dated_and_a_first_registration_is
 
         let later = reconnected + SignedDuration::from_secs(2);
         cluster.eventually("a later change has a later date", async || Ok(Timestamp::now() > later)).await?;
-        nomad.restore(&id).await?;
+        nomad.uncordon(&id).await?;
         nomad.cordon(&id).await?;
         assert_eq!(settled_node(&cluster, &nomad).await?.reconnected, Some(reconnected));
         anyhow::Ok(())
@@ -158,7 +158,7 @@ async fn a_restored_node_takes_the_work_that_was_waiting_for_room() -> Result<()
     cluster.eventually("it is blocked", async || Ok(nomad.unplaced().await?)).await?;
 
     for node in [&id, &id, &UNKNOWN_NODE.into()] {
-        nomad.restore(node).await?;
+        nomad.uncordon(node).await?;
     }
     let node = only_node(&nomad).await?;
     assert_eq!((node.cordoned, node.drain), (false, None));
@@ -173,7 +173,7 @@ async fn a_restore_wakes_jobs_by_the_call_that_every_version_heeds_and_yields_to
         _ => "{}".into_response(),
     })
     .await?;
-    assert_fault(server.as_nomad().nomad()?.restore(&"a".into()).await, FaultKind::Unavailable, "another drain");
+    assert_fault(server.as_nomad().nomad()?.uncordon(&"a".into()).await, FaultKind::Unavailable, "another drain");
     let bodies = server.take_calls().into_iter().map(|call| serde_json::from_str::<Value>(&call.body));
     assert_eq!(
         bodies.collect::<Result<Vec<_>, _>>()?,

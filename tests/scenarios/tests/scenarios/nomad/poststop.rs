@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use muster_planner::Scope;
-use muster_reconciler::ports::Orchestrator;
+use muster_reconciler::ports::orchestrator::OrchestratorCore;
 use muster_sandbox::Cluster;
 use serde_json::{Value, json};
 

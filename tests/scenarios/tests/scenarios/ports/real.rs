@@ -9,7 +9,7 @@ use muster_aws::{AutoScaling, CloudFormation, Ec2, LoadBalancers, RunCommand, Ta
 use muster_consul::Consul;
 use muster_nomad::Nomad;
 use muster_planner::{InstanceId, Metric, Pool};
-use muster_reconciler::ports::{Clock, Metrics, Ports};
+use muster_reconciler::ports::{Clock, Metrics, PortSet};
 use muster_sandbox::{Aws, CLUSTER, Cluster, GroupSpec, Launch, TABLE, When};
 
 use super::{ADOPTED, POOL, Rig, STRANGERS};
@@ -69,9 +69,9 @@ impl Metrics for Real {
 }
 
 impl Rig for Real {
-    fn ports(&self) -> Ports<'_> {
+    fn ports(&self) -> PortSet<'_> {
         let Self { table, scaling, compute, commands, stacks, balancers, nomad, consul, .. } = self;
-        Ports {
+        PortSet {
             clock: self,
             metrics: self,
             store: table,
@@ -80,8 +80,8 @@ impl Rig for Real {
             commands,
             stacks,
             balancers,
-            orchestrator: nomad,
-            registry: consul,
+            orchestrator: Ok(nomad),
+            registry: Ok(consul),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use muster_planner::{InstanceId, Pool};
-use muster_reconciler::ports::Ports;
+use muster_reconciler::ports::PortSet;
 use muster_simulation::{
     Link, Simulation, secs,
     world::{GroupSpec, JobKind, JobSpec, Nature, Owner},
@@ -35,8 +35,8 @@ impl Simulated {
 }
 
 impl Rig for Simulated {
-    fn ports(&self) -> Ports<'_> {
-        self.link.ports()
+    fn ports(&self) -> PortSet<'_> {
+        self.link.port_set()
     }
 
     fn pool(&self) -> Pool {
