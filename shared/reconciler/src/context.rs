@@ -14,25 +14,27 @@ use muster_planner::{
 };
 
 use crate::{
-    heart::Heart,
     ports::{call::Result, set::PortSet},
+    tracked_hooks::TrackedHooks,
 };
 
 pub struct Context<'a> {
     pub ports: PortSet<'a>,
     pub settings: Settings,
     pub id: &'a str,
-    /// Never borrowed across an await.
+    /// The answers to reads and the outcomes of effects. Several futures share this, so never borrow it across an
+    /// await.
     pub observed: RefCell<Observed>,
-    pub heart: Heart,
-    /// Whether the schedule began this pass, and that is yet to be reported.
-    pub owes_tick: Cell<bool>,
+    pub hooks: TrackedHooks,
+    /// The schedule started this invocation, and the `ScheduledPasses` metric has not counted that yet.
+    pub unreported_tick: Cell<bool>,
     jitter: RefCell<fastrand::Rng>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(ports: PortSet<'a>, settings: Settings, id: &'a str) -> Self {
-        // Seeded by the id, jitter differs between invocations and yet a simulation repeats.
+        // With the invocation's id as the seed, jitter differs between invocations, and a simulation is still
+        // repeatable.
         let mut seed = DefaultHasher::new();
         id.hash(&mut seed);
         let jitter = RefCell::new(fastrand::Rng::with_seed(seed.finish()));
@@ -41,8 +43,8 @@ impl<'a> Context<'a> {
             settings,
             id,
             observed: RefCell::default(),
-            heart: Heart::default(),
-            owes_tick: Cell::new(false),
+            hooks: TrackedHooks::default(),
+            unreported_tick: Cell::new(false),
             jitter,
         }
     }
@@ -59,7 +61,7 @@ impl<'a> Context<'a> {
         self.sleep(time.duration_since(self.now())).await;
     }
 
-    /// The result of `work`, unless `time` comes first.
+    /// Runs `work` until `time`, and returns `None` if it has not finished by then.
     pub async fn until<T>(&self, time: Timestamp, work: impl Future<Output = T>) -> Option<T> {
         let time_up = async {
             self.sleep_until(time).await;
@@ -68,14 +70,15 @@ impl<'a> Context<'a> {
         first(time_up, async { Some(work.await) }).await
     }
 
-    /// How long to wait after so many tries in a row.
+    /// The wait after `tries` tries in a row: exponential, capped, and with jitter.
     pub fn backoff(&self, tries: u32) -> SignedDuration {
         let most = (MIN_BACKOFF * (1 << tries.min(16))).min(MAX_BACKOFF).as_millis() as i64;
         SignedDuration::from_millis(self.jitter.borrow_mut().i64(most / 2..=most))
     }
 
-    /// Tries until it works. Callers bound it in time, and `failed` hears of each fault on the way.
-    pub async fn persist<T>(&self, attempt: impl AsyncFn() -> Result<T>, failed: impl Fn(Fault)) -> T {
+    /// Repeats `attempt` with backoff until it succeeds, and passes each fault to `failed`. The caller must set a time
+    /// limit.
+    pub async fn retry_forever<T>(&self, attempt: impl AsyncFn() -> Result<T>, failed: impl Fn(Fault)) -> T {
         let mut tries = 0;
         loop {
             match attempt().await {
@@ -88,7 +91,7 @@ impl<'a> Context<'a> {
     }
 }
 
-/// Whichever ends first, `a` if both have. The other is dropped.
+/// Returns the result of the future that ends first, and drops the other. If both are ready, `a` wins.
 pub async fn first<T>(a: impl Future<Output = T>, b: impl Future<Output = T>) -> T {
     match select(pin!(a), pin!(b)).await {
         Either::Left((value, _)) | Either::Right((value, _)) => value,

@@ -2,17 +2,17 @@
 
 use muster_planner::{InstanceId, Notice};
 
-/// What an event means to Muster, whichever way it came. Whose it is has not been checked yet.
+/// An event, whichever way it was delivered. It may still turn out to concern another cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
-    /// The schedule fired.
+    /// The schedule fired, as it does each minute.
     Tick,
-    /// It knows something that must be stored.
+    /// The event carries a fact that no read would show, such as a hook's token, so it must be stored.
     Notice(Notice),
-    /// It knows such things of several instances.
+    /// The event carries such facts for several instances.
     Notices(Vec<Notice>),
-    /// Something happened to these instances that a read would show too.
+    /// Something happened to these instances. A read would show it too, so the event only wakes the reconciler.
     Hint(Vec<InstanceId>),
-    /// It is an event, but nothing follows from it. Holds what it was, for the log.
+    /// A valid event that needs no action. The text describes it, for the log.
     Ignored(String),
 }

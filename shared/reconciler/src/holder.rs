@@ -10,35 +10,35 @@ use muster_planner::{
 };
 
 use crate::{
-    actor::Actor,
     context::{Context, first},
-    lease::{Interruption, Tenure},
+    executor::Executor,
+    lease::{LeaseGuard, StopReason},
     log,
     observer::Observer,
     ports::{call::Result, store::Written},
 };
 
-/// Reconciles until there is nothing to stay for, or another has the lease.
-pub async fn hold(cx: &Context<'_>, tenure: &Tenure) {
-    cx.heart.cover_cluster();
-    let first_epoch = tenure.epoch();
-    for setbacks in 0.. {
-        cx.observed.borrow_mut().epoch = tenure.epoch();
+/// Reconciles until no work is left, or another invocation has taken the lease.
+pub async fn hold(cx: &Context<'_>, guard: &LeaseGuard) {
+    cx.hooks.cover_cluster();
+    let first_epoch = guard.epoch();
+    for restarts in 0.. {
+        cx.observed.borrow_mut().epoch = guard.epoch();
         cx.observed.borrow_mut().first_epoch = first_epoch;
-        // The lease comes first, so that nothing runs on old knowledge once it has lapsed.
-        match first(tenure.keep(cx), Holder::new(cx, tenure).run()).await {
-            Interruption::Relieved => return,
-            Interruption::InDoubt => cx.sleep(cx.backoff(setbacks).min(MAX_HOLDER_SLEEP)).await,
-            Interruption::Lapsed => {}
+        // The lease is polled first, so that after a freeze the holder stops before it acts on old observations.
+        match first(guard.keep_renewing(cx), Holder::new(cx, guard).run()).await {
+            StopReason::LeaseLost => return,
+            StopReason::CommitUncertain => cx.sleep(cx.backoff(restarts).min(MAX_HOLDER_SLEEP)).await,
+            StopReason::LeaseExpired => {}
         }
-        if !cx.persist(|| tenure.fence(cx), |fault| log::fault(&fault)).await {
+        if !cx.retry_forever(|| guard.fence(cx), |fault| log::fault(&fault)).await {
             return;
         }
         cx.observed.replace(Observed::default());
     }
 }
 
-/// What others have stored, and the value that the counter had before it was read.
+/// The notices and the pause that others have stored, and the counter's value from just before they were read.
 struct Inbox {
     counter: u64,
     notices: Vec<Notice>,
@@ -47,22 +47,22 @@ struct Inbox {
 
 struct Holder<'a> {
     cx: &'a Context<'a>,
-    tenure: &'a Tenure,
+    guard: &'a LeaseGuard,
     observer: Observer<'a>,
-    actor: Actor<'a>,
+    executor: Executor<'a>,
     last_needed: Timestamp,
 }
 
 impl<'a> Holder<'a> {
-    fn new(cx: &'a Context<'a>, tenure: &'a Tenure) -> Self {
-        Self { cx, tenure, observer: Observer::new(cx), actor: Actor::new(cx), last_needed: cx.now() }
+    fn new(cx: &'a Context<'a>, guard: &'a LeaseGuard) -> Self {
+        Self { cx, guard, observer: Observer::new(cx), executor: Executor::new(cx), last_needed: cx.now() }
     }
 
-    async fn run(mut self) -> Interruption {
+    async fn run(mut self) -> StopReason {
         let (cx, mut failures) = (self.cx, 0);
         loop {
             match self.reconcile().await {
-                Ok(interruption) => return interruption,
+                Ok(reason) => return reason,
                 Err(fault) => log::fault(&fault),
             }
             cx.sleep(cx.backoff(failures)).await;
@@ -70,70 +70,71 @@ impl<'a> Holder<'a> {
         }
     }
 
-    async fn reconcile(&mut self) -> Result<Interruption> {
+    async fn reconcile(&mut self) -> Result<StopReason> {
         let cx = self.cx;
         let (records, inbox) = join!(cx.ports.store.records(), read_inbox(cx));
         let (mut records, mut inbox) = (records?, inbox?);
         log::unreadable(&records);
-        let mut figures = gauges(&records, &inbox.notices, cx.now());
-        figures.extend(cx.owes_tick.take().then_some((Metric::ScheduledPasses, 1.0)));
-        cx.ports.metrics.record(&figures);
-        records.members.values().for_each(|member| cx.heart.follow(member));
+        let mut metrics = gauges(&records, &inbox.notices, cx.now());
+        metrics.extend(cx.unreported_tick.take().then_some((Metric::ScheduledPasses, 1.0)));
+        cx.ports.metrics.record(&metrics);
+        records.members.values().for_each(|member| cx.hooks.follow(member));
 
-        let mut news = pin!(await_news(cx, inbox.counter).fuse());
+        let mut inbox_change = pin!(await_inbox_change(cx, inbox.counter).fuse());
         loop {
             records.paused = inbox.paused;
             let began = cx.now();
             let mut plan = self.plan(&records, &inbox);
             let planning = cx.now().duration_since(began);
             if !plan.changes.is_empty() {
-                match cx.ports.store.commit(self.tenure.epoch(), &plan.changes).await.inspect_err(log::fault) {
+                match cx.ports.store.commit(self.guard.epoch(), &plan.changes).await.inspect_err(log::fault) {
                     Ok(Written::Yes) => self.apply(std::mem::take(&mut plan.changes), &mut records, &mut inbox),
-                    Ok(Written::LeaseLost | Written::CounterMoved) => return Ok(Interruption::Relieved),
-                    Err(_) => return Ok(Interruption::InDoubt),
+                    Ok(Written::LeaseLost | Written::CounterMoved) => return Ok(StopReason::LeaseLost),
+                    Err(_) => return Ok(StopReason::CommitUncertain),
                 }
             }
-            self.actor.start(std::mem::take(&mut plan.effects));
-            let reading = self.observer.pursue(&plan);
+            self.executor.start(std::mem::take(&mut plan.effects));
+            let reading = self.observer.schedule_reads(&plan);
 
             if !self.is_needed(&plan, reading.outstanding) {
-                match self.tenure.let_go(cx, Some(inbox.counter)).await? {
-                    Written::Yes | Written::LeaseLost => return Ok(Interruption::Relieved),
+                match self.guard.release(cx, Some(inbox.counter)).await? {
+                    Written::Yes | Written::LeaseLost => return Ok(StopReason::LeaseLost),
                     Written::CounterMoved => inbox = read_inbox(cx).await?,
                 }
                 self.last_needed = cx.now();
-                news.set(await_news(cx, inbox.counter).fuse());
+                inbox_change.set(await_inbox_change(cx, inbox.counter).fuse());
                 continue;
             }
 
-            let alarm = async {
+            let timer = async {
                 match plan.wake.into_iter().chain(reading.next_start).min() {
                     Some(time) => cx.sleep_until(time).await,
                     None => pending().await,
                 }
             };
             select_biased! {
-                fresh = news => {
+                fresh = inbox_change => {
                     inbox = fresh;
-                    news.set(await_news(cx, inbox.counter).fuse());
+                    inbox_change.set(await_inbox_change(cx, inbox.counter).fuse());
                 }
-                () = self.actor.next().fuse() => {}
+                () = self.executor.next().fuse() => {}
                 () = self.observer.next().fuse() => {}
-                () = alarm.fuse() => {}
+                () = timer.fuse() => {}
             }
-            // One plan serves all that has come in meanwhile.
+            // Take in every answer that has arrived, so that one plan serves them all. After a slow plan, first leave
+            // the calls some time to run, or planning would starve them of CPU.
             if planning > SLOW_PLAN {
-                cx.until(began + (planning * 4).min(MAX_HOLDER_SLEEP), self.take_answers()).await;
+                cx.until(began + (planning * 4).min(MAX_HOLDER_SLEEP), self.collect_answers()).await;
             }
-            while self.actor.next().now_or_never().is_some() {}
+            while self.executor.next().now_or_never().is_some() {}
             while self.observer.next().now_or_never().is_some() {}
         }
     }
 
-    /// Never ends.
-    async fn take_answers(&mut self) {
+    /// Takes in the outcomes of effects and the answers to reads, until it is dropped.
+    async fn collect_answers(&mut self) {
         loop {
-            first(self.actor.next(), self.observer.next()).await;
+            first(self.executor.next(), self.observer.next()).await;
         }
     }
 
@@ -148,7 +149,8 @@ impl<'a> Holder<'a> {
         })
     }
 
-    /// Brings the holder's copy of the table up to date with a commit. Only what is stored is logged.
+    /// Applies committed changes to the holder's copy of the table. Logs and metrics are emitted here, so that they
+    /// report only what was stored.
     fn apply(&self, changes: Vec<Change>, records: &mut Records, inbox: &mut Inbox) {
         for change in changes {
             match change {
@@ -156,7 +158,7 @@ impl<'a> Holder<'a> {
                     let before = records.members.get(&member.instance);
                     log::member(before, &member);
                     self.cx.ports.metrics.record(&measurements(before, &member));
-                    self.cx.heart.follow(&member);
+                    self.cx.hooks.follow(&member);
                     records.members.insert(member.instance.clone(), *member);
                 }
                 Change::Breaker(breaker) => {
@@ -168,17 +170,19 @@ impl<'a> Holder<'a> {
         }
     }
 
+    /// Whether to keep the lease: the plan says so, an effect is in flight, or a read is due and has not taken too long.
     fn is_needed(&mut self, plan: &Plan, reading: bool) -> bool {
         let now = self.cx.now();
         if plan.holding {
             self.last_needed = now;
         }
-        plan.holding || self.actor.is_busy() || (reading && now < self.last_needed + MAX_IDLE_HOLD)
+        plan.holding || self.executor.is_busy() || (reading && now < self.last_needed + MAX_IDLE_HOLD)
     }
 }
 
 async fn read_inbox(cx: &Context<'_>) -> Result<Inbox> {
-    // An event is stored before it is counted, so this order misses none.
+    // Writers store a notice and then move the counter. Reading in the opposite order means that any notice which this
+    // read misses will still show as a change of the counter.
     read_inbox_at(cx, cx.ports.store.counter().await?).await
 }
 
@@ -187,14 +191,14 @@ async fn read_inbox_at(cx: &Context<'_>, counter: u64) -> Result<Inbox> {
     Ok(Inbox { counter, notices: notices?, paused: paused? })
 }
 
-async fn await_news(cx: &Context<'_>, seen: u64) -> Inbox {
-    let look = async || match cx.ports.store.counter().await? {
+async fn await_inbox_change(cx: &Context<'_>, seen: u64) -> Inbox {
+    let poll = async || match cx.ports.store.counter().await? {
         counter if counter == seen => Ok(None),
         counter => read_inbox_at(cx, counter).await.map(Some),
     };
     loop {
         cx.sleep(COUNTER_POLL).await;
-        if let Some(inbox) = cx.persist(look, |fault| log::fault(&fault)).await {
+        if let Some(inbox) = cx.retry_forever(poll, |fault| log::fault(&fault)).await {
             return inbox;
         }
     }

@@ -1,4 +1,5 @@
-//! An event only wakes the reconciler: what concerns others is dropped, and what only the event knows is stored.
+//! Takes in events. Those of other clusters are dropped, facts that only an event carries are stored as notices, and
+//! the holder is woken.
 
 use std::rc::Rc;
 
@@ -14,13 +15,14 @@ use muster_planner::{
 };
 use tracing::{debug, info};
 
-use crate::{Event, context::Context, log, ports::call::Result};
+use crate::{context::Context, event::Event, log, ports::call::Result};
 
-/// The cluster's groups. They are read only for an instance with no managed record, and once for a whole event.
+/// A lazy listing of the cluster's groups. It is read only for an instance without a managed record, and at most once
+/// for each event.
 type Listing<'a> = Shared<LocalBoxFuture<'a, Result<Rc<Groups>>>>;
 
-/// Takes in one event, and says whether it calls for a pass. It is safe to repeat.
-pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
+/// Takes in one event, and returns whether the cluster needs reconciling. It is safe to repeat.
+pub async fn ingest(cx: &Context<'_>, event: &Event) -> Result<bool> {
     let listing = async {
         let mut groups = cx.ports.scaling.groups().await?;
         groups.iter_mut().for_each(|group| _ = group.confine_to(cx.settings.orchestrator));
@@ -35,7 +37,7 @@ pub async fn admit(cx: &Context<'_>, event: &Event) -> Result<bool> {
         }
         Event::Hint(instances) => any_unfinished(cx, instances).await?,
         Event::Notice(notice @ Notice::Interrupted { .. }) => {
-            return interrupt(cx, &with_plausible_time(notice, cx.now()), listing).await;
+            return handle_spot_warning(cx, &with_plausible_time(notice, cx.now()), listing).await;
         }
         Event::Notice(notice) => store(cx, &with_plausible_time(notice, cx.now()), &listing).await?,
         Event::Notices(notices) => {
@@ -60,20 +62,23 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     | Notice::Cancelled { at, .. }
     | Notice::Extended { at, .. }
     | Notice::Ended { at, .. }) = &mut notice;
-    // A time from before any hook could have begun is a placeholder, and must not make the hook look overdue.
+    // A time in the future, or from before any pending hook could have begun, cannot be right. An old placeholder would
+    // make the hook look overdue.
     if !(now - MAX_HOOK_TIMEOUT..=now).contains(at) {
         *at = now;
     }
     notice
 }
 
+/// Stores the notice if it concerns this cluster and adds to what is on record. Returns whether it was stored.
 async fn store(cx: &Context<'_>, notice: &Notice, listing: &Listing<'_>) -> Result<bool> {
-    let is_news = match notice {
+    let is_new = match notice {
         Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
         Notice::Interrupted { .. } | Notice::Advised { .. } | Notice::Cancelled { .. } | Notice::Extended { .. } => {
             match member(cx, notice.instance()).await? {
-                Some(member) if speaks_for_itself(&member) => !member.already_knows(notice),
-                // The notice must not be lost for want of a listing, which the planner makes again.
+                Some(member) if is_authoritative(&member) => !member.already_knows(notice),
+                // If the listing fails, store the notice anyway. The planner checks again whether the instance is
+                // Muster's.
                 _ => listing.clone().await.map_or(true, |groups| {
                     groups.listing(notice.instance()).is_some_and(|(group, _)| group.mode != Mode::Observe)
                 }),
@@ -82,18 +87,19 @@ async fn store(cx: &Context<'_>, notice: &Notice, listing: &Listing<'_>) -> Resu
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
         Notice::Hook { action, at, .. } => is_new_hook(cx, notice, action, *at).await?,
     };
-    if is_news {
+    if is_new {
         cx.ports.store.add_notice(notice).await?;
     }
-    Ok(is_news)
+    Ok(is_new)
 }
 
 async fn is_new_hook(cx: &Context<'_>, notice: &Notice, action: &Action, at: Timestamp) -> Result<bool> {
     let member = member(cx, &action.instance).await;
-    // A record spares Auto Scaling a call for each of a burst of events.
-    let vouches = |member: &Member| member.managed && member.group == action.group && member.unlisted.is_none();
+    // If the record shows that the group is managed, Auto Scaling is not asked. That saves a call for each event of a
+    // burst.
+    let proves_ours = |member: &Member| member.managed && member.group == action.group && member.unlisted.is_none();
     let is_ours = match &member {
-        Ok(Some(member)) if vouches(member) => Ok(true),
+        Ok(Some(member)) if proves_ours(member) => Ok(true),
         _ => cx
             .ports
             .scaling
@@ -102,25 +108,30 @@ async fn is_new_hook(cx: &Context<'_>, notice: &Notice, action: &Action, at: Tim
             .map(|group| group.is_some_and(|group| group.mode != Mode::Observe)),
     };
     match is_ours {
-        Ok(true) => cx.heart.track(action, at),
+        Ok(true) => cx.hooks.track(action, at),
         Ok(false) => return Ok(false),
-        // The token must not be lost for want of this check, which the planner repeats.
+        // If the check fails, store the notice anyway, since only the event has the hook's token. The planner checks
+        // again.
         Err(_) => {}
     }
     Ok(!member?.is_some_and(|member| member.already_knows(notice) && member.open_hooks().next().is_none()))
 }
 
-/// The one change that needs no lease: a Spot warning's own drain cannot wait for a holder that may be dead.
-async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> Result<bool> {
+/// Stores a Spot warning, and drains the node at once. This is the only effect that is sent without the lease: the
+/// holder may have crashed, and the warning leaves too little time to wait for another.
+async fn handle_spot_warning(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> Result<bool> {
     let member = match member(cx, notice.instance()).await? {
         Some(member) if member.already_knows(notice) => return Ok(false),
-        Some(member) if speaks_for_itself(&member) => Some(member),
+        Some(member) if is_authoritative(&member) => Some(member),
         _ => match listing.await {
-            Ok(groups) if groups.listing(notice.instance()).is_some() => match newcomer(cx, &groups, notice) {
-                None => return Ok(false),
-                member => member,
-            },
-            // A listing may lack an instance for a while after its node has registered.
+            Ok(groups) if groups.listing(notice.instance()).is_some() => {
+                match provisional_member(cx, &groups, notice) {
+                    None => return Ok(false),
+                    member => member,
+                }
+            }
+            // A listing may still omit an instance whose node has registered. So the warning is dropped only if the
+            // orchestrator does not know the instance either.
             Ok(_) if !may_have_node(cx, notice.instance()).await => return Ok(false),
             _ => None,
         },
@@ -129,11 +140,11 @@ async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> R
         let (Some(member), Some(reclaim)) = (&member, notice.reclaim()) else { return Ok(Vec::new()) };
         let (paused, nodes) =
             join!(cx.ports.store.paused(), cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, nodes(cx, member)));
-        // The holder makes up for a failure.
+        // If the nodes cannot be read, no drain is sent here. The holder sends it once it sees the notice.
         let nodes = nodes.and_then(|nodes| nodes.inspect_err(log::fault).ok()).unwrap_or_default();
         paused.map(|paused| if paused.is_some() { Vec::new() } else { first_drains(member, &nodes, reclaim) })
     });
-    // The drain goes out even if the notice could not be stored, which is then tried again.
+    // The drain is sent even if the notice could not be stored. The caller then retries the whole event.
     let sent = drains.iter().flatten().map(async |(node, drain)| cx.ports.orchestrator()?.drain(node, *drain).await);
     let (drained, bumped) =
         join!(cx.until(cx.now() + SPOT_FIRST_DRAIN_TIMEOUT, try_join_all(sent)), cx.ports.store.bump());
@@ -143,7 +154,7 @@ async fn interrupt(cx: &Context<'_>, notice: &Notice, listing: Listing<'_>) -> R
     stored.and(drains).and(bumped).map(|()| true)
 }
 
-/// The nodes that may be the member's. With none on record, that is every node that is on nobody else's.
+/// The nodes bound to the member. If none is bound yet, those that match the member and are bound to no other.
 async fn nodes(cx: &Context<'_>, member: &Member) -> Result<Vec<Node>> {
     let orchestrator = cx.ports.orchestrator()?;
     if !member.nodes.is_empty() {
@@ -161,13 +172,14 @@ async fn may_have_node(cx: &Context<'_>, instance: &InstanceId) -> bool {
     !matches!(nodes, Some(Ok((nodes, _))) if nodes.iter().all(|node| node.instance.as_ref() != Some(instance)))
 }
 
-/// A record that is not managed may be out of date: its group's tags may have changed since the last pass.
-fn speaks_for_itself(member: &Member) -> bool {
+/// Whether the record alone shows if a notice matters. One that is not managed may be out of date, since its group's
+/// tags may have changed since the last pass.
+fn is_authoritative(member: &Member) -> bool {
     member.managed || member.phase.is_finished()
 }
 
-/// Stands in for the record of an instance, if a group that Muster manages lists it.
-fn newcomer(cx: &Context<'_>, groups: &Groups, notice: &Notice) -> Option<Member> {
+/// A temporary record for the notice's instance, if a group that Muster manages lists the instance. It is never stored.
+fn provisional_member(cx: &Context<'_>, groups: &Groups, notice: &Notice) -> Option<Member> {
     let (group, _) = groups.listing(notice.instance()).filter(|(group, _)| group.mode == Mode::Manage)?;
     Some(Member::new(notice.instance().clone(), group.name.clone(), Phase::InService, Cause::Found, cx.now()))
 }
@@ -181,7 +193,7 @@ async fn any_unfinished(cx: &Context<'_>, instances: &[InstanceId]) -> Result<bo
     Ok(false)
 }
 
-/// A record that this release cannot read tells it nothing, and no retry will change that.
+/// Reads a member. A record that this release cannot parse counts as absent, since no retry would help.
 async fn member(cx: &Context<'_>, instance: &InstanceId) -> Result<Option<Member>> {
     match cx.ports.store.member(instance).await {
         Err(fault) if fault.kind == FaultKind::Invalid => Ok(None),

@@ -1,4 +1,4 @@
-//! One invocation, from its events to letting go.
+//! One invocation, from taking in its events to releasing the lease.
 
 use std::cell::RefCell;
 
@@ -10,26 +10,26 @@ use muster_planner::{
 };
 
 use crate::{
-    Event,
     context::{Context, first},
-    holder, intake,
-    lease::Tenure,
+    event::Event,
+    heartbeater, holder, intake,
+    lease::LeaseGuard,
     log,
     ports::{call::Result, set::PortSet},
 };
 
 const EVENTS_AT_ONCE: usize = 16;
 
-/// One call of the function.
+/// One call of the Lambda function.
 #[derive(Debug, Clone)]
 pub struct Invocation {
     /// Unique to this call, also among the retries of one event.
     pub id: String,
-    /// When it will be killed.
+    /// When Lambda will kill the invocation.
     pub deadline: Timestamp,
-    /// Whether the events are an SQS batch.
+    /// Whether the events are an SQS batch, which limits how long the invocation reconciles.
     pub from_queue: bool,
-    /// What it was called with.
+    /// The events in the payload.
     pub events: Vec<Event>,
 }
 
@@ -47,29 +47,29 @@ pub async fn run(ports: PortSet<'_>, settings: Settings, invocation: Invocation)
     let unhandled = Fault::new(Service::Table, FaultKind::Unavailable, "the invocation ran out of time");
     let results = RefCell::new(vec![Err(unhandled); invocation.events.len()]);
     let work = async {
-        let tenure = begin(&cx, &invocation.events, &results, end.min(start + MAX_SCHEDULE_GAP)).await;
-        let held = match &tenure {
-            Some(tenure) => cx.until(end, holder::hold(&cx, tenure)).await.is_none().then_some(tenure),
+        let guard = begin(&cx, &invocation.events, &results, end.min(start + MAX_SCHEDULE_GAP)).await;
+        let held = match &guard {
+            Some(guard) => cx.until(end, holder::hold(&cx, guard)).await.is_none().then_some(guard),
             None if cx.now() < end.min(start + MAX_SCHEDULE_GAP) => return,
             None => None,
         };
         let hand_over = async {
-            let let_go = async { Some(held?.let_go(&cx, None).await.inspect_err(log::fault)) };
-            futures::join!(cx.heart.beat_before_gap(&cx), let_go)
+            let release = async { Some(held?.release(&cx, None).await.inspect_err(log::fault)) };
+            futures::join!(heartbeater::send_before_exit(&cx), release)
         };
         cx.until(end + handover / 2, hand_over).await;
     };
-    first(work, cx.heart.keep_beating(&cx)).await;
+    first(work, heartbeater::run(&cx)).await;
     results.into_inner()
 }
 
-/// Takes in the events and, if they call for it, the lease.
+/// Takes in the events, and tries to acquire the lease if any of them needs reconciling.
 async fn begin(
     cx: &Context<'_>,
     events: &[Event],
     results: &RefCell<Vec<Result<()>>>,
     give_up: Timestamp,
-) -> Option<Tenure> {
+) -> Option<LeaseGuard> {
     let report = |index: usize, result: Result<()>| {
         if let Some(slot) = results.borrow_mut().get_mut(index) {
             *slot = result.inspect_err(log::fault);
@@ -77,12 +77,12 @@ async fn begin(
     };
     let scheduled = events.contains(&Event::Tick);
     if scheduled {
-        cx.heart.cover_cluster();
-        cx.owes_tick.set(true);
+        cx.hooks.cover_cluster();
+        cx.unreported_tick.set(true);
     }
-    let admit = async |(index, event)| {
-        let wakes = cx.persist(|| intake::admit(cx, event), |fault| report(index, Err(fault))).await;
-        // All that a tick asks for is a pass, so it has not succeeded until the lease is taken.
+    let ingest = async |(index, event)| {
+        let wakes = cx.retry_forever(|| intake::ingest(cx, event), |fault| report(index, Err(fault))).await;
+        // A tick asks only for a pass, so its result is reported below, after the attempt to acquire the lease.
         if *event != Event::Tick {
             report(index, Ok(()));
         }
@@ -93,13 +93,13 @@ async fn begin(
         ticks.for_each(|(index, _)| report(index, result.clone()));
     };
     let begin = async {
-        let admitted = stream::iter(events.iter().enumerate()).map(admit).buffer_unordered(EVENTS_AT_ONCE);
-        if !admitted.fold(false, async |any, wakes| any || wakes).await {
+        let ingested = stream::iter(events.iter().enumerate()).map(ingest).buffer_unordered(EVENTS_AT_ONCE);
+        if !ingested.fold(false, async |any, wakes| any || wakes).await {
             return None;
         }
-        let tenure = cx.persist(|| Tenure::take(cx, scheduled), |fault| report_ticks(Err(fault))).await;
+        let guard = cx.retry_forever(|| LeaseGuard::acquire(cx, scheduled), |fault| report_ticks(Err(fault))).await;
         report_ticks(Ok(()));
-        tenure
+        guard
     };
     cx.until(give_up, begin).await.flatten()
 }

@@ -1,6 +1,7 @@
-//! Taking, keeping and letting go of the lease.
+//! Acquiring, renewing and releasing the lease.
 //!
-//! Its times only decide who works. Safety rests on the epoch, which every commit checks.
+//! The lease's expiry only decides which invocation works. Safety rests on the epoch, which every commit checks, and
+//! not on any clock.
 
 use std::cell::Cell;
 
@@ -16,30 +17,31 @@ use crate::{
     },
 };
 
-const TRIES_TO_RELIEVE: usize = 3;
+const TAKEOVER_TRIES: usize = 3;
 
-/// The lease, in this invocation's hands.
-pub struct Tenure {
+/// The lease, while this invocation holds it. Dropping the guard does not release the lease.
+pub struct LeaseGuard {
     epoch: Cell<u64>,
     until: Cell<Timestamp>,
 }
 
 /// Why a holder has to stop.
-pub enum Interruption {
-    /// The lease is free, or another has it.
-    Relieved,
-    /// A commit failed, and may have been applied, or yet be.
-    InDoubt,
-    /// The lease could not be renewed in time, so another may have it, and what was observed may be old.
-    Lapsed,
+pub enum StopReason {
+    /// This invocation has released the lease, or another has taken it.
+    LeaseLost,
+    /// A commit failed, but it may have been applied, or may still arrive.
+    CommitUncertain,
+    /// The lease was not renewed in time. Another invocation may have held it since, so the observations may be out of
+    /// date.
+    LeaseExpired,
 }
 
-impl Tenure {
-    /// Takes the lease if it is free or lapsed, or in any case to `relieve` its holder.
-    pub async fn take(cx: &Context<'_>, relieve: bool) -> Result<Option<Self>> {
-        for _ in 0..if relieve { TRIES_TO_RELIEVE } else { 1 } {
+impl LeaseGuard {
+    /// Acquires the lease if it is free or has expired. With `take_over`, also takes it from a live holder.
+    pub async fn acquire(cx: &Context<'_>, take_over: bool) -> Result<Option<Self>> {
+        for _ in 0..if take_over { TAKEOVER_TRIES } else { 1 } {
             let stored = cx.ports.store.lease().await?;
-            if !relieve && stored.holder != cx.id && stored.until > cx.now() {
+            if !take_over && stored.holder != cx.id && stored.until > cx.now() {
                 break;
             }
             let lease = Lease { epoch: stored.epoch + 1, holder: cx.id.to_owned(), until: cx.now() + LEASE_DURATION };
@@ -54,8 +56,8 @@ impl Tenure {
         self.epoch.get()
     }
 
-    /// Moves to a new epoch, so that a commit still on its way cannot land on top of later ones. Says whether the
-    /// lease was still ours.
+    /// Moves to a new epoch, so that a commit that is still in flight cannot overwrite later ones. Returns whether this
+    /// invocation still held the lease.
     pub async fn fence(&self, cx: &Context<'_>) -> Result<bool> {
         self.extend(cx, self.epoch() + 1).await
     }
@@ -70,29 +72,29 @@ impl Tenure {
         Ok(renewed)
     }
 
-    /// Renews the lease for as long as that works.
-    pub async fn keep(&self, cx: &Context<'_>) -> Interruption {
-        let lapse = async {
+    /// Renews the lease until it is lost or expires.
+    pub async fn keep_renewing(&self, cx: &Context<'_>) -> StopReason {
+        let expiry = async {
             while cx.now() < self.until.get() {
                 cx.sleep_until(self.until.get()).await;
             }
-            Interruption::Lapsed
+            StopReason::LeaseExpired
         };
         let renewals = async {
             loop {
                 cx.sleep(LEASE_RENEW_INTERVAL).await;
-                if !cx.persist(|| self.extend(cx, self.epoch()), |fault| log::fault(&fault)).await {
-                    return Interruption::Relieved;
+                if !cx.retry_forever(|| self.extend(cx, self.epoch()), |fault| log::fault(&fault)).await {
+                    return StopReason::LeaseLost;
                 }
             }
         };
-        // After a freeze the lapse must be noticed before a late renewal can hide it.
-        first(lapse, renewals).await
+        // The expiry is polled first. After a freeze, a late renewal could otherwise hide that the lease had expired.
+        first(expiry, renewals).await
     }
 
-    /// Frees the lease, on condition that the counter has not moved if one is given. The epoch rises, so that a
-    /// renewal still on its way cannot make the lease look held.
-    pub async fn let_go(&self, cx: &Context<'_>, counter: Option<u64>) -> Result<Written> {
+    /// Releases the lease. If `counter` is given, this succeeds only while the stored counter has that value. The epoch
+    /// rises, so that a renewal that is still in flight cannot make the lease look held.
+    pub async fn release(&self, cx: &Context<'_>, counter: Option<u64>) -> Result<Written> {
         let free = Lease { epoch: self.epoch() + 1, holder: cx.id.to_owned(), until: Timestamp::UNIX_EPOCH };
         cx.ports.store.put_lease(self.epoch(), &free, counter).await
     }

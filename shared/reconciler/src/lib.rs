@@ -1,14 +1,13 @@
 //! The loop that observes, plans, commits and acts, and the ports it works through.
 //!
-//! It decides nothing, and needs no runtime: all its concurrency lies inside the future that [`run`] returns, so
-//! nothing outlives an invocation, and a simulation can freeze or drop it at any await.
+//! The planner makes every decision. This crate needs no async runtime: all its concurrency lies inside the future that
+//! [`run`] returns, so nothing outlives an invocation, and a simulation can freeze or drop one at any await.
 
-mod actor;
 mod context;
 mod deprecated;
-mod errand;
 mod event;
-mod heart;
+mod executor;
+mod heartbeater;
 mod holder;
 mod intake;
 mod invocation;
@@ -17,6 +16,8 @@ mod log;
 mod observer;
 pub mod ports;
 mod reads;
+mod script;
+mod tracked_hooks;
 
 #[allow(deprecated)]
 pub use deprecated::handle;

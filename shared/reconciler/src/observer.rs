@@ -1,5 +1,5 @@
-//! Keeps what is observed as fresh as the plan wants it. Sources are read side by side, so a slow one holds up no
-//! other, and each is paced on its own.
+//! Makes the reads that a plan asks for. Sources are read concurrently and paced separately, so a slow one delays no
+//! other.
 
 use std::{collections::BTreeMap, future::pending};
 
@@ -18,39 +18,40 @@ use crate::{
     reads::{Answer, Source},
 };
 
-/// A source that fails this often is left to the next pass, unless a hook keeps the holder anyway.
+/// After this many failures in a row, a read no longer keeps the holder running, and is left to the next invocation. It
+/// is still retried while the holder stays for another reason.
 const TRIES_WHEN_IDLE: u32 = 3;
 
 pub struct Observer<'a> {
     cx: &'a Context<'a>,
-    lanes: BTreeMap<Source, Lane>,
-    flights: FuturesUnordered<Abortable<LocalBoxFuture<'a, (Source, Answer)>>>,
+    states: BTreeMap<Source, SourceState>,
+    in_flight: FuturesUnordered<Abortable<LocalBoxFuture<'a, (Source, Answer)>>>,
 }
 
 /// What the observer has still to do for a plan.
 #[derive(Default)]
-pub struct Progress {
+pub struct ReadSchedule {
     /// Whether a read that is due has yet to be answered.
     pub outstanding: bool,
     /// When the next read can begin.
     pub next_start: Option<Timestamp>,
 }
 
-/// The reads of one source, one at a time.
+/// The state of one source, which has at most one read in flight.
 #[derive(Default)]
-struct Lane {
-    flight: Option<Flight>,
+struct SourceState {
+    running: Option<RunningRead>,
     not_before: Timestamp,
     failures: u32,
     cursor: Option<Cursor>,
 }
 
-struct Flight {
+struct RunningRead {
     is_watch: bool,
     abort: AbortHandle,
 }
 
-impl Drop for Flight {
+impl Drop for RunningRead {
     fn drop(&mut self) {
         self.abort.abort();
     }
@@ -58,11 +59,11 @@ impl Drop for Flight {
 
 impl<'a> Observer<'a> {
     pub fn new(cx: &'a Context<'a>) -> Self {
-        Self { cx, lanes: BTreeMap::new(), flights: FuturesUnordered::new() }
+        Self { cx, states: BTreeMap::new(), in_flight: FuturesUnordered::new() }
     }
 
     /// Starts the reads that are due, renews the watches, and forgets what is no longer watched.
-    pub fn pursue(&mut self, plan: &Plan) -> Progress {
+    pub fn schedule_reads(&mut self, plan: &Plan) -> ReadSchedule {
         let mut wanted = BTreeMap::<Source, (Option<Timestamp>, Vec<&Read>)>::new();
         for (read, &due) in &plan.reads {
             let (earliest, batch) = wanted.entry(Source::of(read)).or_default();
@@ -73,52 +74,52 @@ impl<'a> Observer<'a> {
             wanted.entry(Source::of(read)).or_default();
         }
         let observed = &self.cx.observed;
-        self.lanes.retain(|source, _| wanted.contains_key(source) || !source.forget(&mut observed.borrow_mut()));
+        self.states.retain(|source, _| wanted.contains_key(source) || !source.forget(&mut observed.borrow_mut()));
 
         let now = self.cx.now();
-        let mut progress = Progress::default();
+        let mut schedule = ReadSchedule::default();
         for (source, (due, batch)) in wanted {
-            let lane = self.lanes.entry(source.clone()).or_default();
+            let state = self.states.entry(source.clone()).or_default();
             let is_due = due.is_some_and(|due| due <= now);
-            progress.outstanding |= is_due && lane.failures < TRIES_WHEN_IDLE;
+            schedule.outstanding |= is_due && state.failures < TRIES_WHEN_IDLE;
 
-            // A watch may say nothing for a long time, so a read that is due takes its place.
-            let may_start = lane.flight.as_ref().is_none_or(|flight| flight.is_watch && is_due);
-            let after = lane.cursor.filter(|_| !is_due);
+            // A watch may block for a long time, so a read that is due cancels it and takes its place.
+            let may_start = state.running.as_ref().is_none_or(|running| running.is_watch && is_due);
+            let after = state.cursor.filter(|_| !is_due);
             let starts_now = may_start && (is_due || after.is_some());
             let next_start = match starts_now {
-                true if now < lane.not_before => Some(lane.not_before),
+                true if now < state.not_before => Some(state.not_before),
                 true => {
                     let read = source.read(self.cx, &batch, after);
-                    lane.not_before = now + source.pace();
-                    let (flight, abort) = abortable(async move { (source, read.await) }.boxed_local());
-                    lane.flight = Some(Flight { is_watch: after.is_some(), abort });
-                    self.flights.push(flight);
+                    state.not_before = now + source.pace();
+                    let (running, abort) = abortable(async move { (source, read.await) }.boxed_local());
+                    state.running = Some(RunningRead { is_watch: after.is_some(), abort });
+                    self.in_flight.push(running);
                     due.filter(|_| !is_due)
                 }
                 false => due.filter(|_| !is_due),
             };
-            progress.next_start = progress.next_start.into_iter().chain(next_start).min();
+            schedule.next_start = schedule.next_start.into_iter().chain(next_start).min();
         }
-        progress
+        schedule
     }
 
-    /// Waits for a read to end, and takes in its answer.
+    /// Waits for one read to end, and records its answer. Never returns while no read is in flight.
     pub async fn next(&mut self) {
         loop {
-            let Some(flight) = self.flights.next().await else { return pending().await };
-            let Ok((source, answer)) = flight else { continue };
-            let Some(lane) = self.lanes.get_mut(&source) else { continue };
-            lane.flight = None;
-            lane.cursor = answer.cursor;
+            let Some(running) = self.in_flight.next().await else { return pending().await };
+            let Ok((source, answer)) = running else { continue };
+            let Some(state) = self.states.get_mut(&source) else { continue };
+            state.running = None;
+            state.cursor = answer.cursor;
             match &answer.fault {
                 Some(fault) => {
                     log::fault(fault);
                     self.cx.ports.metrics.record(&[(Metric::FailedReads, 1.0)]);
-                    lane.not_before = lane.not_before.max(self.cx.now() + self.cx.backoff(lane.failures));
-                    lane.failures += 1;
+                    state.not_before = state.not_before.max(self.cx.now() + self.cx.backoff(state.failures));
+                    state.failures += 1;
                 }
-                None => lane.failures = 0,
+                None => state.failures = 0,
             }
             return (answer.record)(&mut self.cx.observed.borrow_mut());
         }

@@ -1,4 +1,4 @@
-//! Which call answers each of the planner's questions, and where its answer goes.
+//! Maps each read that the planner asks for to a call of a port, and the answer to its field of `Observed`.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// One call's worth of reads. Questions about single instances share a call.
+/// What one call can answer. Reads of the same kind for different instances share a source, and so a call.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Groups,
@@ -97,7 +97,8 @@ impl Source {
         }
     }
 
-    /// Drops an answer that is only good while it is watched, and says whether this source has such answers.
+    /// If this source is a watch, drops its answer, which goes stale once nothing watches it. Returns whether it is
+    /// one.
     pub fn forget(&self, observed: &mut Observed) -> bool {
         match self {
             Self::Nodes => observed.nodes = Seen::default(),
@@ -109,7 +110,7 @@ impl Source {
 
     pub fn read<'a>(&self, cx: &'a Context<'a>, batch: &[&Read], after: Option<Cursor>) -> LocalBoxFuture<'a, Answer> {
         let (source, ports, orchestrator, asked) = (self.clone(), cx.ports, cx.settings.orchestrator, cx.now());
-        let (instances, since) = subjects(batch);
+        let (instances, since) = batch_scope(batch);
         let read = async move {
             match source {
                 Self::Groups => Answer::new(ports.scaling.groups().await, move |observed, groups| {
@@ -138,12 +139,14 @@ impl Source {
                     })
                 }
                 Self::Unplaced => {
-                    Answer::new(async { ports.orchestrator()?.unplaced().await }.await, move |observed, since| {
+                    let call = async { ports.orchestrator()?.unplaced().await };
+                    Answer::new(call.await, move |observed, since| {
                         observed.unplaced.update(since, asked);
                     })
                 }
                 Self::Traffic(agent, name) => {
-                    Answer::new(async { ports.registry()?.traffic(&name).await }.await, move |observed, traffic| {
+                    let call = async { ports.registry()?.traffic(&name).await };
+                    Answer::new(call.await, move |observed, traffic| {
                         observed.traffic.entry(agent).or_default().update(traffic, asked);
                     })
                 }
@@ -158,14 +161,14 @@ impl Source {
                 }
                 Self::Machines => Answer::new(ports.compute.machines(&instances).await, move |observed, machines| {
                     let machines = machines.map(|all| all.into_iter().map(|one| (one.id.clone(), Some(one))).collect());
-                    spread(&mut observed.machines, instances, machines, asked);
+                    record_per_instance(&mut observed.machines, instances, machines, asked);
                 }),
                 Self::Online => Answer::new(ports.commands.online(&instances).await, move |observed, online| {
                     let online = online.map(|all| all.into_iter().map(|instance| (instance, true)).collect());
-                    spread(&mut observed.online, instances, online, asked);
+                    record_per_instance(&mut observed.online, instances, online, asked);
                 }),
                 Self::Runs => Answer::new(ports.commands.runs(since).await, move |observed, runs| {
-                    spread(&mut observed.runs, instances, runs.map(by_instance), asked);
+                    record_per_instance(&mut observed.runs, instances, runs.map(by_instance), asked);
                 }),
                 Self::Report(instance, command) => {
                     Answer::new(ports.commands.report(&command, &instance).await, move |observed, report| {
@@ -173,24 +176,26 @@ impl Source {
                     })
                 }
                 Self::Nodes => {
-                    Answer::watched(async { ports.orchestrator()?.nodes(after).await }.await, move |observed, nodes| {
+                    let call = async { ports.orchestrator()?.nodes(after).await };
+                    Answer::watched(call.await, move |observed, nodes| {
                         observed.nodes.update(nodes.map(Into::into), asked);
                     })
                 }
-                Self::Tasks(node) => Answer::watched(
-                    async { ports.orchestrator()?.tasks(&node, after).await }.await,
-                    move |observed, tasks| {
+                Self::Tasks(node) => {
+                    let call = async { ports.orchestrator()?.tasks(&node, after).await };
+                    Answer::watched(call.await, move |observed, tasks| {
                         observed.tasks.entry(node).or_default().update(tasks, asked);
-                    },
-                ),
-                Self::Unhealthy(node, gate) => Answer::new(
-                    async { ports.orchestrator()?.unhealthy(&node, &gate).await }.await,
-                    move |observed, parts| {
+                    })
+                }
+                Self::Unhealthy(node, gate) => {
+                    let call = async { ports.orchestrator()?.unhealthy(&node, &gate).await };
+                    Answer::new(call.await, move |observed, parts| {
                         observed.unhealthy.entry(node).or_default().update(parts, asked);
-                    },
-                ),
+                    })
+                }
                 Self::Agents => {
-                    Answer::new(async { ports.registry()?.agents().await }.await, move |observed, agents| {
+                    let call = async { ports.registry()?.agents().await };
+                    Answer::new(call.await, move |observed, agents| {
                         observed.agents.update(agents.map(|agents| agents.map(Into::into)), asked);
                     })
                 }
@@ -200,7 +205,8 @@ impl Source {
     }
 }
 
-/// An instance refresh, or else a stack's rolling update, which replaces what was launched from an older template.
+/// The group's rollout: an instance refresh, or else a stack's rolling update, which replaces the instances that were
+/// launched from an older template.
 async fn rollout(ports: PortSet<'_>, group: Option<Group>) -> Result<Option<Rollout>> {
     let Some(group) = group else { return Ok(None) };
     let is_updating = async {
@@ -216,8 +222,8 @@ async fn rollout(ports: PortSet<'_>, group: Option<Group>) -> Result<Option<Roll
     }
 }
 
-/// The instances that a batch asks about, and how far back.
-fn subjects(batch: &[&Read]) -> (Vec<InstanceId>, Timestamp) {
+/// The instances that a batch of reads asks about, and the earliest time from which it wants their commands.
+fn batch_scope(batch: &[&Read]) -> (Vec<InstanceId>, Timestamp) {
     let (mut instances, mut earliest) = (Vec::new(), Timestamp::MAX);
     for read in batch {
         if let Read::Machine(instance) | Read::Online(instance) | Read::Runs(instance, _) = read {
@@ -230,8 +236,8 @@ fn subjects(batch: &[&Read]) -> (Vec<InstanceId>, Timestamp) {
     (instances, earliest)
 }
 
-/// Gives each instance its part of a shared answer.
-fn spread<T: Default>(
+/// Records each instance's part of a batched answer. An instance that the answer omits gets the default value.
+fn record_per_instance<T: Default>(
     seen: &mut BTreeMap<InstanceId, Seen<T>>,
     instances: Vec<InstanceId>,
     mut answer: Result<BTreeMap<InstanceId, T>>,

@@ -14,9 +14,9 @@ use super::call::Result;
 /// What Auto Scaling said of a lifecycle action.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pending {
-    /// It was pending, and the call took effect.
+    /// The action was pending, and the call took effect.
     Yes,
-    /// No such action is pending: it was answered, perhaps by an earlier try, or has expired, or never was.
+    /// No such action is pending. It was answered (perhaps by an earlier try), has timed out, or never existed.
     No,
 }
 
@@ -29,38 +29,38 @@ pub trait Scaling {
     /// One group, if it exists and is tagged as this cluster's. Its instances may be left out.
     async fn group(&self, name: &GroupName) -> Result<Option<Group>>;
 
-    /// A group's hooks, other people's too. A group that does not exist has none.
+    /// A group's hooks, including those that are not Muster's. A group that does not exist has none.
     async fn hooks(&self, group: &GroupName) -> Result<Vec<HookSpec>>;
 
     /// Restarts an action's heartbeat timeout.
     async fn heartbeat(&self, action: &Action) -> Result<Pending>;
 
-    /// Ends an action.
+    /// Completes a lifecycle action with CONTINUE or ABANDON.
     async fn answer(&self, action: &Action, verdict: Verdict) -> Result<Pending>;
 
     /// The instance refresh that is replacing the group's instances, if there is one.
     async fn refresh(&self, group: &Group) -> Result<Option<Rollout>>;
 
-    /// Has the instance's group terminate it, through its hooks, and keep its desired capacity. Says whether the group
-    /// took that on: it does not for an instance that it no longer has, or is terminating already.
+    /// Has the instance's group terminate it through its hooks, without lowering the desired capacity. Returns `false`
+    /// if the group no longer has the instance, or is terminating it already.
     async fn replace(&self, instance: &InstanceId) -> Result<bool>;
 }
 
 /// EC2. Its reads may lag.
 #[async_trait(?Send)]
 pub trait Compute {
-    /// Those of the instances that EC2 lists. One left out may be very new, or long gone.
+    /// Describes the instances. EC2 may omit one that is very new, or was terminated long ago.
     async fn machines(&self, instances: &[InstanceId]) -> Result<Vec<Machine>>;
 }
 
 /// Run Command. Its reads may lag.
 #[async_trait(?Send)]
 pub trait Commands {
-    /// Those of the instances whose agent is online.
+    /// Those of the instances whose SSM agent is online.
     async fn online(&self, instances: &[InstanceId]) -> Result<BTreeSet<InstanceId>>;
 
-    /// Sends the pool's script in as few commands as it can, and returns the instances that Run Command would not
-    /// take; these do not hold up the rest. However often it is sent, the script runs to its end once per instance and recipe.
+    /// Sends the pool's script in as few commands as possible. Returns the instances that Run Command refused, which do
+    /// not hold up the rest. However often the script is sent, it runs to its end once for each instance and recipe.
     async fn bootstrap(
         &self,
         pool: &Pool,
@@ -74,24 +74,26 @@ pub trait Commands {
     /// How a failed command ended on an instance.
     async fn report(&self, command: &CommandId, instance: &InstanceId) -> Result<Report>;
 
-    /// Has the instance put its own agent into maintenance, or take it out. Says whether the command was taken. One
-    /// that cannot be delivered within a minute or so never is.
+    /// Has the instance put its own Consul agent into maintenance, or take it out. Returns whether Run Command accepted
+    /// the command. A command that is not delivered within about a minute is dropped.
     async fn maintain(&self, instance: &InstanceId, enable: bool) -> Result<bool>;
 }
 
-/// CloudFormation.
+/// The CloudFormation stacks that own groups.
 #[async_trait(?Send)]
 pub trait Stacks {
-    /// Says how an instance's launch ended. [`Pending::No`] is a stack that is not waiting to hear.
+    /// Tells the group's stack how an instance's launch ended. [`Pending::No`] means that the stack was not waiting for
+    /// a signal.
     async fn signal(&self, group: &StackResource, instance: &InstanceId, success: bool) -> Result<Pending>;
 
-    /// Whether the group is being updated.
+    /// Whether the stack is updating the group.
     async fn is_updating(&self, group: &StackResource) -> Result<bool>;
 }
 
 /// Elastic Load Balancing.
 #[async_trait(?Send)]
 pub trait Balancers {
-    /// Takes an instance out of a target group. One that is not in it, or a group that is gone, is success.
+    /// Takes an instance out of a target group. Also succeeds if the instance is not in it, or the target group is
+    /// gone.
     async fn deregister(&self, targets: &TargetGroup, instance: &InstanceId) -> Result<()>;
 }

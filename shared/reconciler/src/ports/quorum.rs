@@ -5,22 +5,23 @@ use muster_planner::{Peer, PeerId};
 
 use super::call::Result;
 
-/// Servers that decide by majority. What is said of their health may lag by seconds.
+/// The servers of one Raft group. Their reported health may lag by some seconds.
 #[async_trait(?Send)]
 pub trait Quorum {
-    /// The peer set, as the leader sees it. Without a leader, this is a fault.
+    /// The Raft peers, as the leader sees them. Without a leader, this is a fault.
     async fn peers(&self) -> Result<Vec<Peer>>;
 
-    /// The servers that gossip knows. It needs neither a leader nor the right to read their health, so it tells which
-    /// instances are servers also where no tag says so. Only each one's id, name, address and `alive` are meaningful.
+    /// The servers that gossip knows. This read needs neither a leader nor the right to read their health, so it can
+    /// show which instances are servers even where no tag says so. Only each one's id, name, address and `alive` are
+    /// meaningful.
     async fn servers(&self) -> Result<Vec<Peer>> {
         self.peers().await
     }
 
-    /// Makes a voter the leader. Says whether that was done: the version, or our token, may not allow it.
+    /// Transfers leadership to a voter. Returns `false` if the servers' version or Muster's token does not allow that.
     async fn hand_over(&self, to: &PeerId) -> Result<bool>;
 
-    /// Takes a server that [resigns](Peer::resigns), or whose agent has stopped, out of the peer set, and says whether
-    /// our token may. An unknown peer is success.
+    /// Removes the Raft peer of a server that [resigns](Peer::resigns) or whose agent has stopped. Returns `false` if
+    /// Muster's token does not allow that. Succeeds for an unknown peer.
     async fn remove_peer(&self, peer: &PeerId) -> Result<bool>;
 }

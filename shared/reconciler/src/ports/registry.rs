@@ -5,7 +5,7 @@ use muster_planner::{Agent, Traffic};
 
 use super::{call::Result, quorum::Quorum};
 
-/// The system in which services are looked up. Its reads may lag.
+/// The service registry, which is Consul. Its reads may lag.
 #[async_trait(?Send)]
 pub trait Registry: Quorum {
     /// Every agent, or `None` if this cluster has no registry.
@@ -14,13 +14,14 @@ pub trait Registry: Quorum {
     /// The lowest version that a live server runs.
     async fn version(&self) -> Result<String>;
 
-    /// What is sent to the agent of this name.
+    /// Whether the agent of this name has services outside the orchestrator, and who put it into maintenance.
     async fn traffic(&self, name: &str) -> Result<Traffic>;
 
-    /// Calls the agent itself, to put it into maintenance or take it out. If another has its address, that is a fault.
+    /// Calls the agent itself, to put it into maintenance or take it out. It is a fault if a different agent answers at
+    /// that address.
     async fn maintain(&self, agent: &Agent, enable: bool) -> Result<()>;
 
-    /// Forgets an agent whose instance is gone. If its name has passed to another agent, or is unknown, this does
+    /// Removes an agent whose instance is gone. If the name is unknown, or now belongs to another agent, this does
     /// nothing and succeeds.
     async fn remove(&self, agent: &Agent) -> Result<()>;
 }

@@ -9,11 +9,11 @@ use super::call::Result;
 /// The right to reconcile a cluster. The default is what an empty table holds.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Lease {
-    /// Rises whenever the lease is taken or let go.
+    /// Rises whenever the lease is acquired or released, and when its holder fences off its own earlier commits.
     pub epoch: u64,
-    /// The invocation that wrote it last.
+    /// The id of the invocation that last wrote the lease.
     pub holder: String,
-    /// When it lapses.
+    /// When the lease expires unless it is renewed.
     pub until: Timestamp,
 }
 
@@ -21,11 +21,11 @@ pub struct Lease {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub enum Written {
-    /// It was applied.
+    /// The write was applied.
     Yes,
-    /// The lease has another epoch.
+    /// The stored lease has another epoch, so the caller no longer holds it.
     LeaseLost,
-    /// The lease is still ours, but the counter has moved.
+    /// The caller still holds the lease, but the counter has moved, so there are new events to read.
     CounterMoved,
 }
 
@@ -41,23 +41,23 @@ pub trait Store {
     /// Moves the counter that wakes the holder.
     async fn bump(&self) -> Result<()>;
 
-    /// The counter, 0 in an empty table. Only a change in it means anything.
+    /// Reads the counter, which is 0 in an empty table. Only a change in its value means anything.
     async fn counter(&self) -> Result<u64>;
 
     /// Since when an operator has paused Muster. The counter moves after each change.
     async fn paused(&self) -> Result<Option<Timestamp>>;
 
-    /// The lease.
+    /// Reads the lease, whether it is held or not.
     async fn lease(&self) -> Result<Lease>;
 
-    /// Writes `lease` if the stored one has `epoch` and, when `counter` is given, the counter has that value.
-    /// Finding the epoch and holder of `lease` already stored is success: an earlier try was applied.
+    /// Writes `lease` if the stored one has `epoch` and, when `counter` is given, the counter has that value. If the
+    /// epoch and holder of `lease` are already stored, an earlier try was applied, and this succeeds.
     async fn put_lease(&self, epoch: u64, lease: &Lease, counter: Option<u64>) -> Result<Written>;
 
-    /// One instance's record. One that this release cannot read is a fault of kind `Invalid`.
+    /// Reads one instance's record. A record that this release cannot parse is a fault of kind `Invalid`.
     async fn member(&self, instance: &InstanceId) -> Result<Option<Member>>;
 
-    /// All members and breakers. [`Records::paused`] is left to [`Self::paused`].
+    /// Reads all members and breakers. It does not fill in [`Records::paused`], which [`Self::paused`] reads.
     async fn records(&self) -> Result<Records>;
 
     /// All pools' settings.

@@ -1,4 +1,4 @@
-//! Carries out a plan's effects, side by side, and notes how each went.
+//! Carries out a plan's effects concurrently, and records each outcome for the next plan.
 
 use std::{collections::BTreeMap, future::pending};
 
@@ -7,39 +7,39 @@ use muster_planner::{Agent, Attempt, Effect, InstanceId, Outcome, PoolName, Targ
 
 use crate::{
     context::Context,
-    errand::Errand,
     log,
     ports::{aws::Pending, call::Result, set::PortSet},
+    script::ScriptKind,
 };
 
-/// The rest wait for a later plan, which asks for them only if they are still right.
+/// Effects beyond this limit are dropped. A later plan asks for them again if they are still needed.
 const EFFECTS_AT_ONCE: usize = 128;
 
-pub struct Actor<'a> {
+pub struct Executor<'a> {
     cx: &'a Context<'a>,
-    flights: FuturesUnordered<LocalBoxFuture<'a, Vec<(Effect, Outcome)>>>,
+    in_flight: FuturesUnordered<LocalBoxFuture<'a, Vec<(Effect, Outcome)>>>,
 }
 
-impl<'a> Actor<'a> {
+impl<'a> Executor<'a> {
     pub fn new(cx: &'a Context<'a>) -> Self {
-        Self { cx, flights: FuturesUnordered::new() }
+        Self { cx, in_flight: FuturesUnordered::new() }
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.flights.is_empty()
+        !self.in_flight.is_empty()
     }
 
     pub fn start(&mut self, effects: Vec<Effect>) {
         let ports = self.cx.ports;
-        let mut batches = BTreeMap::<(PoolName, Errand), Vec<InstanceId>>::new();
+        let mut batches = BTreeMap::<(PoolName, ScriptKind), Vec<InstanceId>>::new();
         for effect in effects {
-            let has_room = self.flights.len() < EFFECTS_AT_ONCE || matches!(effect.target(), Target::Script(_));
+            let has_room = self.in_flight.len() < EFFECTS_AT_ONCE || matches!(effect.target(), Target::Script(_));
             if !has_room || !self.cx.observed.borrow_mut().running.insert(effect.target()) {
                 continue;
             }
             let call = match effect.clone() {
                 Effect::Bootstrap(instance, name) | Effect::Found(instance, name) | Effect::Prepare(instance, name) => {
-                    batches.entry((name, Errand::of(&effect))).or_default().push(instance);
+                    batches.entry((name, ScriptKind::of(&effect))).or_default().push(instance);
                     continue;
                 }
                 Effect::Answer(action, verdict) => {
@@ -69,25 +69,25 @@ impl<'a> Actor<'a> {
                 Effect::RemoveNode(node) => done(async move { ports.orchestrator()?.remove(&node).await }),
                 Effect::RemoveAgent(agent) => done(async move { ports.registry()?.remove(&agent).await }),
             };
-            self.flights.push(call.map(|taken| vec![(effect, outcome(taken))]).boxed_local());
+            self.in_flight.push(call.map(|taken| vec![(effect, outcome(taken))]).boxed_local());
         }
-        for ((name, errand), instances) in batches {
+        for ((name, kind), instances) in batches {
             let pool = self.cx.observed.borrow().pools.value().and_then(|pools| pools.get(&name)?.clone().ok());
             let sent = async move {
-                let refused = errand.run(ports, pool, &instances).await;
+                let refused = kind.send(ports, pool, &instances).await;
                 let conclude = |instance| {
                     let taken = refused.as_ref().map(|refused| !refused.contains(&instance)).map_err(Clone::clone);
-                    (errand.effect(instance, name.clone()), outcome(taken))
+                    (kind.effect(instance, name.clone()), outcome(taken))
                 };
                 instances.into_iter().map(conclude).collect()
             };
-            self.flights.push(sent.boxed_local());
+            self.in_flight.push(sent.boxed_local());
         }
     }
 
-    /// Waits for a call to end, and notes how its effects went.
+    /// Waits for one call to end, and records the outcome of its effects. Never returns while no call is in flight.
     pub async fn next(&mut self) {
-        let Some(ended) = self.flights.next().await else { return pending().await };
+        let Some(ended) = self.in_flight.next().await else { return pending().await };
         let now = self.cx.now();
         for (effect, outcome) in ended {
             log::effect(&effect, &outcome);
@@ -113,7 +113,9 @@ fn outcome(taken: Result<bool>) -> Outcome {
     }
 }
 
-/// Only the agent itself can be put into maintenance, and its API may listen on loopback alone.
+/// Sets or ends a Consul agent's maintenance. Only that agent can do so, and its API may listen on loopback alone. So
+/// this uses Run Command if the instance is known to take commands. Otherwise it calls the agent, and falls back to Run
+/// Command.
 async fn maintain(
     ports: PortSet<'_>,
     instance: InstanceId,

@@ -1,4 +1,5 @@
-//! Sends a pool's script, with what it needs to know of the cluster as it is now.
+//! Sends a pool's script, after filling in what depends on the running cluster: the join script, or the servers'
+//! versions.
 
 use std::collections::BTreeSet;
 
@@ -9,16 +10,18 @@ use crate::ports::{call::Result, set::PortSet};
 
 /// What a script is sent for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Errand {
+pub enum ScriptKind {
     Bootstrap,
-    Found,
+    /// Bootstraps the first server, which starts a new cluster.
+    InitCluster,
+    /// Prepares an instance for the warm pool, and starts no agent.
     Prepare,
 }
 
-impl Errand {
+impl ScriptKind {
     pub fn of(effect: &Effect) -> Self {
         match effect {
-            Effect::Found(..) => Self::Found,
+            Effect::Found(..) => Self::InitCluster,
             Effect::Prepare(..) => Self::Prepare,
             _ => Self::Bootstrap,
         }
@@ -27,13 +30,14 @@ impl Errand {
     pub fn effect(self, instance: InstanceId, pool: PoolName) -> Effect {
         match self {
             Self::Bootstrap => Effect::Bootstrap(instance, pool),
-            Self::Found => Effect::Found(instance, pool),
+            Self::InitCluster => Effect::Found(instance, pool),
             Self::Prepare => Effect::Prepare(instance, pool),
         }
     }
 
-    /// Sends it, and returns the instances that it was not sent to.
-    pub async fn run(
+    /// Sends the script, and returns the instances that did not get it. If the pool has no such script, that is all of
+    /// them.
+    pub async fn send(
         self,
         ports: PortSet<'_>,
         pool: Option<Pool>,
@@ -42,13 +46,13 @@ impl Errand {
         let pool = if self == Self::Prepare { pool.and_then(|pool| pool.preparation()) } else { pool };
         let Some(mut pool) = pool else { return Ok(instances.iter().cloned().collect()) };
         if let Recipe::Join(settings) = &pool.recipe {
-            pool.recipe = Recipe::Script(ports.orchestrator()?.join_script(settings, self == Self::Found).await?);
+            pool.recipe = Recipe::Script(ports.orchestrator()?.join_script(settings, self == Self::InitCluster).await?);
         }
         ports.commands.bootstrap(&pool, &versions(ports, &pool).await?, instances).await
     }
 }
 
-/// A client must not be newer than its servers, so by default it takes their version.
+/// The versions to install. A client must not be newer than its servers, so by default it takes their version.
 async fn versions(ports: PortSet<'_>, pool: &Pool) -> Result<Versions> {
     let (Recipe::BuiltIn(settings) | Recipe::Installation(settings)) = &pool.recipe else {
         return Ok(Versions::default());
