@@ -1,4 +1,5 @@
-//! Lambda and its event sources: events go astray, failed ones come again, and invocations run side by side.
+//! Lambda and its event sources: events are lost, late or repeated, failed ones are retried, and invocations run
+//! concurrently.
 
 use std::{
     rc::Rc,
@@ -18,10 +19,10 @@ use muster_reconciler::{
 };
 
 use crate::{
-    Link, Trouble, mins,
-    ports::Health,
+    Link, Outage, mins,
+    ports::ProcessState,
     secs,
-    simulation::Stage,
+    simulation::Shared,
     time::START,
     world::{World, trace},
 };
@@ -55,7 +56,7 @@ struct Process {
 }
 
 pub struct Lambda {
-    stage: Rc<Stage>,
+    shared: Rc<Shared>,
     /// Whether events come in batches, through a queue.
     pub has_queue: bool,
     waiting: Vec<Delivery>,
@@ -65,8 +66,8 @@ pub struct Lambda {
 }
 
 impl Lambda {
-    pub fn new(stage: Rc<Stage>) -> Self {
-        Self { stage, has_queue: false, waiting: Vec::new(), running: Vec::new(), next_minute: START, invocations: 0 }
+    pub fn new(shared: Rc<Shared>) -> Self {
+        Self { shared, has_queue: false, waiting: Vec::new(), running: Vec::new(), next_minute: START, invocations: 0 }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -79,17 +80,17 @@ impl Lambda {
 
     /// Takes the world's new events, and delivers those that are due.
     pub fn tick(&mut self) {
-        let stage = self.stage.clone();
-        let world = &mut *stage.world();
+        let shared = self.shared.clone();
+        let world = &mut *shared.world();
         for event in std::mem::take(&mut world.outbox) {
             self.post(world, event);
         }
         if world.now >= self.next_minute {
             self.next_minute += mins(1);
-            if !world.weather.has(Trouble::NoSchedule, world.now) {
-                for _ in 0..if world.dice.chance(world.weather.odds.event_repeated) { 2 } else { 1 } {
+            if !world.weather.has(Outage::NoSchedule, world.now) {
+                for _ in 0..if world.rng.chance(world.weather.odds.event_repeated) { 2 } else { 1 } {
                     self.waiting.push(Delivery {
-                        at: world.now + world.dice.secs(0..=9),
+                        at: world.now + world.rng.secs(0..=9),
                         event: Event::Tick,
                         failures: 0,
                     });
@@ -107,19 +108,19 @@ impl Lambda {
 
     fn post(&mut self, world: &mut World, event: Event) {
         let odds = world.weather.odds;
-        let (is_lost, is_late) = (world.dice.chance(odds.event_lost), world.dice.chance(odds.event_late));
+        let (is_lost, is_late) = (world.rng.chance(odds.event_lost), world.rng.chance(odds.event_late));
         if let Event::Notice(Notice::Interrupted { instance, .. }) = &event
             && (is_lost || is_late)
         {
-            world.judge.warnings_astray.insert(instance.clone());
+            world.checker.warnings_lost_or_late.insert(instance.clone());
         }
         if is_lost {
             return trace!(world, "  lost: {event:?}");
         }
         let longest = if is_late { 300 } else { 1 };
-        self.waiting.push(Delivery { at: world.now + world.dice.secs(0..=longest), event: event.clone(), failures: 0 });
-        if world.dice.chance(odds.event_repeated) {
-            self.waiting.push(Delivery { at: world.now + world.dice.secs(0..=300), event, failures: 0 });
+        self.waiting.push(Delivery { at: world.now + world.rng.secs(0..=longest), event: event.clone(), failures: 0 });
+        if world.rng.chance(odds.event_repeated) {
+            self.waiting.push(Delivery { at: world.now + world.rng.secs(0..=300), event, failures: 0 });
         }
     }
 
@@ -127,14 +128,14 @@ impl Lambda {
         self.invocations += 1;
         let (id, events) = (format!("#{}", self.invocations), deliveries.iter().map(|one| one.event.clone()).collect());
         let most = world.weather.skew.as_secs();
-        let skew = world.dice.secs(-most..=most);
+        let skew = world.rng.secs(-most..=most);
         trace!(world, "  {id} begins, its clock off by {skew:#}, with {events:?}");
 
         let warnings = deliveries.iter().filter_map(|delivery| match &delivery.event {
             Event::Notice(Notice::Interrupted { instance, .. }) => Some(instance.clone()),
             _ => None,
         });
-        let link = Rc::new(Link::new(self.stage.clone(), id.clone(), skew, true, warnings.collect()));
+        let link = Rc::new(Link::new(self.shared.clone(), id.clone(), skew, true, warnings.collect()));
         let invocation = Invocation { id, deadline: link.now() + TIMEOUT, from_queue, events };
         let (own, settings) = (link.clone(), world.settings);
         let future = async move { muster_reconciler::run(own.port_set(), settings, invocation).await }.boxed_local();
@@ -145,17 +146,17 @@ impl Lambda {
 
     /// Runs the invocations until all of them wait.
     pub fn run(&mut self) {
-        let now = self.stage.timers.now();
+        let now = self.shared.timers.now();
         let mut index = 0;
         while let Some(process) = self.running.get_mut(index) {
-            if matches!(process.link.health.get(), Health::FrozenUntil(thaw) if thaw <= now) {
-                process.link.health.set(Health::Well);
+            if matches!(process.link.process_state.get(), ProcessState::FrozenUntil(resumes) if resumes <= now) {
+                process.link.process_state.set(ProcessState::Running);
             }
-            let results = match process.link.health.get() {
-                Health::Crashed => Vec::new(),
+            let results = match process.link.process_state.get() {
+                ProcessState::Crashed => Vec::new(),
                 _ if now >= process.deadline => Vec::new(),
-                Health::Well if process.woken.0.swap(false, Relaxed) => {
-                    // It may have woken any other.
+                ProcessState::Running if process.woken.0.swap(false, Relaxed) => {
+                    // Polling this invocation may wake any other, so the scan starts again from the first.
                     let polled = std::mem::take(&mut index);
                     let Poll::Ready(results) = process.future.poll_unpin(&mut Context::from_waker(&process.waker))
                     else {
@@ -174,7 +175,7 @@ impl Lambda {
         }
     }
 
-    /// An invocation that died has no results, and has failed all its events.
+    /// Schedules the failed events again. An invocation that died has no results, so all its events count as failed.
     fn retry(&mut self, deliveries: Vec<Delivery>, results: &[Result<()>], now: Timestamp) {
         for (index, Delivery { event, failures, .. }) in deliveries.into_iter().enumerate() {
             if results.get(index).is_none_or(Result::is_err) && failures < RETRIES {

@@ -1,23 +1,25 @@
 //! The real planner and reconciler, several invocations at once, in a faulty world on virtual time.
 //!
-//! A seed fixes everything: the cluster, what happens to it, and every fault. The judge sees the world's truth, and
-//! takes nothing on the word of Muster's records.
+//! A seed fixes everything: the cluster, the events that hit it, and every fault. The checker compares Muster's calls
+//! with the true state of the world, and does not trust Muster's records.
 
+mod checker;
 mod deprecated;
-mod dice;
-mod happenings;
-mod judge;
+mod faults;
 mod lambda;
 mod ports;
+mod random_events;
+mod rng;
+mod scenario;
 mod simulation;
-mod story;
 mod time;
-mod weather;
 pub mod world;
 
-pub use judge::{Coverage, Excuse, Violation};
+pub use checker::{Coverage, Excuse, Violation};
+#[allow(deprecated)]
+pub use deprecated::{Trouble, Weather};
+pub use faults::{FaultPlan, Odds, Outage};
 pub use ports::Link;
+pub use scenario::{Outcome, play};
 pub use simulation::Simulation;
-pub use story::{Outcome, play};
 pub use time::{mins, secs};
-pub use weather::{Odds, Trouble, Weather};

@@ -18,53 +18,53 @@ use crate::{
     world::World,
 };
 
-type Happening = Box<dyn FnOnce(&mut World)>;
+type WorldChange = Box<dyn FnOnce(&mut World)>;
 
 /// What the driver and every invocation share.
-pub(crate) struct Stage {
+pub(crate) struct Shared {
     pub timers: Timers,
     world: RefCell<World>,
-    ahead: RefCell<Vec<(Timestamp, Happening)>>,
+    scheduled: RefCell<Vec<(Timestamp, WorldChange)>>,
 }
 
-impl Stage {
+impl Shared {
     pub fn world(&self) -> RefMut<'_, World> {
         let mut world = self.world.borrow_mut();
         world.now = self.timers.now();
         world
     }
 
-    pub fn later(&self, delay: SignedDuration, happening: impl FnOnce(&mut World) + 'static) {
-        self.ahead.borrow_mut().push((self.timers.now() + delay, Box::new(happening)));
+    pub fn later(&self, delay: SignedDuration, change: impl FnOnce(&mut World) + 'static) {
+        self.scheduled.borrow_mut().push((self.timers.now() + delay, Box::new(change)));
     }
 }
 
 /// A world, with Muster deployed in it.
 pub struct Simulation {
-    stage: Rc<Stage>,
+    shared: Rc<Shared>,
     lambda: RefCell<Lambda>,
     next_tick: RefCell<Timestamp>,
 }
 
 impl Simulation {
-    /// An empty world with no faults. With `traced`, it keeps an account of all that happens.
+    /// An empty world with no faults. With `traced`, it records everything that happens.
     pub fn new(seed: u64, traced: bool) -> Self {
-        let (world, ahead) = (RefCell::new(World::new(seed, traced)), RefCell::default());
-        let stage = Rc::new(Stage { timers: Timers::new(), world, ahead });
-        Self { lambda: RefCell::new(Lambda::new(stage.clone())), stage, next_tick: RefCell::new(START) }
+        let (world, scheduled) = (RefCell::new(World::new(seed, traced)), RefCell::default());
+        let shared = Rc::new(Shared { timers: Timers::new(), world, scheduled });
+        Self { lambda: RefCell::new(Lambda::new(shared.clone())), shared, next_tick: RefCell::new(START) }
     }
 
     /// The world, to look at or to change.
     pub fn world(&self) -> RefMut<'_, World> {
-        self.stage.world()
+        self.shared.world()
     }
 
-    /// Has something happen after a delay.
-    pub fn later(&self, delay: SignedDuration, happening: impl FnOnce(&mut World) + 'static) {
-        self.stage.later(delay, happening);
+    /// Schedules a change to the world after a delay.
+    pub fn later(&self, delay: SignedDuration, change: impl FnOnce(&mut World) + 'static) {
+        self.shared.later(delay, change);
     }
 
-    /// Sends events through a queue.
+    /// Delivers events in batches through SQS from now on.
     pub fn use_queue(&self) {
         self.lambda.borrow_mut().has_queue = true;
     }
@@ -74,21 +74,21 @@ impl Simulation {
         self.lambda.borrow().is_idle()
     }
 
-    /// Whether every fault has played out: no spell lasts, and no event or call is still on its way.
-    pub(crate) fn is_calm(&self, world: &World) -> bool {
-        let spells_are_over = world.weather.spells.iter().all(|(_, span)| span.end <= world.now);
-        spells_are_over && self.stage.ahead.borrow().is_empty() && !self.lambda.borrow().has_events_in_transit()
+    /// Whether every outage has ended, and no event or call is still in flight.
+    pub(crate) fn faults_are_over(&self, world: &World) -> bool {
+        let outages_are_over = world.weather.spells.iter().all(|(_, span)| span.end <= world.now);
+        outages_are_over && self.shared.scheduled.borrow().is_empty() && !self.lambda.borrow().has_events_in_transit()
     }
 
-    /// Runs for `longest`, or until `done` holds at a whole second, and says whether it did.
+    /// Runs until `done` holds, which is tested each second, or for `longest`. Returns whether `done` held.
     pub fn run_until(&self, longest: SignedDuration, done: impl Fn(&World) -> bool) -> Result<bool, Violation> {
-        let end = self.stage.timers.now() + longest;
-        while self.stage.timers.now() < end {
+        let end = self.shared.timers.now() + longest;
+        while self.shared.timers.now() < end {
             self.lambda.borrow_mut().run();
             if self.step() {
                 self.lambda.borrow_mut().tick();
                 let world = self.world();
-                world.judge.verdict()?;
+                world.checker.result()?;
                 if done(&world) {
                     return Ok(true);
                 }
@@ -97,9 +97,9 @@ impl Simulation {
         Ok(false)
     }
 
-    /// Ports for a test to call by itself. The judge does not watch them.
+    /// Ports for a test to call directly. The checker ignores these calls.
     pub fn link(&self) -> Link {
-        Link::new(self.stage.clone(), "the test".into(), SignedDuration::ZERO, false, Vec::new())
+        Link::new(self.shared.clone(), "the test".into(), SignedDuration::ZERO, false, Vec::new())
     }
 
     /// Runs a future that calls a [`Link`]. The world moves, but the function is not invoked.
@@ -115,23 +115,23 @@ impl Simulation {
         }
     }
 
-    /// What has happened, if it is traced.
+    /// The trace so far, which is empty unless the simulation is traced.
     pub fn trace(&self) -> String {
         self.world().trace.0.iter().flatten().map(|line| format!("{line}\n")).collect()
     }
 
-    /// Moves to the next moment at which anything happens, and says whether that is a whole second.
+    /// Moves to the next moment at which anything happens, and returns whether that is a whole second.
     fn step(&self) -> bool {
         let mut next_tick = self.next_tick.borrow_mut();
-        let ahead = || self.stage.ahead.borrow_mut();
-        let limit = ahead().iter().map(|(at, _)| *at).fold(*next_tick, Timestamp::min);
-        self.stage.timers.advance(limit);
-        let now = self.stage.timers.now();
+        let scheduled = || self.shared.scheduled.borrow_mut();
+        let limit = scheduled().iter().map(|(at, _)| *at).fold(*next_tick, Timestamp::min);
+        self.shared.timers.advance(limit);
+        let now = self.shared.timers.now();
         if now < limit {
             return false;
         }
-        let due: Vec<_> = ahead().extract_if(.., |(at, _)| *at <= now).collect();
-        due.into_iter().for_each(|(_, happening)| happening(&mut self.world()));
+        let due: Vec<_> = scheduled().extract_if(.., |(at, _)| *at <= now).collect();
+        due.into_iter().for_each(|(_, change)| change(&mut self.world()));
         let is_tick = now >= *next_tick;
         if is_tick {
             *next_tick += secs(1);

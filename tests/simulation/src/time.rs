@@ -14,12 +14,12 @@ pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// Before anything that matters.
 pub const LONG_AGO: Timestamp = Timestamp::UNIX_EPOCH;
 
-/// So many seconds.
+/// A duration in seconds.
 pub const fn secs(seconds: i64) -> SignedDuration {
     SignedDuration::from_secs(seconds)
 }
 
-/// So many minutes.
+/// A duration in minutes.
 pub const fn mins(minutes: i64) -> SignedDuration {
     SignedDuration::from_mins(minutes)
 }
@@ -101,7 +101,7 @@ impl<T: Copy + PartialEq> History<T> {
         self.changes.last().map_or(LONG_AGO, |(since, _)| *since)
     }
 
-    /// Says whether that is a change.
+    /// Returns whether the value changed.
     pub fn set(&mut self, value: T, now: Timestamp) -> bool {
         let is_new = value != self.get();
         if is_new {

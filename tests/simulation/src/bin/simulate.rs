@@ -16,7 +16,7 @@ const MOST_LISTED: usize = 20;
 /// Fewer seeds may miss a promise by chance.
 const SEEDS_FOR_COVERAGE: u64 = 1000;
 
-/// What some seeds came to.
+/// The combined results of several seeds.
 #[derive(Default)]
 struct Totals {
     violations: Vec<(u64, Violation)>,
@@ -45,7 +45,7 @@ fn main() -> ExitCode {
     print!("{coverage}");
     let hardly_checked = if count >= SEEDS_FOR_COVERAGE { coverage.hardly_checked(count) } else { Vec::new() };
     for promise in &hardly_checked {
-        println!("promise {promise} was hardly checked: the stories have to reach it more often, or excuse it less");
+        println!("promise {promise} was hardly checked: the seeds have to reach it more often, or excuse it less");
     }
     println!("{answers} hooks answered");
     println!("{count} seeds, {} violations", violations.len());

@@ -34,9 +34,9 @@ impl Scaling for Link {
     async fn heartbeat(&self, action: &Action) -> Result<Pending> {
         let (what, action) = (format!("heartbeat for {} of {}", action.hook, action.instance), action.clone());
         self.write(AutoScaling, Some(&what), move |world, _| {
-            let Some((place, index)) = world.pending(&action) else { return Ok(Pending::No) };
-            world.judge_touch_of_hook(place, index);
-            world.instances[place].hooks[index].refreshed = world.now;
+            let Some((index, hook_index)) = world.pending(&action) else { return Ok(Pending::No) };
+            world.check_hook_ownership(index, hook_index);
+            world.instances[index].hooks[hook_index].refreshed = world.now;
             Ok(Pending::Yes)
         })
         .await
@@ -45,9 +45,9 @@ impl Scaling for Link {
     async fn answer(&self, action: &Action, verdict: Verdict) -> Result<Pending> {
         let (what, action) = (Effect::Answer(action.clone(), verdict), action.clone());
         self.write(AutoScaling, Some(&what), move |world, sent| {
-            let Some((place, index)) = world.pending(&action) else { return Ok(Pending::No) };
-            world.judge_answer(place, index, verdict, sent, action.token.is_some());
-            world.end_hook(place, index, EndedBy::Muster(verdict));
+            let Some((index, hook_index)) = world.pending(&action) else { return Ok(Pending::No) };
+            world.check_answer(index, hook_index, verdict, sent, action.token.is_some());
+            world.end_hook(index, hook_index, EndedBy::Muster(verdict));
             Ok(Pending::Yes)
         })
         .await
@@ -67,9 +67,9 @@ impl Scaling for Link {
     async fn replace(&self, instance: &InstanceId) -> Result<bool> {
         let instance = instance.clone();
         self.write(AutoScaling, Some(&Effect::Replace(instance.clone())), move |world, sent| {
-            let Some(place) = world.find(&instance) else { return Ok(false) };
-            world.judge_replacement(place, sent);
-            Ok(world.replace(place))
+            let Some(index) = world.find(&instance) else { return Ok(false) };
+            world.check_replacement(index, sent);
+            Ok(world.replace(index))
         })
         .await
     }
@@ -80,9 +80,9 @@ impl Balancers for Link {
     async fn deregister(&self, targets: &TargetGroup, instance: &InstanceId) -> Result<()> {
         let (what, instance) = (Effect::Deregister(instance.clone(), targets.clone()), instance.clone());
         self.write(LoadBalancing, Some(&what), move |world, _| {
-            if let Some(place) = world.find(&instance) {
-                world.judge_deregistration(place);
-                world.instances[place].deregistered = true;
+            if let Some(index) = world.find(&instance) {
+                world.check_deregistration(index);
+                world.instances[index].deregistered = true;
             }
             Ok(())
         })
@@ -122,10 +122,10 @@ impl Commands for Link {
 
     async fn maintain(&self, instance: &InstanceId, enable: bool) -> Result<bool> {
         let (what, instance) = (format!("maintenance of {instance} is to be {enable}"), instance.clone());
-        self.note_opening(|world| world.find(&instance).filter(|_| !enable));
+        self.note_uncordon(|world| world.find(&instance).filter(|_| !enable));
         self.write(Ssm, Some(&what), move |world, sent| {
-            let place = world.find(&instance).filter(|&place| world.takes_commands(place, world.now));
-            Ok(place.is_some_and(|place| world.maintain(place, enable, sent)))
+            let index = world.find(&instance).filter(|&index| world.takes_commands(index, world.now));
+            Ok(index.is_some_and(|index| world.maintain(index, enable, sent)))
         })
         .await
     }
@@ -136,9 +136,9 @@ impl Stacks for Link {
     async fn signal(&self, group: &StackResource, instance: &InstanceId, success: bool) -> Result<Pending> {
         let (what, instance) = (Effect::Signal(group.clone(), instance.clone(), success), instance.clone());
         self.write(CloudFormation, Some(&what), move |world, _| {
-            let Some(place) = world.find(&instance) else { return Ok(Pending::No) };
-            world.judge_signal(place, success);
-            Ok(if world.instances[place].signal.replace(success).is_none() { Pending::Yes } else { Pending::No })
+            let Some(index) = world.find(&instance) else { return Ok(Pending::No) };
+            world.check_signal(index, success);
+            Ok(if world.instances[index].signal.replace(success).is_none() { Pending::Yes } else { Pending::No })
         })
         .await
     }

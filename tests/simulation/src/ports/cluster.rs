@@ -14,20 +14,20 @@ use muster_reconciler::ports::{
     orchestrator::{OrchestratorCore, ServerVersion},
 };
 
-use super::Line;
-use crate::{Trouble, secs, world::World};
+use super::LinkState;
+use crate::{Outage, secs, world::World};
 
 /// Nomad's servers, or Consul's.
 pub struct Servers {
-    pub line: Rc<Line>,
-    pub council: RaftGroup,
+    pub state: Rc<LinkState>,
+    pub raft_group: RaftGroup,
 }
 
 impl Deref for Servers {
-    type Target = Line;
+    type Target = LinkState;
 
-    fn deref(&self) -> &Line {
-        &self.line
+    fn deref(&self) -> &LinkState {
+        &self.state
     }
 }
 
@@ -35,30 +35,30 @@ impl Deref for Servers {
 impl Quorum for Servers {
     async fn peers(&self) -> Result<Vec<Peer>> {
         let no_leader = || Fault::new(self.service(), FaultKind::Unavailable, "No cluster leader");
-        self.read(self.service(), |world| world.list_peers(self.council).ok_or_else(no_leader)).await
+        self.read(self.service(), |world| world.list_peers(self.raft_group).ok_or_else(no_leader)).await
     }
 
     async fn servers(&self) -> Result<Vec<Peer>> {
-        if self.council == RaftGroup::Registry && !self.world().has_consul {
+        if self.raft_group == RaftGroup::Registry && !self.world().has_consul {
             return self.read(Ec2, |_| Ok(Vec::new())).await;
         }
-        self.read(self.service(), |world| match world.weather.has(Trouble::Filtered(Consul), world.now) {
-            true if self.council == RaftGroup::Registry => Err(filtered(Consul)),
-            _ => Ok(world.list_servers(self.council)),
+        self.read(self.service(), |world| match world.weather.has(Outage::Filtered(Consul), world.now) {
+            true if self.raft_group == RaftGroup::Registry => Err(filtered(Consul)),
+            _ => Ok(world.list_servers(self.raft_group)),
         })
         .await
     }
 
     async fn hand_over(&self, to: &PeerId) -> Result<bool> {
-        let (council, to) = (self.council, to.clone());
-        let what = Effect::HandOver(council, to.clone());
-        self.write(self.service(), Some(&what), move |world, _| Ok(world.hand_over(council, &to))).await
+        let (raft_group, to) = (self.raft_group, to.clone());
+        let what = Effect::HandOver(raft_group, to.clone());
+        self.write(self.service(), Some(&what), move |world, _| Ok(world.hand_over(raft_group, &to))).await
     }
 
     async fn remove_peer(&self, peer: &PeerId) -> Result<bool> {
-        let (council, peer) = (self.council, peer.clone());
-        let what = Effect::RemovePeer(council, peer.clone());
-        self.write(self.service(), Some(&what), move |world, _| Ok(world.remove_peer(council, &peer))).await
+        let (raft_group, peer) = (self.raft_group, peer.clone());
+        let what = Effect::RemovePeer(raft_group, peer.clone());
+        self.write(self.service(), Some(&what), move |world, _| Ok(world.remove_peer(raft_group, &peer))).await
     }
 }
 
@@ -69,11 +69,11 @@ fn filtered(service: Service) -> Fault {
 #[async_trait(?Send)]
 impl OrchestratorCore for Servers {
     fn service(&self) -> Service {
-        if self.council == RaftGroup::Orchestrator { Nomad } else { Consul }
+        if self.raft_group == RaftGroup::Orchestrator { Nomad } else { Consul }
     }
 
     async fn nodes(&self, after: Option<Cursor>) -> Result<(Vec<Node>, Cursor)> {
-        let cursor = |world: &World| Cursor(world.nomad.index);
+        let cursor = |world: &World| Cursor(world.nomad.modify_index);
         self.watch(WATCH_WAIT, |world| after != Some(cursor(world))).await;
         self.read(Nomad, |world| {
             let known = world.nomad.nodes.iter().filter(|node| !node.purged);
@@ -92,13 +92,13 @@ impl OrchestratorCore for Servers {
     }
 
     async fn tasks(&self, node: &NodeId, after: Option<Cursor>) -> Result<(Vec<Task>, Cursor)> {
-        let cursor = |world: &World| Cursor(world.known_node(node).map_or(0, |node| node.index));
+        let cursor = |world: &World| Cursor(world.known_node(node).map_or(0, |node| node.modify_index));
         self.watch(WATCH_WAIT, |world| after != Some(cursor(world))).await;
         self.read(Nomad, |world| {
-            let is_narrow = world.weather.has(Trouble::Filtered(Nomad), world.now);
-            let visible = world.list_tasks(node).filter(|(_, hidden)| !(is_narrow && *hidden));
+            let is_filtered = world.weather.has(Outage::Filtered(Nomad), world.now);
+            let visible = world.list_tasks(node).filter(|(_, hidden)| !(is_filtered && *hidden));
             let tasks: Vec<_> = visible.map(|(task, _)| task).collect();
-            if is_narrow && !tasks.iter().any(|task| task.is_unmoved_work() && !task.stays_put) {
+            if is_filtered && !tasks.iter().any(|task| task.is_unmoved_work() && !task.stays_put) {
                 return Err(filtered(Nomad));
             }
             Ok((tasks, cursor(world)))
@@ -106,7 +106,7 @@ impl OrchestratorCore for Servers {
         .await
     }
 
-    /// Every driver and plugin is healthy, and a system job is named `job-<its place>`.
+    /// Every driver and plugin is healthy, and a system job is named `job-<its index>`.
     async fn unhealthy(&self, node: &NodeId, gate: &Gate) -> Result<Vec<String>> {
         self.read(Nomad, |world| {
             let runs = |job: &str| {
@@ -118,23 +118,23 @@ impl OrchestratorCore for Servers {
     }
 
     async fn cordon(&self, node: &NodeId) -> Result<()> {
-        let (node, place) = (node.clone(), self.world().known_node(node).map(|node| node.instance));
+        let (node, index) = (node.clone(), self.world().known_node(node).map(|node| node.instance));
         let what = Effect::Cordon(node.clone());
         let call = self.write(Nomad, Some(&what), move |world, sent| {
-            if place.is_some_and(|place| world.instances[place].refuses_cordon) {
+            if index.is_some_and(|index| world.instances[index].refuses_cordon) {
                 return Err(Fault::new(Nomad, FaultKind::Unavailable, "timed out"));
             }
-            world.judge_cordon(&node, sent);
+            world.check_cordon(&node, sent);
             world.cordon(&node);
             Ok(())
         });
         let result = call.await;
-        if place.is_some_and(|place| self.world().instances[place].refuses_cordon) {
-            self.stage.timers.sleep(secs(10)).await;
+        if index.is_some_and(|index| self.world().instances[index].refuses_cordon) {
+            self.shared.timers.sleep(secs(10)).await;
         }
-        if let Some(place) = place {
+        if let Some(index) = index {
             let mut world = self.world();
-            let count = world.judge.failed_cordons.entry(place).or_default();
+            let count = world.checker.failed_cordons.entry(index).or_default();
             *count = if result.is_ok() { 0 } else { *count + 1 };
         }
         result
@@ -142,19 +142,19 @@ impl OrchestratorCore for Servers {
 
     async fn uncordon(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
-        self.note_opening(|world| Some(world.known_node(&node)?.instance));
+        self.note_uncordon(|world| Some(world.known_node(&node)?.instance));
         self.write(Nomad, Some(&Effect::Restore(node.clone())), move |world, sent| {
-            world.judge_restore(&node, sent);
-            world.restore(&node);
+            world.check_uncordon(&node, sent);
+            world.uncordon(&node);
             Ok(())
         })
         .await
     }
 
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
-        let (node, remaining) = (node.clone(), drain.deadline.duration_since(self.stage.timers.now() + self.skew));
+        let (node, remaining) = (node.clone(), drain.deadline.duration_since(self.shared.timers.now() + self.skew));
         self.write(Nomad, Some(&Effect::Drain(node.clone(), drain)), move |world, sent| {
-            world.judge_drain(&node, drain.scope, remaining, sent);
+            world.check_drain(&node, drain.scope, remaining, sent);
             world.drain(&node, drain, remaining);
             Ok(())
         })
@@ -165,8 +165,8 @@ impl OrchestratorCore for Servers {
         let node = node.clone();
         self.write(Nomad, Some(&Effect::RemoveNode(node.clone())), move |world, _| {
             let is_current = |known: &&crate::world::Node| known.disk == world.instances[known.instance].disk;
-            if let Some(place) = world.known_node(&node).filter(is_current).map(|node| node.instance) {
-                world.judge_removal(place);
+            if let Some(index) = world.known_node(&node).filter(is_current).map(|node| node.instance) {
+                world.check_removal(index);
             }
             world.purge(&node);
             Ok(())
@@ -197,7 +197,7 @@ impl Registry for Servers {
         if !self.world().has_consul {
             return self.read(Ec2, |_| Ok(None)).await;
         }
-        self.read(Consul, |world| match world.weather.has(Trouble::Filtered(Consul), world.now) {
+        self.read(Consul, |world| match world.weather.has(Outage::Filtered(Consul), world.now) {
             true => Err(filtered(Consul)),
             false => Ok(Some(world.list_agents())),
         })
@@ -214,10 +214,10 @@ impl Registry for Servers {
 
     async fn maintain(&self, agent: &Agent, enable: bool) -> Result<()> {
         let (what, id) = (format!("maintenance of {} is to be {enable}", agent.id), agent.id.clone());
-        self.note_opening(|world| Some(world.agents.iter().find(|agent| agent.id == id && !enable)?.instance));
+        self.note_uncordon(|world| Some(world.agents.iter().find(|agent| agent.id == id && !enable)?.instance));
         self.write(Consul, Some(&what), move |world, sent| {
-            let place = world.agents.iter().find(|agent| agent.id == id).map(|agent| agent.instance);
-            let was_reached = place.is_some_and(|place| world.maintain(place, enable, sent));
+            let index = world.agents.iter().find(|agent| agent.id == id).map(|agent| agent.instance);
+            let was_reached = index.is_some_and(|index| world.maintain(index, enable, sent));
             was_reached
                 .then_some(())
                 .ok_or_else(|| Fault::new(Consul, FaultKind::Unavailable, "no answer from the agent"))

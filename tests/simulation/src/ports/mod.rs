@@ -1,4 +1,4 @@
-//! One invocation's link to the world: its own clock, and calls that are slow, fail, or are its last.
+//! One invocation's link to the world: a skewed clock, and calls that may be slow, fail, or crash the invocation.
 
 mod aws;
 mod cluster;
@@ -20,75 +20,76 @@ use muster_reconciler::ports::{Clock, Metrics, PortSet, Result};
 
 use self::cluster::Servers;
 use crate::{
-    Trouble, secs,
-    simulation::Stage,
+    Outage, secs,
+    simulation::Shared,
     world::{World, trace},
 };
 
-/// More sleeps of no length in one moment than any honest loop makes.
-const SPINNING: u32 = 10_000;
-/// An invocation has sent a Spot warning's own drain by then, unless something went wrong.
-const INTAKE: SignedDuration = secs(5);
+/// An invocation that makes this many zero-length sleeps at one instant is in a busy loop.
+const MAX_ZERO_SLEEPS: u32 = 10_000;
+/// Without faults, an invocation sends a Spot warning's first drain within this time of its start.
+const FIRST_DRAIN_TIME: SignedDuration = secs(5);
 
-/// What has befallen an invocation.
+/// Whether an invocation is running, or has been halted by a fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Health {
-    Well,
+pub(crate) enum ProcessState {
+    Running,
     FrozenUntil(Timestamp),
     Crashed,
 }
 
 /// How one call goes.
-enum Luck {
+enum CallOutcome {
     Answered,
     Refused(FaultKind),
     /// The first try's answer is lost, and the client tries again by itself.
     Retried,
-    /// It fails or is never waited for, and arrives this much later all the same.
-    Astray(SignedDuration),
+    /// The caller sees a failure or never waits for the answer, and the call is still applied after this delay.
+    Delayed(SignedDuration),
 }
 
 /// The in-memory ports.
 pub struct Link {
-    line: Rc<Line>,
+    state: Rc<LinkState>,
     pub(crate) nomad: Servers,
     pub(crate) consul: Servers,
 }
 
 impl Deref for Link {
-    type Target = Line;
+    type Target = LinkState;
 
-    fn deref(&self) -> &Line {
-        &self.line
+    fn deref(&self) -> &LinkState {
+        &self.state
     }
 }
 
 /// What an invocation's ports share.
-pub struct Line {
-    stage: Rc<Stage>,
+pub struct LinkState {
+    shared: Rc<Shared>,
     name: String,
     skew: SignedDuration,
-    pub(crate) health: Cell<Health>,
-    /// Whether the judge sees what it does.
-    judged: bool,
-    spins: Cell<(Timestamp, u32)>,
-    /// The instances whose Spot warnings it was invoked with, and when.
+    pub(crate) process_state: Cell<ProcessState>,
+    /// Whether the checker sees this link's calls.
+    checked: bool,
+    zero_sleeps: Cell<(Timestamp, u32)>,
+    /// The instances whose Spot warnings the invocation was called with.
     warnings: Vec<InstanceId>,
     began: Timestamp,
 }
 
 impl Link {
     pub(crate) fn new(
-        stage: Rc<Stage>,
+        shared: Rc<Shared>,
         name: String,
         skew: SignedDuration,
-        judged: bool,
+        checked: bool,
         warnings: Vec<InstanceId>,
     ) -> Self {
-        let (health, spins, began) = (Cell::new(Health::Well), Cell::default(), stage.timers.now());
-        let line = Rc::new(Line { stage, name, skew, health, judged, spins, warnings, began });
-        let servers = |council| Servers { line: line.clone(), council };
-        Self { nomad: servers(RaftGroup::Orchestrator), consul: servers(RaftGroup::Registry), line }
+        let (process_state, zero_sleeps, began) =
+            (Cell::new(ProcessState::Running), Cell::default(), shared.timers.now());
+        let state = Rc::new(LinkState { shared, name, skew, process_state, checked, zero_sleeps, warnings, began });
+        let servers = |raft_group| Servers { state: state.clone(), raft_group };
+        Self { nomad: servers(RaftGroup::Orchestrator), consul: servers(RaftGroup::Registry), state }
     }
 
     /// The ports to run the reconciler with.
@@ -108,30 +109,30 @@ impl Link {
     }
 }
 
-impl Line {
+impl LinkState {
     fn world(&self) -> RefMut<'_, World> {
-        self.stage.world()
+        self.shared.world()
     }
 
-    fn note_opening(&self, place: impl FnOnce(&World) -> Option<usize>) {
+    fn note_uncordon(&self, index: impl FnOnce(&World) -> Option<usize>) {
         let world = &mut *self.world();
-        if let Some(place) = place(world) {
-            world.judge.last_opening.insert(place, world.now);
+        if let Some(index) = index(world) {
+            world.checker.last_uncordon_sent.insert(index, world.now);
         }
     }
 
-    /// Something has gone wrong, which may have kept a Spot warning's drain from being sent.
+    /// Notes a fault that may have kept a Spot warning's first drain from being sent.
     fn note_hindrance(&self, world: &mut World) {
-        if world.now < self.began + INTAKE {
-            world.judge.warnings_hindered.extend(self.warnings.iter().cloned());
+        if world.now < self.began + FIRST_DRAIN_TIME {
+            world.checker.warnings_hindered.extend(self.warnings.iter().cloned());
         }
     }
 
     async fn read<T>(&self, service: Service, read: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
-        let kind = match self.luck(service).await {
-            Luck::Answered | Luck::Retried => return self.travel(read).await,
-            Luck::Refused(kind) => kind,
-            Luck::Astray(_) => FaultKind::Unavailable,
+        let kind = match self.draw_outcome(service).await {
+            CallOutcome::Answered | CallOutcome::Retried => return self.round_trip(read).await,
+            CallOutcome::Refused(kind) => kind,
+            CallOutcome::Delayed(_) => FaultKind::Unavailable,
         };
         self.fail(service, kind, &"a read").await
     }
@@ -143,44 +144,44 @@ impl Line {
         what: Option<&dyn fmt::Display>,
         apply: impl Fn(&mut World, Timestamp) -> Result<T> + 'static,
     ) -> Result<T> {
-        let (sent, judged) = (self.stage.timers.now(), self.judged);
+        let (sent, checked) = (self.shared.timers.now(), self.checked);
         let apply = move |world: &mut World| {
-            world.judge.is_watching = judged;
+            world.checker.is_watching = checked;
             apply(world, sent)
         };
-        let mut luck = self.luck(service).await;
+        let mut outcome = self.draw_outcome(service).await;
         if let Some(what) = what {
             let world = &mut *self.world();
             trace!(world, "  {} sends: {what}", self.name);
             if let Some((_, delay)) = world.weather.late_call.take_if(|(start, _)| what.to_string().starts_with(*start))
             {
-                luck = Luck::Astray(delay);
+                outcome = CallOutcome::Delayed(delay);
             }
         }
-        let kind = match luck {
-            Luck::Answered => return self.travel(apply).await,
-            Luck::Retried => return self.travel(|world| apply(world).and_then(|_| apply(world))).await,
-            Luck::Refused(kind) => kind,
-            Luck::Astray(delay) => {
-                self.stage.later(delay, move |world| drop(apply(world)));
+        let kind = match outcome {
+            CallOutcome::Answered => return self.round_trip(apply).await,
+            CallOutcome::Retried => return self.round_trip(|world| apply(world).and_then(|_| apply(world))).await,
+            CallOutcome::Refused(kind) => kind,
+            CallOutcome::Delayed(delay) => {
+                self.shared.later(delay, move |world| drop(apply(world)));
                 FaultKind::Unavailable
             }
         };
         self.fail(service, kind, what.unwrap_or(&"a write")).await
     }
 
-    /// The server acts at one end or the other of the round trip.
-    async fn travel<T>(&self, serve: impl FnOnce(&mut World) -> T) -> T {
+    /// Waits for a call's latency. The server acts either at the start of the round trip or at its end.
+    async fn round_trip<T>(&self, serve: impl FnOnce(&mut World) -> T) -> T {
         let (latency, is_early) = {
-            let dice = &mut self.world().dice;
-            (if dice.chance(0.01) { dice.millis(100..=1500) } else { dice.millis(2..=60) }, dice.chance(0.5))
+            let rng = &mut self.world().rng;
+            (if rng.chance(0.01) { rng.millis(100..=1500) } else { rng.millis(2..=60) }, rng.chance(0.5))
         };
         if !is_early {
-            self.stage.timers.sleep(latency).await;
+            self.shared.timers.sleep(latency).await;
         }
         let answer = serve(&mut self.world());
         if is_early {
-            self.stage.timers.sleep(latency).await;
+            self.shared.timers.sleep(latency).await;
         }
         answer
     }
@@ -189,64 +190,71 @@ impl Line {
         let wait = {
             let world = &mut *self.world();
             trace!(world, "  {}: {what} fails, {service} is {kind:?}", self.name);
-            world.judge.last_failure.insert(service, world.now);
+            world.checker.last_failure.insert(service, world.now);
             if matches!(service, Service::Table | Service::Nomad | Service::AutoScaling) {
                 self.note_hindrance(world);
             }
-            let times_out = kind == FaultKind::Unavailable && world.dice.chance(0.5);
-            if times_out { secs(4) } else { world.dice.millis(2..=60) }
+            let times_out = kind == FaultKind::Unavailable && world.rng.chance(0.5);
+            if times_out { secs(4) } else { world.rng.millis(2..=60) }
         };
-        self.stage.timers.sleep(wait).await;
+        self.shared.timers.sleep(wait).await;
         Err(Fault::new(service, kind, "a simulated fault"))
     }
 
-    async fn luck(&self, service: Service) -> Luck {
-        // Once it has halted, nothing more leaves it. The host polls it again when it thaws.
-        match self.health.get() {
-            Health::Well => {}
-            Health::FrozenUntil(thaw) => self.stage.timers.sleep(thaw.duration_since(self.stage.timers.now())).await,
-            Health::Crashed => pending().await,
+    async fn draw_outcome(&self, service: Service) -> CallOutcome {
+        // A crashed invocation sends nothing more, and a frozen one sends nothing until it resumes.
+        match self.process_state.get() {
+            ProcessState::Running => {}
+            ProcessState::FrozenUntil(resumes) => {
+                self.shared.timers.sleep(resumes.duration_since(self.shared.timers.now())).await
+            }
+            ProcessState::Crashed => pending().await,
         }
         let world = &mut *self.world();
         let (now, odds) = (world.now, world.weather.odds);
         world.calls.push((service, now));
-        if world.weather.has(Trouble::Down(service), now) {
-            return Luck::Refused(FaultKind::Unavailable);
+        if world.weather.has(Outage::Down(service), now) {
+            return CallOutcome::Refused(FaultKind::Unavailable);
         }
-        if world.weather.has(Trouble::Throttled(service), now) && world.dice.chance(0.5) {
-            return Luck::Refused(FaultKind::Throttled);
+        if world.weather.has(Outage::Throttled(service), now) && world.rng.chance(0.5) {
+            return CallOutcome::Refused(FaultKind::Throttled);
         }
-        // The table is read five times a second, which would draw nearly every halt to the dullest call.
+        // The table is read five times a second. Without a lower weight, nearly every crash and freeze would hit that
+        // poll.
         let weight = if service == Service::Table { 0.2 } else { 1.0 };
-        let delay = if world.dice.chance(odds.crash * weight) {
-            self.halt(world, Health::Crashed);
+        let delay = if world.rng.chance(odds.crash * weight) {
+            self.halt(world, ProcessState::Crashed);
             SignedDuration::ZERO
-        } else if world.dice.chance(odds.freeze * weight) {
-            let longest = world.dice.one_of([9, 30, 150]);
-            let length = world.dice.secs(1..=longest);
-            self.halt(world, Health::FrozenUntil(now + length));
+        } else if world.rng.chance(odds.freeze * weight) {
+            let longest = world.rng.one_of([9, 30, 150]);
+            let length = world.rng.secs(1..=longest);
+            self.halt(world, ProcessState::FrozenUntil(now + length));
             length
-        } else if world.dice.chance(odds.call_fails) {
-            world.dice.secs(0..=15)
+        } else if world.rng.chance(odds.call_fails) {
+            world.rng.secs(0..=15)
         } else {
-            return Luck::Answered;
+            return CallOutcome::Answered;
         };
-        match world.dice.count(0..=3) {
-            0 => Luck::Refused(FaultKind::Unavailable),
-            1 => Luck::Retried,
-            2 => Luck::Astray(SignedDuration::ZERO),
-            _ => Luck::Astray(delay),
+        match world.rng.count(0..=3) {
+            0 => CallOutcome::Refused(FaultKind::Unavailable),
+            1 => CallOutcome::Retried,
+            2 => CallOutcome::Delayed(SignedDuration::ZERO),
+            _ => CallOutcome::Delayed(delay),
         }
     }
 
-    fn halt(&self, world: &mut World, health: Health) {
-        trace!(world, "  {} is {health:?}", self.name);
-        world.judge.note_halt(if let Health::FrozenUntil(thaw) = health { thaw } else { world.now });
+    fn halt(&self, world: &mut World, process_state: ProcessState) {
+        trace!(world, "  {} is {process_state:?}", self.name);
+        world.checker.note_halt(if let ProcessState::FrozenUntil(resumes) = process_state {
+            resumes
+        } else {
+            world.now
+        });
         self.note_hindrance(world);
-        self.health.set(health);
+        self.process_state.set(process_state);
     }
 
-    /// Waits until the world says `changed`, or for `longest`.
+    /// Waits until `changed` holds, or for `longest`.
     async fn watch(&self, longest: SignedDuration, changed: impl Fn(&World) -> bool) {
         let change = poll_fn(|context| {
             let mut world = self.world();
@@ -256,28 +264,28 @@ impl Line {
             world.nomad.watchers.push(context.waker().clone());
             Poll::Pending
         });
-        futures::future::select(std::pin::pin!(change), std::pin::pin!(self.stage.timers.sleep(longest))).await;
+        futures::future::select(std::pin::pin!(change), std::pin::pin!(self.shared.timers.sleep(longest))).await;
     }
 }
 
 #[async_trait(?Send)]
 impl Clock for Link {
     fn now(&self) -> Timestamp {
-        self.stage.timers.now() + self.skew
+        self.shared.timers.now() + self.skew
     }
 
     async fn sleep(&self, duration: SignedDuration) {
         if duration <= SignedDuration::ZERO {
-            let (now, (then, spins)) = (self.now(), self.spins.get());
-            assert!(spins < SPINNING, "{} spins without waiting", self.name);
-            self.spins.set((now, if then == now { spins + 1 } else { 0 }));
+            let (now, (then, zero_sleeps)) = (self.now(), self.zero_sleeps.get());
+            assert!(zero_sleeps < MAX_ZERO_SLEEPS, "{} spins without waiting", self.name);
+            self.zero_sleeps.set((now, if then == now { zero_sleeps + 1 } else { 0 }));
         }
-        self.stage.timers.sleep(duration).await;
+        self.shared.timers.sleep(duration).await;
     }
 }
 
 impl Metrics for Link {
-    fn record(&self, figures: &[(Metric, f64)]) {
-        self.world().figures.extend(figures);
+    fn record(&self, values: &[(Metric, f64)]) {
+        self.world().figures.extend(values);
     }
 }

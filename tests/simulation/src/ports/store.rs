@@ -12,7 +12,7 @@ impl Store for Link {
     async fn add_notice(&self, notice: &Notice) -> Result<()> {
         let notice = notice.clone();
         self.write(Table, None, move |world, _| {
-            world.judge.stored.entry(notice.key()).or_insert(world.now);
+            world.checker.stored.entry(notice.key()).or_insert(world.now);
             world.table.notices.insert(notice.key(), notice.clone());
             Ok(())
         })
@@ -72,10 +72,10 @@ impl Store for Link {
                 return Err(Fault::new(Table, FaultKind::Invalid, "an item may not be overwritten"));
             }
             // A long commit is several transactions, and may stop between two.
-            if changes.len() < 2 || !world.dice.chance(world.weather.odds.call_fails) {
+            if changes.len() < 2 || !world.rng.chance(world.weather.odds.call_fails) {
                 return Ok(world.commit(epoch, &changes));
             }
-            let applied = world.dice.count(1..=changes.len() - 1);
+            let applied = world.rng.count(1..=changes.len() - 1);
             let _ = world.commit(epoch, &changes[..applied]);
             Err(Fault::new(Table, FaultKind::Unavailable, "a simulated fault"))
         })

@@ -9,17 +9,17 @@ use crate::time::{History, START};
 /// How many instances a group wants.
 pub(crate) struct Capacity {
     pub desired: History<usize>,
-    /// The most that it has wanted.
+    /// The highest desired capacity so far.
     pub largest: usize,
-    /// When it last had that many in service.
-    pub last_whole: Timestamp,
-    /// When each replacement that it owes is launched.
-    owed: Vec<Timestamp>,
+    /// When the group last had its desired capacity in service.
+    pub last_full: Timestamp,
+    /// When each pending replacement will be launched.
+    pending_launches: Vec<Timestamp>,
 }
 
 impl Capacity {
     pub fn new() -> Self {
-        Self { desired: History::new(0), largest: 0, last_whole: START, owed: Vec::new() }
+        Self { desired: History::new(0), largest: 0, last_full: START, pending_launches: Vec::new() }
     }
 }
 
@@ -37,23 +37,24 @@ impl World {
     }
 
     /// Lowers the desired capacity for an instance that is about to leave, down to the group's minimum.
-    pub(super) fn scale_in(&mut self, place: usize) {
-        let (instance, least) = (&self.instances[place], self.group_of(place).least);
+    pub(super) fn scale_in(&mut self, index: usize) {
+        let (instance, least) = (&self.instances[index], self.group_of(index).least);
         let desired = &mut self.capacities[instance.group].desired;
         if counts(instance) && desired.get() > least {
             desired.set(desired.get() - 1, self.now);
         }
     }
 
-    /// The instance is about to be lost without anyone's choosing.
-    pub(super) fn lose(&mut self, place: usize) {
-        if !self.group_of(place).replaces_losses {
-            self.scale_in(place);
+    /// The instance is about to die or be abandoned. Unless its group replaces such losses, the desired capacity is
+    /// lowered.
+    pub(super) fn lose(&mut self, index: usize) {
+        if !self.group_of(index).replaces_losses {
+            self.scale_in(index);
         }
     }
 
     /// Sets a group's minimum and desired capacity to 0.
-    pub fn wind_up(&mut self, group: usize) {
+    pub fn scale_to_zero(&mut self, group: usize) {
         self.groups[group].least = 0;
         self.capacities[group].desired.set(0, self.now);
     }
@@ -63,12 +64,12 @@ impl World {
         let own = || self.instances.iter().filter(|instance| instance.group == group);
         let (listed, serving) =
             (own().filter(|one| counts(one)).count(), own().filter(|one| one.is_in_service()).count());
-        let Capacity { desired, last_whole, owed, .. } = &mut self.capacities[group];
+        let Capacity { desired, last_full, pending_launches, .. } = &mut self.capacities[group];
         if serving >= desired.get() {
-            *last_whole = self.now;
+            *last_full = self.now;
         }
-        owed.resize_with(desired.get().saturating_sub(listed), || self.now + self.dice.secs(0..=60));
-        for _ in 0..owed.extract_if(.., |due| *due <= self.now).count() {
+        pending_launches.resize_with(desired.get().saturating_sub(listed), || self.now + self.rng.secs(0..=60));
+        for _ in 0..pending_launches.extract_if(.., |due| *due <= self.now).count() {
             self.start(group, self.groups[group].image);
         }
     }

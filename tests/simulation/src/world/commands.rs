@@ -9,57 +9,57 @@ use super::{World, group::PREPARE, trace};
 #[derive(Debug, Clone)]
 pub struct Script {
     pub recipe: Fingerprint,
-    /// Whether it starts no agent.
+    /// Whether this is the warm pool's preparation, which starts no agent.
     pub prepares: bool,
     /// When each command was taken.
     pub sent: Vec<Timestamp>,
-    /// When it ends, and whether in success.
+    /// When the script ends, and whether it succeeds.
     pub end: (Timestamp, bool),
 }
 
 impl World {
-    pub(crate) fn takes_commands(&self, place: usize, as_of: Timestamp) -> bool {
-        let instance = &self.instances[place];
+    pub(crate) fn takes_commands(&self, index: usize, as_of: Timestamp) -> bool {
+        let instance = &self.instances[index];
         instance.power.at(as_of) == Some(MachineState::Running)
-            && instance.asleep.is_none_or(|(since, until)| !(since..until).contains(&as_of))
-            && as_of >= instance.host.launched + instance.nature.ssm_after
+            && instance.downtime.is_none_or(|(since, until)| !(since..until).contains(&as_of))
+            && as_of >= instance.host.launched + instance.profile.ssm_after
     }
 
     pub(crate) fn is_online(&mut self, id: &InstanceId) -> bool {
-        let as_of = self.weather.as_of(Service::Ssm, self.now, &mut self.dice);
-        self.find(id).is_some_and(|place| self.takes_commands(place, as_of))
+        let as_of = self.weather.as_of(Service::Ssm, self.now, &mut self.rng);
+        self.find(id).is_some_and(|index| self.takes_commands(index, as_of))
     }
 
-    /// Says whether the command was taken.
+    /// Returns whether Run Command accepted the command.
     pub(crate) fn send_script(&mut self, id: &InstanceId, sent: &Pool) -> bool {
         let (recipe, prepares) = (&sent.fingerprint, sent.recipe == Recipe::Script(PREPARE.into()));
-        let Some(place) = self.find(id).filter(|&place| self.takes_commands(place, self.now)) else { return false };
-        let Some(pool) = self.judge_bootstrap(place, prepares) else { return false };
-        let instance = &mut self.instances[place];
-        let (takes, limit) = (instance.nature.script_takes, pool.script_timeout);
+        let Some(index) = self.find(id).filter(|&index| self.takes_commands(index, self.now)) else { return false };
+        let Some(pool) = self.check_bootstrap(index, prepares) else { return false };
+        let instance = &mut self.instances[index];
+        let (takes, limit) = (instance.profile.script_takes, pool.script_timeout);
         match instance.scripts.last_mut() {
             Some(script) if script.recipe == *recipe => script.sent.push(self.now),
             _ => {
-                let end = (self.now + takes.min(limit), !instance.nature.script_fails && takes < limit);
+                let end = (self.now + takes.min(limit), !instance.profile.script_fails && takes < limit);
                 instance.scripts.push(Script { recipe: recipe.clone(), prepares, sent: vec![self.now], end });
             }
         }
         true
     }
 
-    pub(super) fn advance_script(&mut self, place: usize) {
-        let instance = &mut self.instances[place];
+    pub(super) fn advance_script(&mut self, index: usize) {
+        let instance = &mut self.instances[index];
         if let (None, Some((end, true))) =
             (instance.joins, instance.scripts.iter().find(|script| !script.prepares).map(|script| script.end))
             && self.now >= end
         {
             trace!(self, "the script succeeds on {}", instance.id);
-            instance.joins = Some(end + instance.nature.joins_after);
+            instance.joins = Some(end + instance.profile.joins_after);
         }
     }
 
     pub(crate) fn list_runs(&mut self, since: Timestamp) -> Vec<Run> {
-        let as_of = self.weather.as_of(Service::Ssm, self.now, &mut self.dice);
+        let as_of = self.weather.as_of(Service::Ssm, self.now, &mut self.rng);
         let mut runs = Vec::new();
         for (instance, script) in
             self.instances.iter().flat_map(|one| one.scripts.iter().map(move |script| (one, script)))

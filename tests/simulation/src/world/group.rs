@@ -5,29 +5,29 @@ use std::ops::Range;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{GroupName, HookKind, HookSpec, Pool, RaftGroup};
 
-use super::Nature;
+use super::BootProfile;
 use crate::{mins, secs};
 
 /// The script that prepares an instance for the warm pool.
 pub const PREPARE: &str = "prepare";
 
-/// Whose a group is.
+/// Whether Muster manages a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     /// Muster manages it.
     Muster,
     /// Muster only observes it.
     Observed,
-    /// It is not tagged as this cluster's, though its nodes join the same servers.
+    /// The group is not tagged as this cluster's, although its nodes join the same servers.
     Stranger,
 }
 
 /// An Auto Scaling group.
 #[derive(Debug, Clone)]
 pub struct GroupSpec {
-    /// Its name.
+    /// The name that Auto Scaling lists it under.
     pub name: GroupName,
-    /// Whose it is.
+    /// Whether Muster manages the group.
     pub owner: Owner,
     /// Its settings, if Muster bootstraps it.
     pub pool: Option<Pool>,
@@ -41,27 +41,27 @@ pub struct GroupSpec {
     pub anonymous: bool,
     /// Whether its instances run Nomad, and not Consul alone.
     pub takes_work: bool,
-    /// The servers that they are.
+    /// The Raft groups in which its instances are servers.
     pub councils: Vec<RaftGroup>,
     /// Its minimum size.
     pub least: usize,
-    /// Whether it launches another for an instance that dies or is abandoned. Otherwise someone lowers its capacity.
+    /// Whether the group replaces an instance that dies or is abandoned. Otherwise its desired capacity is lowered.
     pub replaces_losses: bool,
-    /// How the instances that it launches by itself come up.
-    pub image: Nature,
-    /// Whether its nodes that name no instance have names of their own, and so are known by address alone.
+    /// The boot profile of the replacements that the group launches by itself.
+    pub image: BootProfile,
+    /// Whether its anonymous nodes have names other than the host name, and so can be bound only by address.
     pub has_custom_names: bool,
     /// Whether its clients drain themselves when they are stopped.
     pub drains_on_shutdown: bool,
-    /// Whether the key of its role's tag is mistyped, so that it seems to be of Nomad clients.
+    /// Whether the key of its role tag is mistyped, so that Muster takes it for a group of Nomad clients.
     pub has_mistyped_role_key: bool,
     /// Whether its tag says `consul-client`, whatever it runs.
     pub has_wrong_role: bool,
-    /// Whether that tag's value is no role at all.
+    /// Whether the value of its role tag is mistyped, which halts the group.
     pub has_bad_role: bool,
     /// Whether Muster is denied the listing of its warm pool.
     pub hides_warm_pool: bool,
-    /// Whether it keeps an instance whose terminate hook lapses.
+    /// Whether the group retains an instance whose terminate hook times out.
     pub retains: bool,
     /// Whether its warm instances are stopped.
     pub stops_warm: bool,
@@ -69,7 +69,7 @@ pub struct GroupSpec {
     pub has_services: bool,
     /// Its `muster:max-drains`.
     pub max_drains: Option<usize>,
-    /// The same, as a share of its desired capacity.
+    /// Its `muster:max-drains` as a percentage of the desired capacity.
     pub max_drains_percent: Option<usize>,
     /// Its `muster:rebalance`.
     pub on_rebalance: &'static str,
@@ -92,7 +92,7 @@ impl GroupSpec {
             councils: Vec::new(),
             least: 0,
             replaces_losses: false,
-            image: Nature::SOUND,
+            image: BootProfile::HEALTHY,
             has_custom_names: false,
             drains_on_shutdown: false,
             has_mistyped_role_key: false,
@@ -118,9 +118,9 @@ impl GroupSpec {
         Self { pool: Some(pool), ..Self::adopted(name) }
     }
 
-    /// Makes it a group of so many servers of these councils.
-    pub fn of_servers(self, councils: &[RaftGroup], least: usize) -> Self {
-        Self { councils: councils.to_vec(), least, takes_work: false, ..self }
+    /// Makes it a group of servers in these Raft groups, with `least` as its minimum size.
+    pub fn of_servers(self, raft_groups: &[RaftGroup], least: usize) -> Self {
+        Self { councils: raft_groups.to_vec(), least, takes_work: false, ..self }
     }
 
     /// Its `muster:role`, as it was typed.

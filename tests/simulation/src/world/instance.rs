@@ -9,14 +9,14 @@ use muster_planner::{
 use super::commands::Script;
 use crate::{mins, secs, time::History};
 
-/// How an instance comes up, and goes.
+/// How long each step of an instance's boot takes, and how soon EC2 forgets the instance.
 #[derive(Debug, Clone, Copy)]
-pub struct Nature {
+pub struct BootProfile {
     /// How long after its launch EC2 first lists it.
     pub shown_after: SignedDuration,
-    /// How long after its termination EC2 last does.
+    /// How long after its termination EC2 still lists it.
     pub forgotten_after: SignedDuration,
-    /// How long after its launch its SSM agent comes.
+    /// How long after its launch its SSM agent comes online.
     pub ssm_after: SignedDuration,
     /// How long a pool's script runs on it.
     pub script_takes: SignedDuration,
@@ -26,12 +26,12 @@ pub struct Nature {
     pub joins_after: SignedDuration,
 }
 
-impl Nature {
+impl BootProfile {
     /// Longer than any simulation.
     pub const NEVER: SignedDuration = mins(1_000_000);
 
-    /// Nothing is wrong with it.
-    pub const SOUND: Self = Self {
+    /// An instance that boots quickly, with no failure.
+    pub const HEALTHY: Self = Self {
         shown_after: secs(0),
         forgotten_after: mins(60),
         ssm_after: secs(10),
@@ -40,8 +40,8 @@ impl Nature {
         joins_after: secs(5),
     };
 
-    /// Whether it does all that it should, well within every timeout.
-    pub(crate) fn is_sound(&self) -> bool {
+    /// Whether every step succeeds, well within its timeout.
+    pub(crate) fn is_healthy(&self) -> bool {
         !self.script_fails && self.ssm_after.max(self.script_takes).max(self.joins_after) <= secs(50)
     }
 }
@@ -49,52 +49,52 @@ impl Nature {
 /// An EC2 instance.
 #[derive(Debug, Clone)]
 pub struct Instance {
-    /// Its id.
+    /// The id by which Muster knows it.
     pub id: InstanceId,
     /// Every hook that has held it.
     pub hooks: Vec<HookRun>,
-    /// When its group chose it to leave, for good or for a while.
+    /// When its group chose it to leave service, whether by termination, standby, the warm pool or a new root volume.
     pub chosen: Option<Timestamp>,
     /// What CloudFormation was last told of its launch.
     pub signal: Option<bool>,
-    /// When EC2 takes it back, once it has warned of that.
+    /// When EC2 will reclaim it, once it has had a Spot warning.
     pub reclaim: Option<Timestamp>,
     /// Whether it has been taken out of its target group.
     pub deregistered: bool,
-    /// When its group will choose it to leave.
+    /// When its group will choose it for termination, if that is scheduled.
     pub doomed: Option<Timestamp>,
     /// Where its next hooks lead.
-    pub(crate) course: HookDestination,
-    /// How long it rests once it is parked.
-    pub(crate) rests_for: SignedDuration,
-    /// When it last came back.
+    pub(crate) destination: HookDestination,
+    /// How long it stays in the warm pool or in standby.
+    pub(crate) parked_for: SignedDuration,
+    /// When it last returned from the warm pool, standby or a root volume replacement.
     pub(crate) returned: Option<Timestamp>,
-    /// How often its disk has been replaced.
+    /// How often its root volume has been replaced.
     pub(crate) disk: usize,
-    /// When it was last stopped or wiped, and when its agents are back.
-    pub(crate) asleep: Option<(Timestamp, Timestamp)>,
+    /// When it was last stopped or lost its root volume, and when its agents are back.
+    pub(crate) downtime: Option<(Timestamp, Timestamp)>,
     /// When it got a rebalance recommendation.
     pub(crate) rebalanced: Option<Timestamp>,
     /// The maintenance that was scheduled for it.
     pub(crate) retirement: Option<Retirement>,
     /// When an operator first asked for it to be replaced.
-    pub(crate) ordered: Option<Timestamp>,
+    pub(crate) replacement_requested: Option<Timestamp>,
     /// When Muster had it replaced.
     pub(crate) replaced: Option<Timestamp>,
-    /// Whether an operator has closed its node.
-    pub(crate) meddled: bool,
+    /// Whether an operator has cordoned its node.
+    pub(crate) cordoned_by_operator: bool,
     /// Whether one of its hooks got an answer that was meant for an earlier one.
-    pub(crate) misanswered: bool,
+    pub(crate) got_stale_answer: bool,
     /// Whether every call to cordon its node times out, and does nothing.
     pub refuses_cordon: bool,
     pub(crate) group: usize,
     pub(crate) host: Host,
-    pub(crate) nature: Nature,
+    pub(crate) profile: BootProfile,
     /// `None` while its group does not list it.
     pub(crate) state: History<Option<LifecycleState>>,
     /// `None` before its launch.
     pub(crate) power: History<Option<MachineState>>,
-    /// When it next moves by itself.
+    /// When its lifecycle state next changes by itself.
     pub(crate) due: Timestamp,
     pub(crate) scripts: Vec<Script>,
     /// When its agents join, once that is settled.
@@ -116,7 +116,7 @@ impl Retirement {
         Notice::Cancelled { instance: instance.clone(), at, due: Some(self.due), event: Some(Self::event()) }
     }
 
-    pub fn risk(self) -> DisruptionReason {
+    pub fn reason(self) -> DisruptionReason {
         DisruptionReason::Scheduled { due: self.due, event: Some(Self::event()) }
     }
 
@@ -147,29 +147,29 @@ impl Instance {
         self.is_alive() && self.chosen.is_none() && self.reclaim.is_none()
     }
 
-    /// Whether it rests in the warm pool or in standby.
+    /// Whether it is in the warm pool or in standby.
     pub fn is_parked(&self) -> bool {
         self.state.get().is_some_and(LifecycleState::is_parked)
     }
 
     /// Whether nothing was ever wrong with it.
-    pub(crate) fn is_sound(&self) -> bool {
-        self.is_sound_since(Timestamp::MIN)
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.is_healthy_since(Timestamp::MIN)
     }
 
-    /// Whether a launch of it that began then must succeed.
-    pub(crate) fn is_sound_since(&self, began: Timestamp) -> bool {
-        self.nature.is_sound() && !self.was_cut_off(began) && !self.meddled
+    /// Whether nothing has been wrong with it since `began`, so that a launch that began then must succeed.
+    pub(crate) fn is_healthy_since(&self, began: Timestamp) -> bool {
+        self.profile.is_healthy() && !self.was_cut_off(began) && !self.cordoned_by_operator
     }
 
-    /// When it was chosen to leave or warned, whichever came first.
+    /// When it was chosen to leave or got a Spot warning, whichever came first.
     pub(crate) fn known_to_leave(&self) -> Option<Timestamp> {
         self.chosen.into_iter().chain(self.reclaim.map(|reclaim| reclaim - mins(2))).min()
     }
 
-    /// Since when the cluster has not heard from it, if that is so.
-    pub(crate) fn unheard_since(&self, now: Timestamp) -> Option<Timestamp> {
-        let gaps = self.cut_off.into_iter().chain(self.asleep).filter(|(_, until)| now < *until);
+    /// Since when its agents have been unable to reach the cluster, if they are now.
+    pub(crate) fn disconnected_since(&self, now: Timestamp) -> Option<Timestamp> {
+        let gaps = self.cut_off.into_iter().chain(self.downtime).filter(|(_, until)| now < *until);
         gaps.map(|(since, _)| since).min().or((!self.is_alive()).then(|| self.power.since()))
     }
 
@@ -179,8 +179,8 @@ impl Instance {
     }
 
     /// Whether its agents run and reach the cluster.
-    pub(crate) fn is_heard(&self, now: Timestamp) -> bool {
-        self.joins.is_some_and(|joins| joins <= now) && self.unheard_since(now).is_none()
+    pub(crate) fn is_connected(&self, now: Timestamp) -> bool {
+        self.joins.is_some_and(|joins| joins <= now) && self.disconnected_since(now).is_none()
     }
 
     /// What its agents call themselves.
@@ -192,13 +192,13 @@ impl Instance {
 /// A lifecycle action, pending or past.
 #[derive(Debug, Clone)]
 pub struct HookRun {
-    /// Its hook.
+    /// The hook that it is an action of.
     pub spec: HookSpec,
-    /// Its token.
+    /// The token that its event carries.
     pub token: HookToken,
-    /// Where it leads.
+    /// Where the instance goes when the action ends.
     pub course: HookDestination,
-    /// When it began.
+    /// When the instance began to wait, from which the global timeout counts.
     pub began: Timestamp,
     /// When its heartbeat timeout last started.
     pub refreshed: Timestamp,

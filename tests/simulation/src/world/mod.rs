@@ -1,4 +1,4 @@
-//! The truth: what AWS and the cluster really hold, and how they move by themselves.
+//! The true state of AWS and the cluster, and how it changes by itself.
 
 mod capacity;
 mod commands;
@@ -8,10 +8,10 @@ mod group;
 mod instance;
 mod nomad;
 mod operator;
+mod out_of_service;
 mod raft;
 mod scaling;
 mod table;
-mod visits;
 
 use std::fmt;
 
@@ -23,12 +23,14 @@ pub(crate) use self::raft::Raft;
 use self::{capacity::Capacity, consul::Agent, nomad::Nomad};
 pub use self::{
     group::{GroupSpec, Owner},
-    instance::{EndedBy, HookRun, Instance, Nature},
+    instance::{BootProfile, EndedBy, HookRun, Instance},
     nomad::{Allocation, JobKind, JobSpec, Node},
     raft::Removers,
     table::Table,
 };
-use crate::{Weather, dice::Dice, judge::Judge, time::START};
+#[allow(deprecated)]
+pub use crate::deprecated::Nature;
+use crate::{FaultPlan, checker::Checker, rng::Rng, time::START};
 
 /// Adds a line to the trace. Unless one is kept, nothing is formatted.
 macro_rules! trace {
@@ -42,8 +44,8 @@ pub(crate) use trace;
 pub struct World {
     /// The true time.
     pub now: Timestamp,
-    /// The faults.
-    pub weather: Weather,
+    /// The faults to inject.
+    pub weather: FaultPlan,
     /// What the function is deployed with.
     pub settings: Settings,
     /// Whether the cluster has Consul.
@@ -56,23 +58,23 @@ pub struct World {
     pub node_capacity: usize,
     /// Who may take a dead server out of its peer set.
     pub removers: Removers,
-    /// Every instance that there has been. An instance is known by its place here.
+    /// Every instance that has existed. Methods identify an instance by its index here.
     pub instances: Vec<Instance>,
     /// Muster's table.
     pub table: Table,
     /// When each service was called.
     pub calls: Vec<(Service, Timestamp)>,
-    /// The figures that Muster has reported.
+    /// The metrics that Muster has reported.
     pub figures: Vec<(Metric, f64)>,
-    /// The groups, each known by its place.
+    /// The Auto Scaling groups. Methods identify a group by its index here.
     pub groups: Vec<GroupSpec>,
     pub(crate) capacities: Vec<Capacity>,
     pub(crate) nomad: Nomad,
     pub(crate) agents: Vec<Agent>,
     pub(crate) rafts: [Raft; 2],
     pub(crate) outbox: Vec<Event>,
-    pub(crate) dice: Dice,
-    pub(crate) judge: Judge,
+    pub(crate) rng: Rng,
+    pub(crate) checker: Checker,
     pub(crate) trace: Trace,
 }
 
@@ -80,7 +82,7 @@ impl World {
     pub(crate) fn new(seed: u64, traced: bool) -> Self {
         Self {
             now: START,
-            weather: Weather::default(),
+            weather: FaultPlan::default(),
             settings: Settings::default(),
             has_consul: true,
             instances: Vec::new(),
@@ -97,13 +99,13 @@ impl World {
             node_capacity: usize::MAX,
             removers: Removers::Both,
             outbox: Vec::new(),
-            dice: Dice::new(seed),
-            judge: Judge::default(),
+            rng: Rng::new(seed),
+            checker: Checker::default(),
             trace: Trace(traced.then(Vec::new)),
         }
     }
 
-    /// Makes whatever is due happen.
+    /// Applies every change that is due. It runs once a second.
     pub(crate) fn tick(&mut self) {
         for instance in 0..self.instances.len() {
             self.advance_lifecycle(instance);
@@ -113,11 +115,11 @@ impl World {
         (0..self.groups.len()).for_each(|group| self.keep_capacity(group));
         self.advance_rafts();
         self.advance_nomad();
-        self.judge_time();
+        self.check_each_second();
     }
 
     pub(crate) fn any_group(&mut self) -> usize {
-        self.dice.count(0..=self.groups.len() - 1)
+        self.rng.count(0..=self.groups.len() - 1)
     }
 
     pub(crate) fn find(&self, id: &InstanceId) -> Option<usize> {

@@ -26,14 +26,14 @@ pub enum JobKind {
     System,
 }
 
-/// A job.
+/// A Nomad job.
 #[derive(Debug, Clone, Copy)]
 pub struct JobSpec {
     /// How it is scheduled.
     pub kind: JobKind,
     /// How long a task takes to stop once it is told to.
     pub stops_in: SignedDuration,
-    /// Whether a narrow token cannot see it.
+    /// Whether the job is hidden while Muster's token is filtered.
     pub hidden: bool,
 }
 
@@ -42,38 +42,38 @@ pub struct JobSpec {
 pub struct Node {
     /// What the server says of it.
     pub listed: muster_planner::Node,
-    /// When it was first closed to new work.
+    /// When its present cordon began.
     pub cordoned: Option<Timestamp>,
     /// Whether the server has forgotten it.
     pub purged: bool,
     /// What has been placed on it.
     pub allocations: Vec<Allocation>,
     pub(crate) instance: usize,
-    /// When an operator closed it.
-    pub(crate) taken_over: Option<Timestamp>,
-    /// The disk of its instance that it was on.
+    /// When an operator cordoned it.
+    pub(crate) operator_cordon_at: Option<Timestamp>,
+    /// Which of its instance's root volumes it registered from.
     pub(crate) disk: usize,
     pub(crate) registered: Timestamp,
     /// When it last registered: for the first time, or after the server had forgotten it.
     pub(crate) appeared: Timestamp,
     /// Whether the server has ever collected it or its lost tasks.
     pub(crate) was_collected: bool,
-    /// Whether it was collected whole before Muster could know it.
-    pub(crate) left_no_trace: bool,
+    /// Whether the node itself was garbage-collected before Muster could see it.
+    pub(crate) collected_unseen: bool,
     /// When it is first ready.
     pub(crate) ready: Timestamp,
     /// When its drain is forced, by the server's clock.
     forced: Timestamp,
-    /// Moves with every change to its allocations.
-    pub(crate) index: u64,
+    /// Rises with every change to its allocations.
+    pub(crate) modify_index: u64,
 }
 
 /// One copy of a job, on one node.
 #[derive(Debug, Clone)]
 pub struct Allocation {
-    /// Its job's place.
+    /// The index of its job, in the order of submission.
     pub job: usize,
-    /// When the server ordered it to stop, or gave it up for lost.
+    /// When the server ordered it to stop, or marked it as lost.
     pub ordered: Option<Timestamp>,
     /// When its process has ended and its volumes are detached, once it has been told to.
     pub ends: Option<Timestamp>,
@@ -88,8 +88,8 @@ pub struct Allocation {
 pub(crate) struct Nomad {
     pub nodes: Vec<Node>,
     pub jobs: Vec<Job>,
-    /// Moves with every change to a node.
-    pub index: u64,
+    /// Rises with every change to a node.
+    pub modify_index: u64,
     /// Since when work has found no room.
     pub unplaced: Option<Timestamp>,
     pub watchers: Vec<Waker>,
@@ -101,7 +101,7 @@ pub(crate) struct Job {
 }
 
 impl Node {
-    fn is_open(&self) -> bool {
+    fn is_eligible(&self) -> bool {
         !self.purged && !self.listed.cordoned && self.listed.status == NodeStatus::Ready
     }
 
@@ -112,7 +112,7 @@ impl Node {
     fn order_stop(&mut self, now: Timestamp, mut is_meant: impl FnMut(&Allocation) -> bool) {
         for allocation in self.allocations.iter_mut().filter(|one| one.ordered.is_none() && is_meant(one)) {
             allocation.ordered = Some(now);
-            self.index += 1;
+            self.modify_index += 1;
         }
     }
 }
@@ -125,21 +125,21 @@ impl World {
     }
 
     /// An instance's node, once it has registered.
-    pub fn node_of(&self, place: usize) -> Option<&Node> {
-        self.nomad.nodes.iter().find(|node| node.instance == place && node.disk == self.instances[place].disk)
+    pub fn node_of(&self, index: usize) -> Option<&Node> {
+        self.nomad.nodes.iter().find(|node| node.instance == index && node.disk == self.instances[index].disk)
     }
 
     /// The allocations that have a live process, or an attached volume, on an instance.
-    pub fn running_on(&self, place: usize) -> impl Iterator<Item = &Allocation> {
-        let instance = &self.instances[place];
+    pub fn running_on(&self, index: usize) -> impl Iterator<Item = &Allocation> {
+        let instance = &self.instances[index];
         let node = self
-            .node_of(place)
-            .filter(|_| instance.is_alive() && instance.asleep.is_none_or(|(_, until)| until <= self.now));
+            .node_of(index)
+            .filter(|_| instance.is_alive() && instance.downtime.is_none_or(|(_, until)| until <= self.now));
         node.into_iter().flat_map(|node| &node.allocations).filter(|one| one.ends.is_none_or(|ends| self.now < ends))
     }
 
-    pub(super) fn end_processes(&mut self, place: usize) {
-        let own = self.nomad.nodes.iter_mut().filter(|node| node.instance == place);
+    pub(super) fn end_processes(&mut self, index: usize) {
+        let own = self.nomad.nodes.iter_mut().filter(|node| node.instance == index);
         for allocation in own.flat_map(|node| &mut node.allocations) {
             allocation.ordered.get_or_insert(self.now);
             allocation.ends = Some(allocation.ends.map_or(self.now, |ends| ends.min(self.now)));
@@ -157,61 +157,62 @@ impl World {
     }
 
     pub(super) fn advance_nomad(&mut self) {
-        let version = |nomad: &Nomad| nomad.index + nomad.nodes.iter().map(|node| node.index).sum::<u64>();
+        let version =
+            |nomad: &Nomad| nomad.modify_index + nomad.nodes.iter().map(|node| node.modify_index).sum::<u64>();
         let before = version(&self.nomad);
-        (0..self.instances.len()).for_each(|place| self.register(place));
+        (0..self.instances.len()).for_each(|index| self.register(index));
         for node in 0..self.nomad.nodes.len() {
             self.exchange_heartbeat(node);
             self.advance_drain(node);
         }
-        let unplaced = (0..self.nomad.jobs.len()).filter(|&job| !self.place(job)).count();
+        let unplaced = (0..self.nomad.jobs.len()).filter(|&job| !self.schedule_job(job)).count();
         self.nomad.unplaced = (unplaced > 0).then(|| self.nomad.unplaced.unwrap_or(self.now));
         if version(&self.nomad) != before {
             self.nomad.watchers.drain(..).for_each(Waker::wake);
         }
     }
 
-    fn register(&mut self, place: usize) {
-        let (instance, group) = (&self.instances[place], self.group_of(place));
-        if !group.takes_work || !instance.is_heard(self.now) || self.node_of(place).is_some() {
+    fn register(&mut self, index: usize) {
+        let (instance, group) = (&self.instances[index], self.group_of(index));
+        if !group.takes_work || !instance.is_connected(self.now) || self.node_of(index).is_some() {
             return;
         }
         let is_custom = group.anonymous && group.has_custom_names;
-        let name = if is_custom { format!("render-{place}") } else { instance.agent_name(group.anonymous) };
+        let name = if is_custom { format!("render-{index}") } else { instance.agent_name(group.anonymous) };
         let listed = muster_planner::Node {
             instance: (!group.anonymous).then(|| instance.id.clone()),
-            // Every other one advertises a host name.
-            address: instance.host.address.filter(|_| place.is_multiple_of(2)),
+            // Every second node advertises a host name instead of an address.
+            address: instance.host.address.filter(|_| index.is_multiple_of(2)),
             interface_address: instance.host.address,
             registered: Some(self.now),
-            ..muster_planner::Node::new(format!("node-{place}-{}", instance.disk).into(), name, NodeStatus::Starting)
+            ..muster_planner::Node::new(format!("node-{index}-{}", instance.disk).into(), name, NodeStatus::Starting)
         };
         trace!(self, "{} registers as {}", listed.id, listed.name);
-        self.nomad.index += 1;
+        self.nomad.modify_index += 1;
         self.nomad.nodes.push(Node {
             listed,
             cordoned: None,
             purged: false,
             allocations: Vec::new(),
-            instance: place,
-            taken_over: None,
+            instance: index,
+            operator_cordon_at: None,
             disk: instance.disk,
             registered: self.now,
             appeared: self.now,
             was_collected: false,
-            left_no_trace: false,
-            ready: self.now + self.dice.secs(1..=5),
+            collected_unseen: false,
+            ready: self.now + self.rng.secs(1..=5),
             forced: self.now,
-            index: 1,
+            modify_index: 1,
         });
     }
 
-    /// Orders and reports pass only while the node is heard.
+    /// Passes stop orders to the node and its reports to the server, but only while the node is connected.
     fn exchange_heartbeat(&mut self, node: usize) {
-        let (now, Nomad { nodes, jobs, index, .. }) = (self.now, &mut self.nomad);
+        let (now, Nomad { nodes, jobs, modify_index, .. }) = (self.now, &mut self.nomad);
         let node = &mut nodes[node];
         let instance = &self.instances[node.instance];
-        let status = match if node.disk == instance.disk { instance.unheard_since(now) } else { Some(LONG_AGO) } {
+        let status = match if node.disk == instance.disk { instance.disconnected_since(now) } else { Some(LONG_AGO) } {
             Some(since) if now >= since + DOWN_AFTER => {
                 node.order_stop(now, |_| true);
                 NodeStatus::Silent
@@ -229,30 +230,30 @@ impl World {
                     let takes = if allocation.collected { stops_in.min(MAX_KILL_TIMEOUT) } else { stops_in + lingers };
                     let ends = allocation.ends.map_or(now + takes, |ends| ends.min(now + takes));
                     allocation.reported = now >= *allocation.ends.insert(ends);
-                    node.index += u64::from(allocation.reported);
+                    node.modify_index += u64::from(allocation.reported);
                 }
                 if node.listed.status == NodeStatus::Silent {
                     node.listed.reconnected = Some(now);
                 }
                 if std::mem::take(&mut node.purged) {
                     (node.listed.registered, node.listed.reconnected) = (Some(now), None);
-                    (node.listed.cordoned, node.listed.drain, *index) = (false, None, *index + 1);
-                    (node.cordoned, node.taken_over, node.appeared) = (None, None, now);
+                    (node.listed.cordoned, node.listed.drain, *modify_index) = (false, None, *modify_index + 1);
+                    (node.cordoned, node.operator_cordon_at, node.appeared) = (None, None, now);
                 }
                 NodeStatus::Ready
             }
         };
         if std::mem::replace(&mut node.listed.status, status) != status {
             trace!(self, "{} is {status:?}", node.listed.id);
-            *index += 1;
+            *modify_index += 1;
         }
     }
 
     /// The drain is over as soon as the last tasks have been asked to stop.
     fn advance_drain(&mut self, node: usize) {
         let Some(drain) = self.nomad.nodes[node].listed.drain else { return };
-        let has_room = self.nomad.nodes.iter().any(Node::is_open);
-        let (now, Nomad { nodes, jobs, index, .. }) = (self.now, &mut self.nomad);
+        let has_room = self.nomad.nodes.iter().any(Node::is_eligible);
+        let (now, Nomad { nodes, jobs, modify_index, .. }) = (self.now, &mut self.nomad);
         let node = &mut nodes[node];
         node.order_stop(now, |allocation| {
             let job = &mut jobs[allocation.job];
@@ -265,16 +266,16 @@ impl World {
         let is_work = |allocation: &Allocation| jobs[allocation.job].spec.kind != JobKind::System;
         if now >= node.forced || node.allocations.iter().all(|one| one.reported || !is_work(one)) {
             node.order_stop(now, |one| drain.scope == Scope::Everything || is_work(one));
-            (node.listed.drain, *index) = (None, *index + 1);
+            (node.listed.drain, *modify_index) = (None, *modify_index + 1);
             trace!(self, "Nomad calls the drain of {} complete", node.listed.id);
         }
     }
 
-    /// Says whether all its copies have a node.
-    fn place(&mut self, job: usize) -> bool {
+    /// Places the job's missing copies, and returns whether all of them have a node.
+    fn schedule_job(&mut self, job: usize) -> bool {
         loop {
             let nodes = &self.nomad.nodes;
-            let mut open = (0..nodes.len()).filter(|&node| nodes[node].is_open());
+            let mut open = (0..nodes.len()).filter(|&node| nodes[node].is_eligible());
             let load = |node: usize| {
                 nodes[node].allocations.iter().filter(|one| one.ordered.is_none() && !self.is_system(one)).count()
             };
@@ -301,7 +302,7 @@ impl World {
                 reported: false,
                 collected: false,
             });
-            node.index += 1;
+            node.modify_index += 1;
         }
     }
 
@@ -309,7 +310,7 @@ impl World {
         self.nomad.nodes.iter().find(|node| node.listed.id == *id && !node.purged)
     }
 
-    /// What the server lists on a node, each with whether a narrow token misses it.
+    /// The tasks that the server lists on a node, each with whether a filtered token misses it.
     pub(crate) fn list_tasks(&self, id: &NodeId) -> impl Iterator<Item = (Task, bool)> {
         let allocations = self.known_node(id).into_iter().flat_map(|node| &node.allocations);
         allocations.filter(|one| !one.reported && !one.collected).map(|one| {
@@ -335,7 +336,7 @@ impl World {
 
     /// Nomad counts `remaining` from now, and gathers deadlines in windows of 5 s.
     pub(crate) fn drain(&mut self, id: &NodeId, drain: Drain, remaining: SignedDuration) {
-        let forced = self.now.checked_add(remaining + self.dice.secs(0..=4)).unwrap_or(Timestamp::MAX);
+        let forced = self.now.checked_add(remaining + self.rng.secs(0..=4)).unwrap_or(Timestamp::MAX);
         self.cordon(id);
         self.change_node(id, |node| {
             (node.listed.drain, node.listed.foreign_drain, node.forced) = (Some(drain), None, forced);
@@ -343,7 +344,7 @@ impl World {
         });
     }
 
-    pub(crate) fn restore(&mut self, id: &NodeId) {
+    pub(crate) fn uncordon(&mut self, id: &NodeId) {
         self.change_node(id, |node| (node.listed.cordoned, node.listed.drain, node.cordoned) = (false, None, None));
     }
 
@@ -352,42 +353,43 @@ impl World {
         trace!(self, "Nomad collects its garbage, with nodes: {nodes_too}");
         for node in self.nomad.nodes.iter_mut().filter(|node| node.listed.status == NodeStatus::Silent) {
             node.allocations.iter_mut().for_each(|one| one.collected = true);
-            node.left_no_trace |= nodes_too && !self.judge.knowable.contains(&node.instance);
-            (node.purged, node.was_collected, node.index) = (node.purged || nodes_too, true, node.index + 1);
+            node.collected_unseen |= nodes_too && !self.checker.bindable.contains(&node.instance);
+            (node.purged, node.was_collected, node.modify_index) =
+                (node.purged || nodes_too, true, node.modify_index + 1);
         }
-        self.nomad.index += 1;
+        self.nomad.modify_index += 1;
         self.nomad.watchers.drain(..).for_each(Waker::wake);
     }
 
     /// Has the main task of the batch work on an instance exit by itself. Its poststop task then runs.
-    pub fn fail_batch_work(&mut self, place: usize) {
-        let Some(id) = self.node_of(place).map(|node| node.listed.id.clone()) else { return };
+    pub fn fail_batch_work(&mut self, index: usize) {
+        let Some(id) = self.node_of(index).map(|node| node.listed.id.clone()) else { return };
         let batch: Vec<_> = self.nomad.jobs.iter().map(|job| matches!(job.spec.kind, JobKind::Batch(_))).collect();
         let (now, poststop_takes) = (self.now, self.poststop_takes);
         self.change_node(&id, |node| {
             for one in node.allocations.iter_mut().filter(|one| batch[one.job] && one.ordered.is_none()) {
                 (one.ordered, one.ends) = (Some(now), Some(now + poststop_takes));
-                node.index += 1;
+                node.modify_index += 1;
             }
         });
     }
 
     /// A client that is set to do so drains itself as it stops, which leaves its node cordoned.
-    pub(super) fn drain_on_shutdown(&mut self, place: usize) {
-        let drains = self.group_of(place).drains_on_shutdown && self.instances[place].is_heard(self.now);
-        let Some(id) = self.node_of(place).filter(|_| drains).map(|node| node.listed.id.clone()) else { return };
+    pub(super) fn drain_on_shutdown(&mut self, index: usize) {
+        let drains = self.group_of(index).drains_on_shutdown && self.instances[index].is_connected(self.now);
+        let Some(id) = self.node_of(index).filter(|_| drains).map(|node| node.listed.id.clone()) else { return };
         self.cordon(&id);
         self.change_node(&id, |node| (node.listed.drained_itself, node.listed.foreign_drain) = (true, None));
     }
 
     pub(crate) fn purge(&mut self, id: &NodeId) {
-        self.change_node(id, |node| (node.purged, node.index) = (true, node.index + 1));
+        self.change_node(id, |node| (node.purged, node.modify_index) = (true, node.modify_index + 1));
     }
 
     pub(super) fn change_node(&mut self, id: &NodeId, change: impl FnOnce(&mut Node)) {
         if let Some(node) = self.nomad.nodes.iter_mut().find(|node| node.listed.id == *id && !node.purged) {
             change(node);
-            self.nomad.index += 1;
+            self.nomad.modify_index += 1;
             self.nomad.watchers.drain(..).for_each(Waker::wake);
             self.advance_nomad();
         }

@@ -13,7 +13,7 @@ use super::{World, trace};
 pub struct Table {
     /// Members and breakers.
     pub records: Records,
-    /// What the unreadable records held, and will hold again once they are mended.
+    /// What the unreadable records held, and will hold again once they are repaired.
     pub(crate) damaged: BTreeMap<InstanceId, Member>,
     pub(crate) pools: Pools,
     pub(crate) notices: BTreeMap<String, Notice>,
@@ -57,8 +57,8 @@ impl World {
                     let before = records.members.insert(member.instance.clone(), *member.clone());
                     // The next holder cannot know whether an uncordon on record was ever sent.
                     if member.opening.sent.is_some() {
-                        let place = self.instances.iter().position(|instance| instance.id == member.instance);
-                        self.judge.last_opening.extend(place.map(|place| (place, self.now)));
+                        let index = self.instances.iter().position(|instance| instance.id == member.instance);
+                        self.checker.last_uncordon_sent.extend(index.map(|index| (index, self.now)));
                     }
                     for step in member.transitions_after(before.as_ref()) {
                         trace!(self, "    on record, {} is {}: {}", member.instance, step.phase, step.cause);

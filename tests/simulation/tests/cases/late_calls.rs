@@ -2,7 +2,7 @@
 
 use muster_simulation::{
     mins, secs,
-    world::{GroupSpec, Nature},
+    world::{BootProfile, GroupSpec},
 };
 
 use crate::common::{Result, cluster, is_cordoned, is_released};
@@ -15,7 +15,7 @@ fn no_drain_begins_while_an_uncordon_may_still_arrive() -> Result {
     simulation.world().recommend_rebalance(0);
     assert!(simulation.run_until(mins(3), |world| world.weather.late_call.is_none())?);
 
-    (0..2).for_each(|place| simulation.world().terminate(place));
+    (0..2).for_each(|index| simulation.world().terminate(index));
     assert!(!simulation.run_until(secs(15), |world| world.running_on(1).any(|task| task.ordered.is_some()))?);
     assert!(simulation.run_until(mins(4), |world| is_released(world, 0) && is_released(world, 1))?);
     assert!(simulation.world().node_of(0).is_some_and(|node| node.allocations.len() == 1), "work moved twice");
@@ -25,7 +25,7 @@ fn no_drain_begins_while_an_uncordon_may_still_arrive() -> Result {
 #[test]
 fn a_cordon_that_arrives_after_the_instance_is_back_is_lifted() -> Result {
     let simulation = cluster(GroupSpec { stops_warm: false, ..GroupSpec::adopted("web") }, 0)?;
-    simulation.world().add_veteran(0, Nature::SOUND);
+    simulation.world().add_existing_instance(0, BootProfile::HEALTHY);
     simulation.run_until(mins(2), |_| false)?;
     simulation.world().weather.late_call = Some(("cordon", secs(55)));
     simulation.world().park(0, secs(1));
@@ -41,7 +41,7 @@ fn standby_is_seen_although_the_answer_that_let_the_instance_in_was_lost() -> Re
     // Without the event's token, a refusal of the next try does not show that the hook is over.
     simulation.world().weather.odds.event_lost = 1.0;
     simulation.world().weather.late_call = Some(("answer CONTINUE", secs(0)));
-    simulation.world().launch(0, Nature::SOUND);
+    simulation.world().launch(0, BootProfile::HEALTHY);
     assert!(simulation.run_until(mins(2), |world| world.instances[0].is_in_service())?);
     simulation.world().stand_by(0, mins(10));
     assert!(simulation.run_until(secs(30), |world| is_cordoned(world, 0))?);

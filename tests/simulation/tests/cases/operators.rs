@@ -2,15 +2,15 @@
 
 use muster_planner::{HookKind, Metric, RemainingTasks, Service, Wait};
 use muster_simulation::{
-    Simulation, Trouble, mins, secs,
-    world::{GroupSpec, JobKind, JobSpec, Nature, World},
+    Outage, Simulation, mins, secs,
+    world::{BootProfile, GroupSpec, JobKind, JobSpec, World},
 };
 
-use crate::common::{Result, bring, cluster, ending, is_released, record};
+use crate::common::{Result, cluster, ending, is_released, record, start_outage};
 
 const BATCH: JobSpec = JobSpec { kind: JobKind::Batch(1), stops_in: secs(5), hidden: false };
 
-fn figures(simulation: &Simulation, wanted: Metric) -> Vec<f64> {
+fn metric_values(simulation: &Simulation, wanted: Metric) -> Vec<f64> {
     simulation.world().figures.iter().filter(|(metric, _)| *metric == wanted).map(|(_, value)| *value).collect()
 }
 
@@ -20,16 +20,16 @@ fn a_pause_keeps_hooks_alive_starts_nothing_and_loses_nothing() -> Result {
     simulation.world().set_paused(true);
     simulation.world().terminate(0);
     simulation.world().schedule_retirement(1);
-    let new = simulation.world().launch(0, Nature::SOUND);
+    let new = simulation.world().launch(0, BootProfile::HEALTHY);
     let has_started = |world: &World| {
-        (0..2).any(|place| world.node_of(place).is_some_and(|node| node.listed.cordoned))
+        (0..2).any(|index| world.node_of(index).is_some_and(|node| node.listed.cordoned))
             || world.node_of(new).is_some()
             || !world.instances[1].is_in_service()
             || ending(world, 0, HookKind::Terminate).or(ending(world, new, HookKind::Launch)).is_some()
     };
     assert!(!simulation.run_until(mins(30), has_started)?);
     assert!(simulation.world().table.records.members.values().all(|member| member.reason == Some(Wait::Paused)));
-    assert_eq!(figures(&simulation, Metric::StuckHooks).last(), Some(&2.0));
+    assert_eq!(metric_values(&simulation, Metric::StuckHooks).last(), Some(&2.0));
 
     simulation.world().set_paused(false);
     let is_done =
@@ -39,14 +39,14 @@ fn a_pause_keeps_hooks_alive_starts_nothing_and_loses_nothing() -> Result {
 }
 
 #[test]
-fn a_hook_that_runs_out_during_a_pause_is_answered_and_owned_up_to() -> Result {
+fn a_hook_that_runs_out_during_a_pause_is_answered_and_reported() -> Result {
     let simulation = cluster(GroupSpec::adopted("web").with_hooks("muster", secs(30)), 1)?;
     simulation.world().set_paused(true);
     simulation.world().terminate(0);
     assert!(simulation.run_until(mins(49), |world| is_released(world, 0))?);
     simulation.world().set_paused(false);
     simulation.run_until(mins(5), |_| false)?;
-    assert_eq!(figures(&simulation, Metric::ForcedDrains), [1.0]);
+    assert_eq!(metric_values(&simulation, Metric::ForcedDrains), [1.0]);
     let left = simulation.world().table.records.members.values().find_map(|member| member.left.clone());
     assert_eq!(left, Some(RemainingTasks::Unknown(Wait::Paused)));
     Ok(())
@@ -61,7 +61,7 @@ fn a_drain_that_ends_during_a_pause_raises_no_alarm() -> Result {
     assert!(!simulation.run_until(mins(5), |world| is_released(world, 0))?);
     simulation.world().set_paused(false);
     assert!(simulation.run_until(mins(1), |world| is_released(world, 0))?);
-    assert_eq!(figures(&simulation, Metric::ForcedDrains), [0.0; 0]);
+    assert_eq!(metric_values(&simulation, Metric::ForcedDrains), [0.0; 0]);
     Ok(())
 }
 
@@ -100,7 +100,7 @@ fn a_hook_that_cannot_be_put_on_record_is_kept_alive_and_counts_as_stuck() -> Re
     simulation.world().table.records.unreadable.extend(records.into_keys().map(|id| (id, "it is newer".into())));
     simulation.world().terminate(0);
     assert!(!simulation.run_until(mins(12), |world| ending(world, 0, HookKind::Terminate).is_some())?);
-    assert_eq!(figures(&simulation, Metric::StuckHooks).last(), Some(&1.0));
+    assert_eq!(metric_values(&simulation, Metric::StuckHooks).last(), Some(&1.0));
     Ok(())
 }
 
@@ -129,8 +129,10 @@ fn an_extension_moves_nomads_own_deadline_too() -> Result {
     assert!(!simulation.run_until(secs(235), is_stopped)?);
     assert!(simulation.run_until(secs(30), |world| is_released(world, 0))?);
     simulation.run_until(secs(5), |_| false)?;
-    assert_eq!(figures(&simulation, Metric::ForcedDrains), [1.0]);
-    assert!(matches!(figures(&simulation, Metric::TimeToDrain)[..], [seconds] if (300.0..320.0).contains(&seconds)));
+    assert_eq!(metric_values(&simulation, Metric::ForcedDrains), [1.0]);
+    assert!(
+        matches!(metric_values(&simulation, Metric::TimeToDrain)[..], [seconds] if (300.0..320.0).contains(&seconds))
+    );
     Ok(())
 }
 
@@ -146,7 +148,7 @@ fn an_outage_is_not_added_to_an_extension_or_to_someone_elses_deadline() -> Resu
         give_time(&mut simulation.world());
         let until = simulation.world().now + mins(12);
         simulation.run_until(mins(1), |_| false)?;
-        bring(&simulation, Trouble::Down(Service::Nomad), 8);
+        start_outage(&simulation, Outage::Down(Service::Nomad), 8);
         simulation.run_until(mins(10), |_| false)?;
         assert_eq!(record(&simulation.world(), 0).deadline, Some(until));
     }
@@ -156,23 +158,23 @@ fn an_outage_is_not_added_to_an_extension_or_to_someone_elses_deadline() -> Resu
 #[test]
 fn launches_breakers_and_failed_reads_are_counted() -> Result {
     let simulation = cluster(GroupSpec::pool("web"), 0)?;
-    simulation.world().launch(0, Nature::SOUND);
+    simulation.world().launch(0, BootProfile::HEALTHY);
     simulation.run_until(mins(2), |_| false)?;
-    (0..4).for_each(|_| _ = simulation.world().launch(0, Nature { script_fails: true, ..Nature::SOUND }));
+    (0..4).for_each(|_| _ = simulation.world().launch(0, BootProfile { script_fails: true, ..BootProfile::HEALTHY }));
     simulation.run_until(mins(5), |_| false)?;
-    assert!(matches!(figures(&simulation, Metric::TimeToJoin)[..], [seconds] if (20.0..45.0).contains(&seconds)));
-    assert_eq!(figures(&simulation, Metric::AbandonedLaunches), [1.0; 3]);
-    assert_eq!(figures(&simulation, Metric::OpenBreakers).last(), Some(&1.0));
-    assert!(figures(&simulation, Metric::OldestHook).last() > Some(&200.0));
+    assert!(matches!(metric_values(&simulation, Metric::TimeToJoin)[..], [seconds] if (20.0..45.0).contains(&seconds)));
+    assert_eq!(metric_values(&simulation, Metric::AbandonedLaunches), [1.0; 3]);
+    assert_eq!(metric_values(&simulation, Metric::OpenBreakers).last(), Some(&1.0));
+    assert!(metric_values(&simulation, Metric::OldestHook).last() > Some(&200.0));
     assert_eq!(
-        (figures(&simulation, Metric::FailedReads), figures(&simulation, Metric::ForcedDrains)),
+        (metric_values(&simulation, Metric::FailedReads), metric_values(&simulation, Metric::ForcedDrains)),
         (vec![], vec![])
     );
-    assert!((10..=11).contains(&figures(&simulation, Metric::ScheduledPasses).len()));
+    assert!((10..=11).contains(&metric_values(&simulation, Metric::ScheduledPasses).len()));
 
     let now = simulation.world().now;
-    simulation.world().weather.spells.push((Trouble::Down(muster_planner::Service::AutoScaling), now..now + mins(1)));
+    simulation.world().weather.spells.push((Outage::Down(muster_planner::Service::AutoScaling), now..now + mins(1)));
     simulation.run_until(mins(1), |_| false)?;
-    assert!(!figures(&simulation, Metric::FailedReads).is_empty());
+    assert!(!metric_values(&simulation, Metric::FailedReads).is_empty());
     Ok(())
 }

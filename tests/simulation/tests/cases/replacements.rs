@@ -1,43 +1,43 @@
-//! Giving up healthy instances ahead of scheduled maintenance.
+//! Replacing healthy instances ahead of scheduled maintenance.
 
 use std::{cell::Cell, rc::Rc};
 
 use jiff::SignedDuration;
 use muster_planner::{Service, Wait};
 use muster_simulation::{
-    Simulation, Trouble, mins, secs,
-    world::{GroupSpec, Nature, World},
+    Outage, Simulation, mins, secs,
+    world::{BootProfile, GroupSpec, World},
 };
 
-use crate::common::{Result, bring, cluster, is_cordoned, is_released, record};
+use crate::common::{Result, cluster, is_cordoned, is_released, record, start_outage};
 
-fn given_up(world: &World) -> usize {
+fn chosen_to_leave(world: &World) -> usize {
     world.instances[..3].iter().filter(|instance| instance.chosen.is_some()).count()
 }
 
 /// Three instances in a pool whose launches all fail.
 fn with_broken_image() -> Result<Simulation> {
-    let image = Nature { script_fails: true, ..Nature::SOUND };
+    let image = BootProfile { script_fails: true, ..BootProfile::HEALTHY };
     let simulation = cluster(GroupSpec { image, replaces_losses: true, ..GroupSpec::pool("web") }, 3)?;
     simulation.world().settings.join_timeout = mins(2);
     Ok(simulation)
 }
 
 #[test]
-fn with_a_broken_image_only_one_instance_is_given_up() -> Result {
+fn with_a_broken_image_only_one_instance_is_replaced() -> Result {
     let simulation = with_broken_image()?;
-    (0..3).for_each(|place| simulation.world().schedule_retirement(place));
-    assert!(!simulation.run_until(mins(30), |world| given_up(world) > 1)?);
+    (0..3).for_each(|index| simulation.world().schedule_retirement(index));
+    assert!(!simulation.run_until(mins(30), |world| chosen_to_leave(world) > 1)?);
     let world = simulation.world();
-    assert_eq!(given_up(&world), 1);
-    assert_eq!((0..3).filter(|&place| record(&world, place).reason == Some(Wait::LaunchesFailing)).count(), 2);
+    assert_eq!(chosen_to_leave(&world), 1);
+    assert_eq!((0..3).filter(|&index| record(&world, index).reason == Some(Wait::LaunchesFailing)).count(), 2);
     Ok(())
 }
 
 #[test]
 fn a_group_that_is_short_gives_up_none_unless_the_date_is_within_a_day() -> Result {
     let simulation = cluster(GroupSpec::adopted("web"), 3)?;
-    simulation.world().launch(0, Nature { joins_after: mins(5), ..Nature::SOUND });
+    simulation.world().launch(0, BootProfile { joins_after: mins(5), ..BootProfile::HEALTHY });
     simulation.run_until(secs(20), |_| false)?;
     simulation.world().schedule_retirement(0);
     simulation.world().schedule_retirement_in(1, mins(23 * 60));
@@ -52,8 +52,8 @@ fn a_group_that_is_short_gives_up_none_unless_the_date_is_within_a_day() -> Resu
 fn maintenance_that_is_moved_and_cancelled_before_its_turn_costs_no_instance() -> Result {
     let simulation = cluster(GroupSpec::adopted("web"), 3)?;
     simulation.world().schedule_retirement(0);
-    assert!(simulation.run_until(secs(20), |world| given_up(world) == 1)?);
-    (1..3).for_each(|place| simulation.world().schedule_retirement(place));
+    assert!(simulation.run_until(secs(20), |world| chosen_to_leave(world) == 1)?);
+    (1..3).for_each(|index| simulation.world().schedule_retirement(index));
     simulation.run_until(secs(5), |_| false)?;
     // The cancellation names another date than the first announcement.
     simulation.world().schedule_retirement_in(1, mins(20 * 24 * 60));
@@ -61,7 +61,7 @@ fn maintenance_that_is_moved_and_cancelled_before_its_turn_costs_no_instance() -
     simulation.world().cancel_retirement(1);
     assert!(!simulation.run_until(mins(15), |world| world.instances[1].chosen.is_some())?);
     let world = simulation.world();
-    assert_eq!((given_up(&world), record(&world, 1).advice), (2, None));
+    assert_eq!((chosen_to_leave(&world), record(&world, 1).advice), (2, None));
     Ok(())
 }
 
@@ -70,20 +70,20 @@ fn maintenance_that_is_moved_and_cancelled_before_its_turn_costs_no_instance() -
 fn with_unanswered_termination(arrives_after: SignedDuration) -> Result<Simulation> {
     let simulation = with_broken_image()?;
     simulation.world().schedule_retirement_in(0, mins(23 * 60));
-    assert!(simulation.run_until(secs(20), |world| given_up(world) == 1)?);
+    assert!(simulation.run_until(secs(20), |world| chosen_to_leave(world) == 1)?);
     simulation.world().weather.late_call = Some(("replace i-00000001", arrives_after));
     simulation.world().schedule_retirement_in(1, mins(23 * 60));
     Ok(simulation)
 }
 
-/// Has something happen between the unanswered call and its retry, which are under a second apart.
-fn before_the_retry(simulation: &Simulation, happening: fn(&mut World)) {
-    let once = Rc::new(Cell::new(Some(happening)));
+/// Makes a change between the unanswered call and its retry, which are under a second apart.
+fn before_the_retry(simulation: &Simulation, change: fn(&mut World)) {
+    let once = Rc::new(Cell::new(Some(change)));
     for millis in (0..20_000).step_by(50) {
         let once = once.clone();
         simulation.later(SignedDuration::from_millis(millis), move |world| {
             if world.weather.late_call.is_none() {
-                once.take().inspect(|happening| happening(world));
+                once.take().inspect(|change| change(world));
             }
         });
     }
@@ -95,14 +95,14 @@ fn a_termination_is_not_tried_again_once_the_breaker_is_open() -> Result {
     simulation.world().weather.late_call = Some(("replace", mins(60)));
     simulation.world().schedule_retirement(0);
     before_the_retry(&simulation, |world| {
-        world.weather.spells.push((Trouble::Down(Service::AutoScaling), world.now..world.now + mins(2)));
+        world.weather.spells.push((Outage::Down(Service::AutoScaling), world.now..world.now + mins(2)));
         world.set_breaker_damaged(0, true);
     });
-    assert!(!simulation.run_until(mins(10), |world| given_up(world) > 0)?);
+    assert!(!simulation.run_until(mins(10), |world| chosen_to_leave(world) > 0)?);
     assert_eq!(record(&simulation.world(), 0).reason, Some(Wait::LaunchesFailing));
 
     simulation.world().set_breaker_damaged(0, false);
-    assert!(simulation.run_until(mins(2), |world| given_up(world) == 1)?);
+    assert!(simulation.run_until(mins(2), |world| chosen_to_leave(world) == 1)?);
     Ok(())
 }
 
@@ -112,7 +112,7 @@ fn an_instance_that_a_scale_in_takes_first_does_not_wait_for_the_replacement_of_
     before_the_retry(&simulation, |world| world.terminate(1));
     assert!(simulation.run_until(mins(4), |world| is_released(world, 1))?);
     let world = simulation.world();
-    assert!(record(&world, 1).advice.is_some_and(|advice| advice.has_begun()));
+    assert!(record(&world, 1).advice.is_some_and(|request| request.has_begun()));
     assert_eq!(record(&world, 0).reason, Some(Wait::Replacement));
     Ok(())
 }
@@ -134,7 +134,7 @@ fn an_instance_that_a_scale_in_takes_first_does_not_wait_for_one_that_gets_a_new
     before_the_retry(&simulation, |world| world.terminate(1));
     assert!(!simulation.run_until(mins(3), |world| record(world, 1).reason == Some(Wait::Replacement))?);
     let world = simulation.world();
-    assert!(is_released(&world, 1) && record(&world, 1).advice.is_some_and(|advice| advice.has_begun()));
+    assert!(is_released(&world, 1) && record(&world, 1).advice.is_some_and(|request| request.has_begun()));
     Ok(())
 }
 
@@ -143,12 +143,12 @@ fn a_rebalance_that_lapses_as_its_instance_is_terminated_keeps_its_turn() -> Res
     let group = GroupSpec { on_rebalance: "replace", balancer_delay: mins(2), ..GroupSpec::adopted("web") };
     let simulation = cluster(group, 3)?;
     simulation.world().settings.rebalance_hold = secs(4);
-    bring(&simulation, Trouble::Stale(Service::AutoScaling), 2);
+    start_outage(&simulation, Outage::Stale(Service::AutoScaling), 2);
     simulation.world().recommend_rebalance(0);
-    assert!(simulation.run_until(secs(4), |world| given_up(world) == 1)?);
-    // The next event has the cluster planned for, with a listing that may not show the termination yet.
+    assert!(simulation.run_until(secs(4), |world| chosen_to_leave(world) == 1)?);
+    // The next event triggers a plan, whose listing may not show the termination yet.
     simulation.later(secs(2), |world| world.schedule_retirement(1));
-    assert!(!simulation.run_until(secs(30), |world| given_up(world) > 1 || record(world, 0).advice.is_none())?);
+    assert!(!simulation.run_until(secs(30), |world| chosen_to_leave(world) > 1 || record(world, 0).advice.is_none())?);
     Ok(())
 }
 
@@ -158,7 +158,7 @@ fn a_rebalance_cordon_stays_on_an_instance_that_has_died() -> Result {
     simulation.world().settings.rebalance_hold = mins(2);
     simulation.world().recommend_rebalance(0);
     assert!(simulation.run_until(secs(30), |world| is_cordoned(world, 0))?);
-    bring(&simulation, Trouble::Down(Service::Ec2), 5);
+    start_outage(&simulation, Outage::Down(Service::Ec2), 5);
     simulation.world().kill(0, false);
     assert!(!simulation.run_until(mins(4), |world| !is_cordoned(world, 0))?);
     Ok(())

@@ -2,11 +2,11 @@
 
 use muster_planner::{HookKind, Phase, Service};
 use muster_simulation::{
-    Trouble, mins, secs,
-    world::{GroupSpec, JobKind, JobSpec, Nature, World},
+    Outage, mins, secs,
+    world::{BootProfile, GroupSpec, JobKind, JobSpec, World},
 };
 
-use crate::common::{CONTINUED, Result, bring, cluster, ending, is_cordoned, record};
+use crate::common::{CONTINUED, Result, cluster, ending, is_cordoned, record, start_outage};
 
 fn is_back(world: &World) -> bool {
     world.instances[0].is_in_service() && world.instances[0].chosen.is_none() && !is_cordoned(world, 0)
@@ -18,7 +18,7 @@ fn a_gate_that_needs_a_system_job_lets_a_returning_instance_in() -> Result {
     group.pool.iter_mut().for_each(|pool| _ = pool.gate.system_jobs.insert("job-1".into()));
     let simulation = cluster(group, 0)?;
     simulation.world().run_job(JobSpec { kind: JobKind::System, stops_in: secs(1), hidden: false });
-    simulation.world().launch(0, Nature::SOUND);
+    simulation.world().launch(0, BootProfile::HEALTHY);
     assert!(simulation.run_until(mins(2), is_back)?);
 
     simulation.world().park(0, mins(2));
@@ -45,8 +45,8 @@ fn a_client_that_drains_itself_as_the_warm_pool_stops_it_is_let_back_in() -> Res
 #[test]
 fn such_a_client_is_let_in_although_muster_never_saw_it_in_the_warm_pool() -> Result {
     let simulation = cluster(GroupSpec { drains_on_shutdown: true, ..GroupSpec::adopted("web") }, 0)?;
-    bring(&simulation, Trouble::Down(Service::AutoScaling), 7);
-    simulation.world().launch_warm(0, Nature::SOUND, mins(1));
+    start_outage(&simulation, Outage::Down(Service::AutoScaling), 7);
+    simulation.world().launch_warm(0, BootProfile::HEALTHY, mins(1));
     simulation.run_until(mins(7), |_| false)?;
     assert!(is_cordoned(&simulation.world(), 0) && simulation.world().table.records.members.is_empty());
     assert!(simulation.run_until(mins(3), is_back)?);
@@ -58,7 +58,7 @@ fn such_a_client_is_let_in_although_muster_never_saw_it_in_the_warm_pool() -> Re
 fn a_node_that_no_tag_announces_is_cordoned_while_another_hook_holds_its_way_into_the_warm_pool() -> Result {
     let group = GroupSpec { has_wrong_role: true, ..GroupSpec::adopted("web").with_hooks("backup", mins(60)) };
     let simulation = cluster(group, 0)?;
-    simulation.world().launch_warm(0, Nature::SOUND, Nature::NEVER);
+    simulation.world().launch_warm(0, BootProfile::HEALTHY, BootProfile::NEVER);
     assert!(simulation.run_until(mins(3), |world| is_cordoned(world, 0))?);
     assert!(!simulation.world().instances[0].is_parked());
     Ok(())

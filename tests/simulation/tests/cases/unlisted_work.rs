@@ -52,12 +52,12 @@ fn such_a_node_is_released_as_soon_as_its_instance_stops() -> Result {
 #[test]
 fn a_node_with_only_the_instances_address_is_drained() -> Result {
     // The first node advertises that address, and the second has it only on its interface.
-    for place in 0..2 {
+    for index in 0..2 {
         let simulation =
             cluster(GroupSpec { anonymous: true, has_custom_names: true, ..GroupSpec::adopted("web") }, 2)?;
-        simulation.world().terminate(place);
-        assert!(simulation.run_until(mins(3), |world| is_released(world, place))?);
-        assert_eq!(simulation.world().running_on(place).count(), 0);
+        simulation.world().terminate(index);
+        assert!(simulation.run_until(mins(3), |world| is_released(world, index))?);
+        assert_eq!(simulation.world().running_on(index).count(), 0);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use muster_planner::{InstanceId, Pool};
 use muster_reconciler::ports::PortSet;
 use muster_simulation::{
     Link, Simulation, secs,
-    world::{GroupSpec, JobKind, JobSpec, Nature, Owner},
+    world::{BootProfile, GroupSpec, JobKind, JobSpec, Owner},
 };
 
 use super::{ADOPTED, POOL, Rig, STRANGERS};
@@ -29,8 +29,8 @@ impl Simulated {
         Self { link: simulation.link(), simulation, pool, adopted }
     }
 
-    fn id(&self, place: usize) -> InstanceId {
-        self.simulation.world().instances[place].id.clone()
+    fn id(&self, index: usize) -> InstanceId {
+        self.simulation.world().instances[index].id.clone()
     }
 }
 
@@ -44,20 +44,21 @@ impl Rig for Simulated {
     }
 
     fn launch(&self, has_ssm_agent: bool, script_fails: bool) -> Result<InstanceId> {
-        let ssm_after = if has_ssm_agent { secs(1) } else { Nature::NEVER };
-        let place = self.simulation.world().launch(self.pool, Nature { ssm_after, script_fails, ..Nature::SOUND });
-        Ok(self.id(place))
+        let ssm_after = if has_ssm_agent { secs(1) } else { BootProfile::NEVER };
+        let index =
+            self.simulation.world().launch(self.pool, BootProfile { ssm_after, script_fails, ..BootProfile::HEALTHY });
+        Ok(self.id(index))
     }
 
     fn add_member(&self) -> Result<InstanceId> {
-        let place = self.simulation.world().add_veteran(self.adopted, Nature::SOUND);
-        Ok(self.id(place))
+        let index = self.simulation.world().add_existing_instance(self.adopted, BootProfile::HEALTHY);
+        Ok(self.id(index))
     }
 
     async fn kill(&self, instance: &InstanceId) -> Result<()> {
         let mut world = self.simulation.world();
-        let place = world.instances.iter().position(|one| one.id == *instance).context("no such instance")?;
-        world.kill(place, false);
+        let index = world.instances.iter().position(|one| one.id == *instance).context("no such instance")?;
+        world.kill(index, false);
         Ok(())
     }
 

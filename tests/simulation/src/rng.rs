@@ -1,12 +1,12 @@
-//! The one source of chance.
+//! The seeded source of all randomness. A seed replays the same run only while the order of draws stays the same.
 
 use std::ops::RangeInclusive;
 
 use jiff::SignedDuration;
 
-pub struct Dice(fastrand::Rng);
+pub struct Rng(fastrand::Rng);
 
-impl Dice {
+impl Rng {
     pub fn new(seed: u64) -> Self {
         Self(fastrand::Rng::with_seed(seed))
     }

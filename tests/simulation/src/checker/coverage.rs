@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 /// The promises that the simulation can see. The others are tested in the sandbox.
 const PROMISES: std::ops::RangeInclusive<u8> = 1..=7;
-/// A promise has to be checked at least once in so many seeds.
+/// A promise has to be checked at least once in this many seeds.
 const SEEDS_PER_CHECK: u64 = 10;
 
 macro_rules! excuses {
@@ -86,13 +86,13 @@ impl Coverage {
         }
     }
 
-    /// The promises that so many seeds checked too seldom, or excused more often than they checked.
+    /// The promises that a run of `seeds` seeds checked too seldom, or excused more often than it checked.
     pub fn hardly_checked(&self, seeds: u64) -> Vec<u8> {
-        let is_thin = |promise: &u8| {
+        let is_undertested = |promise: &u8| {
             let checked = self.checked(*promise);
             checked * SEEDS_PER_CHECK < seeds || checked < self.excuses(*promise).map(|(_, waived)| waived.all).sum()
         };
-        PROMISES.filter(is_thin).collect()
+        PROMISES.filter(is_undertested).collect()
     }
 
     fn checked(&self, promise: u8) -> u64 {
