@@ -1,0 +1,11 @@
+//! Small examples of [`muster_planner::plan`]: these records and observations give this plan.
+//!
+//! Every example is planned at 12:00:00. After a deliberate change, `cargo insta review` updates the snapshots.
+
+mod disruption;
+mod example;
+mod launch;
+mod leave;
+mod render;
+mod servers;
+mod sync;

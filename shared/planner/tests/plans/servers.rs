@@ -1,0 +1,73 @@
+//! Guarding the quorum.
+
+use insta::assert_snapshot;
+use muster_planner::Phase;
+
+use crate::example::Example;
+
+#[test]
+fn of_two_leaving_servers_only_one_is_released() {
+    let mut cluster = Example::servers(5);
+    cluster.leaving(1, Phase::Drained);
+    cluster.leaving(2, Phase::Drained);
+    assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      also changed: cleared
+    store i-2
+      waits: servers leave one at a time, and i-1 is not gone yet
+    do: answer CONTINUE to muster-terminate of i-1
+    keep the lease
+    ");
+}
+
+#[test]
+fn a_server_is_held_while_the_others_are_no_majority() {
+    let mut cluster = Example::servers(3);
+    cluster.leaving(1, Phase::Drained);
+    cluster.peers[1].healthy = false;
+    assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      waits: without it, too few of Nomad's servers would be healthy voters; add a server, or mend one
+    keep the lease
+    ");
+}
+
+#[test]
+fn a_leader_hands_over_before_it_is_released() {
+    let mut cluster = Example::servers(3);
+    cluster.leaving(3, Phase::Drained);
+    assert_snapshot!(cluster.plan(), @r"
+    store i-3
+      also changed: cleared
+    do: make peer-2 the leader of the orchestrator
+    keep the lease
+    ");
+}
+
+#[test]
+fn a_server_that_is_joining_goes_first() {
+    let mut cluster = Example::servers(3);
+    cluster.leaving(1, Phase::Drained);
+    cluster.launching(4, Phase::Joining);
+    assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      waits: the server i-4 is about to join, and goes first
+    store i-4
+      waits: it is not a healthy voter among Nomad's servers
+      deadline: 12:15:00Z
+    keep the lease
+    ");
+}
+
+#[test]
+fn a_dead_servers_peer_is_removed() {
+    let mut cluster = Example::servers(3);
+    cluster.terminated(1);
+    cluster.peers[0].alive = false;
+    assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      deadline: 12:05:00Z
+    do: remove peer peer-1 of the orchestrator
+    release the lease
+    ");
+}
