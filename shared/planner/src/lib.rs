@@ -2,9 +2,11 @@
 
 mod deprecated;
 mod effect;
+mod facts;
 mod metrics;
 mod model;
 mod observed;
+mod pass;
 mod plan;
 mod preview;
 mod roster;
@@ -12,9 +14,10 @@ pub mod timing;
 
 pub use deprecated::*;
 pub use effect::*;
+pub use facts::*;
 pub use metrics::*;
 pub use model::*;
 pub use observed::*;
-pub use plan::{Facts, Plan, first_drains, plan};
+pub use plan::{first_drains, plan};
 pub use preview::*;
 pub use roster::*;

@@ -398,6 +398,11 @@ impl Member {
         self.hooks.iter().filter(|hook| hook.is_open())
     }
 
+    /// Whether any hook waits for our answer.
+    pub fn has_open_hook(&self) -> bool {
+        self.open_hooks().next().is_some()
+    }
+
     /// Whether a hook of this kind waits for our answer.
     pub fn is_held_by(&self, kind: HookKind) -> bool {
         self.open_hooks().any(|hook| hook.kind == kind)

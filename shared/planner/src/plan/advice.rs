@@ -4,14 +4,11 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::{
-    cordon, hooks,
-    pass::{Hold, Pass, Step, Tally},
-    quorum, roles, turn,
-};
+use super::{cordon, quorum, roles, turn};
 use crate::{
     Cancellation, DisruptionPolicy, DisruptionReason, DisruptionRequest, Effect, Group, HookKind, LifecycleState,
-    Limit, Member, Outcome, Phase, Wait,
+    Limit, Member, Phase, Wait,
+    pass::{Blocked, Pass, Step, Tally},
     timing::{IMMINENT_MAINTENANCE, MAX_LAG},
 };
 
@@ -45,7 +42,7 @@ pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: DisruptionReason, sin
 /// Stores that Auto Scaling accepted the member's termination, since only this holder has the answer.
 pub fn note_acceptance(pass: &Pass<'_>, member: &mut Member) {
     if let Some(advice) = member.advice.as_mut().filter(|advice| advice.has_begun()) {
-        advice.accepted |= pass.went(&Effect::Replace(member.instance.clone()), &Outcome::Done);
+        advice.accepted |= pass.has_succeeded(&Effect::Replace(member.instance.clone()));
     }
 }
 
@@ -95,7 +92,7 @@ fn remedy(pass: &Pass<'_>, member: &Member, advice: DisruptionRequest) -> Disrup
 }
 
 fn lapses_at(pass: &Pass<'_>, advice: DisruptionRequest) -> Option<Timestamp> {
-    (advice.risk == DisruptionReason::Rebalance).then(|| advice.since + pass.facts.settings.rebalance_hold)
+    (advice.risk == DisruptionReason::Rebalance).then(|| advice.since + pass.settings.rebalance_hold)
 }
 
 /// Whether a member whose risk is over may have been terminated for it, too lately for the listing to show.
@@ -148,12 +145,12 @@ fn calls_for_cordon(pass: &Pass<'_>, member: &Member) -> bool {
 /// The group launches another as soon as it has chosen this one, which our hook then holds until the other has joined.
 /// Unlike raising the desired capacity, that works at the maximum size, and cannot undo what an autoscaler has set.
 fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: DisruptionRequest) -> Step {
-    if hooks::specs(pass, group)?.iter().all(|spec| spec.kind != HookKind::Terminate || !spec.name.is_ours()) {
+    if pass.hook_specs(group)?.iter().all(|spec| spec.kind != HookKind::Terminate || !spec.name.is_ours()) {
         let why = "it cannot be replaced without losing work; add the hook muster-terminate";
         return Err(Wait::BadSettings(why.into()).into());
     }
-    if pass.state(member) != Some(LifecycleState::InService) {
-        return Err(Hold::Reading);
+    if pass.listed_as(member) != Some(LifecycleState::InService) {
+        return Err(Blocked::Briefly);
     }
     let has_begun = advice.has_begun();
     if !is_imminent(pass, advice) {
@@ -173,7 +170,7 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Disr
 /// A termination cannot be undone, so a healthy instance is given up only while its group can launch another. Once a
 /// turn has begun, the group may be short of the others that had theirs with it.
 fn await_healthy_group(pass: &mut Pass<'_>, group: &Group, has_begun: bool) -> Step {
-    if pass.breaker(&group.name).is_open() {
+    if pass.cluster.breaker(&group.name).is_open() {
         return Err(Wait::LaunchesFailing.into());
     }
     if has_begun || turn::is_at_full_strength(pass, group) { Ok(()) } else { Err(Wait::GroupShort.into()) }
@@ -189,7 +186,7 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Di
     }
     let is_imminent = is_imminent(pass, advice);
     // A record that cannot be read may be of a member that has its turn.
-    let unknown = pass.facts.records.unreadable.keys().filter(|id| group.instances.contains_key(id)).count();
+    let unknown = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
     let given_up = pass.tally(Tally::GivenUp, &group.name, |_, other| is_being_given_up(other));
     if *given_up + unknown >= AT_ONCE.of(group.size()) && !is_imminent {
         return Err(Wait::Deferred.into());

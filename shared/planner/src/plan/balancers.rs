@@ -2,12 +2,10 @@
 
 use jiff::SignedDuration;
 
-use super::{
-    pass::{Hold, Pass, Step},
-    ties,
-};
+use super::ties;
 use crate::{
     Balancing, Effect, Member, Node, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{BALANCER_EXCLUSION_TIMEOUT, MAX_LAG},
 };
 
@@ -19,12 +17,12 @@ pub fn exclude(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Ste
         let is_waiting = match node.balancing {
             Balancing::Unmanaged => continue,
             Balancing::Included => {
-                let has_failed = pass.perform(Effect::Exclude(node.id.clone(), true)) != Hold::Reading;
-                !(has_failed && pass.reached(member.since + BALANCER_EXCLUSION_TIMEOUT))
+                let has_failed = pass.perform(Effect::Exclude(node.id.clone(), true)) != Blocked::Briefly;
+                !(has_failed && pass.has_reached(member.since + BALANCER_EXCLUSION_TIMEOUT))
             }
             // Anyone can edit the time on the node, so one in the future counts only up to a point.
             Balancing::ExcludedSince(since) => {
-                !pass.reached(since.min(member.since + BALANCER_EXCLUSION_TIMEOUT + MAX_LAG) + delay)
+                !pass.has_reached(since.min(member.since + BALANCER_EXCLUSION_TIMEOUT + MAX_LAG) + delay)
             }
         };
         member.excluded = true;
@@ -43,6 +41,6 @@ pub fn include(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let nodes = ties::current_nodes(pass, member, member.since)?;
     let excluded = nodes.iter().filter(|node| matches!(node.balancing, Balancing::ExcludedSince(_)));
     pass.perform_all(excluded.map(|node| Effect::Exclude(node.id.clone(), false)))?;
-    member.excluded = !member.closing.has_landed_by(pass.facts.observed.nodes.asked());
+    member.excluded = !member.closing.has_landed_by(pass.observed.nodes.asked());
     Ok(())
 }

@@ -4,43 +4,35 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 
-use super::{
-    founding,
-    join::{evidence_time, fail},
-    pass::{Hold, Pass, Step},
-};
+use super::{founding, join};
 use crate::{
     Attempt, Bootstrap, Cause, DepartureReason, Effect, Failure, Member, Outcome, Phase, Pool, Read, Report, Run,
     RunStatus, Target, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, RUN_COMMAND_CLOCK_SKEW, RUN_COMMAND_GRACE, RUN_COMMAND_POLL, SCRIPT_RESEND_DELAY},
 };
 
 pub fn await_agent(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(pool) = pool_or_move_on(pass, member)? else { return Ok(()) };
     let deadline = *member.deadline.get_or_insert(pass.now + pool.agent_timeout);
-    let as_of = evidence_time(pass, deadline);
-    if is_online(pass, member, as_of)? {
+    let as_of = pass.evidence_time(deadline);
+    if pass.is_ssm_agent_online(&member.instance, as_of)? {
         member.enter(Phase::Bootstrapping, Cause::AgentOnline, pass.now);
         // Until Run Command takes the script, the agent has not really come.
         member.deadline = Some(deadline.max(pass.now + RUN_COMMAND_GRACE));
         send(pass, member, &pool);
         Ok(())
     } else if as_of == deadline {
-        fail(pass, member, Failure::AgentNeverCame)
+        join::fail(pass, member, Failure::AgentNeverCame)
     } else {
         Err(Wait::AgentOffline.into())
     }
 }
 
-pub fn is_online(pass: &mut Pass<'_>, member: &Member, as_of: Timestamp) -> Step<bool> {
-    let seen = pass.facts.observed.online.get(&member.instance);
-    pass.poll(Read::Online(member.instance.clone()), seen, as_of, RUN_COMMAND_POLL).copied()
-}
-
 pub fn follow(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(pool) = pool_or_move_on(pass, member)? else { return Ok(()) };
     if let Err(failure) = ending(pass, member, &pool)? {
-        return fail(pass, member, failure);
+        return join::fail(pass, member, failure);
     }
     if member.is_warming() {
         member.depart(DepartureReason::Warmed, Phase::Cordoned, Cause::Prepared, pass.now);
@@ -58,10 +50,10 @@ pub fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Res
         return Err(Wait::ScriptNotStarted.into());
     };
     let deadline = *member.deadline.get_or_insert(pass.now + pool.script_timeout);
-    let as_of = evidence_time(pass, deadline);
+    let as_of = pass.evidence_time(deadline);
     let overdue = as_of == deadline;
 
-    let seen = pass.facts.observed.runs.get(&member.instance);
+    let seen = pass.observed.runs.get(&member.instance);
     let since = member.since - RUN_COMMAND_CLOCK_SKEW;
     let read = Read::Runs(member.instance.clone(), since);
     let runs = pass.poll(read, seen, as_of.max(bootstrap.sent + RUN_COMMAND_POLL / 2), RUN_COMMAND_POLL)?;
@@ -115,7 +107,7 @@ pub fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
         false if founding::choose(pass, member, pool) => Effect::Found,
         false => Effect::Bootstrap,
     };
-    pass.order(effect(member.instance.clone(), pool.name.clone()));
+    pass.perform_now(effect(member.instance.clone(), pool.name.clone()));
 }
 
 /// No command is listed: it may lag, or have been refused, or never have left a holder that crashed.
@@ -126,7 +118,7 @@ fn await_listing(
     sent: Timestamp,
     overdue: bool,
 ) -> Step<Failure> {
-    let attempt = pass.facts.observed.attempts.get(&Target::Script(member.instance.clone()));
+    let attempt = pass.observed.attempts.get(&Target::Script(member.instance.clone()));
     let (wait, patience) = match attempt.filter(|attempt| attempt.ended >= sent) {
         Some(Attempt { outcome: Outcome::Declined, .. }) if overdue => {
             return Ok(Failure::AgentNeverCame);
@@ -141,7 +133,7 @@ fn await_listing(
         Some(Attempt { outcome: Outcome::Done, ended, .. }) => (Wait::ScriptNotStarted, *ended + RUN_COMMAND_GRACE),
         None => (Wait::ScriptNotStarted, sent + SCRIPT_RESEND_DELAY),
     };
-    let listed_at = pass.facts.observed.runs.get(&member.instance).and_then(|seen| seen.asked());
+    let listed_at = pass.observed.runs.get(&member.instance).and_then(|seen| seen.asked());
     if listed_at >= Some(patience) {
         send(pass, member, pool);
     }
@@ -150,9 +142,11 @@ fn await_listing(
 
 /// The script is known to have failed, so want of its output holds the launch no longer than the deadline.
 fn report(pass: &mut Pass<'_>, member: &Member, run: &Run, overdue: bool) -> Step<Report> {
-    let seen = pass.facts.observed.reports.get(&member.instance);
-    match pass.look(Read::Report(member.instance.clone(), run.command.clone()), seen, member.since) {
-        Err(Hold::On(wait)) if overdue => Ok(Report { ending: format!("failed, and {wait}"), output: String::new() }),
+    let seen = pass.observed.reports.get(&member.instance);
+    match pass.read(Read::Report(member.instance.clone(), run.command.clone()), seen, member.since) {
+        Err(Blocked::On(wait)) if overdue => {
+            Ok(Report { ending: format!("failed, and {wait}"), output: String::new() })
+        }
         report => report.cloned(),
     }
 }

@@ -4,14 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{
-    advice, hooks, in_flight,
-    pass::{Hold, Pass},
-    roles, update, visit,
-};
+use super::{advice, hooks, in_flight, roles, update, visit};
 use crate::{
     Cancellation, Cause, Departure, DepartureReason, Group, Groups, Hook, HookKind, InstanceId, LifecycleState,
     MachineState, Member, Mode, Notice, Phase, Read, Wait,
+    pass::{Blocked, Pass},
     timing::{ANY_AGE, MAX_LAG, NOTICE_CONFIRM_POLL, NOTICE_CONFIRM_TIMEOUT, UNCONFIRMED_HOOK_RETENTION},
 };
 
@@ -19,9 +16,8 @@ use crate::{
 pub fn take(pass: &mut Pass<'_>) -> Vec<Member> {
     let records = pass.facts.records;
     let read = pass.groups(ANY_AGE);
-    let Some(groups) = pass.facts.observed.groups.value() else {
-        note_blindness(pass, read.err());
-        return Vec::new();
+    let Some(groups) = pass.observed.groups.value() else {
+        return note_blindness(pass, read.err());
     };
 
     let mut notices = BTreeMap::<_, Vec<_>>::new();
@@ -54,33 +50,35 @@ pub fn take(pass: &mut Pass<'_>) -> Vec<Member> {
     }
     // Nothing can be planned for these, but their hooks are kept alive until someone mends the record.
     if records.unreadable.keys().filter_map(|id| groups.listing(id)).any(|(_, state)| state.is_waiting()) {
-        pass.stay();
+        pass.keep_lease();
     }
     members
 }
 
 /// Without the groups nothing may be touched, since it is not known what is ours. The records still say why.
-fn note_blindness(pass: &mut Pass<'_>, hold: Option<Hold>) {
+fn note_blindness(pass: &mut Pass<'_>, hold: Option<Blocked>) -> Vec<Member> {
+    let mut noted = Vec::new();
     if !pass.facts.notices.is_empty() {
-        pass.stay();
+        pass.keep_lease();
     }
-    for stored in pass.facts.records.members.values().filter(|member| member.open_hooks().next().is_some()) {
-        pass.stay();
-        if let Some(Hold::On(wait)) = &hold {
-            pass.note(stored, wait);
+    for stored in pass.facts.records.members.values().filter(|member| member.has_open_hook()) {
+        pass.keep_lease();
+        if let Some(Blocked::On(wait)) = &hold {
+            noted.push(Member { reason: Some(wait.clone()), ..stored.clone() });
         }
     }
+    noted
 }
 
 fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
     let listing = groups.listing(&member.instance);
-    let no_registry = pass.facts.observed.agents.value().is_some_and(Option::is_none);
+    let no_registry = pass.observed.agents.value().is_some_and(Option::is_none);
     let tied = member.host.is_some()
         && (!member.nodes.is_empty() || !member.takes_work())
         && (!member.agents.is_empty() || no_registry)
         && member.peers.len() >= member.raft_groups().len();
     let is_settled = |group| member.reason.is_none() && member.unlisted.is_none() && describes(member, group);
-    member.open_hooks().next().is_none()
+    !member.has_open_hook()
         && member.signal.is_none()
         && member.closing.sent.or(member.opening.sent).is_none()
         && match (member.phase, listing) {
@@ -137,15 +135,16 @@ fn enrol(
         _ => None,
     });
     let since = noticed.or_else(|| {
-        let gated = state == LifecycleState::PendingWait && hooks::ours(pass, group, HookKind::Launch).next().is_some();
+        let gated =
+            state == LifecycleState::PendingWait && pass.our_hook_specs(group, HookKind::Launch).next().is_some();
         gated.then(|| pass.listed_at())
     })?;
     // A stack stores a pool's settings just before its group launches, so an older read would call it adopted.
     match pass.pool(&group.name, since) {
         Ok(None) => begin(Phase::Joining, Cause::Launched),
-        Ok(Some(_)) | Err(Hold::On(Wait::BadSettings(_))) => begin(Phase::WaitingForAgent, Cause::Launched),
+        Ok(Some(_)) | Err(Blocked::On(Wait::BadSettings(_))) => begin(Phase::WaitingForAgent, Cause::Launched),
         Err(_) => {
-            pass.stay();
+            pass.keep_lease();
             None
         }
     }
@@ -227,7 +226,7 @@ fn extend(member: &mut Member, until: Timestamp) {
 /// the next holder asks too; or until a late enough read denies it.
 fn is_refuted(pass: &mut Pass<'_>, member: &Member, said: Timestamp) -> bool {
     let Ok(machine) = pass.machine(&member.instance, said, NOTICE_CONFIRM_POLL) else { return false };
-    let asked = pass.facts.observed.machines.get(&member.instance).and_then(|seen| seen.asked());
+    let asked = pass.observed.machines.get(&member.instance).and_then(|seen| seen.asked());
     machine.is_none_or(|machine| machine.state != MachineState::Terminated)
         && asked >= Some(said + NOTICE_CONFIRM_TIMEOUT)
 }
@@ -240,8 +239,8 @@ fn await_listing(pass: &mut Pass<'_>, groups: &Groups, notice: &Notice) {
         Notice::Hook { action, .. } if listing.is_some_and(|(group, _)| group.name == action.group) => {}
         Notice::Advised { .. } | Notice::Cancelled { .. } if listing.is_some() || listed_at < at + MAX_LAG => {}
         Notice::Hook { .. } | Notice::Interrupted { .. } if listed_at < at + NOTICE_CONFIRM_TIMEOUT => {
-            pass.stay();
-            pass.want(Read::Groups, if listed_at < at { at } else { listed_at + NOTICE_CONFIRM_POLL });
+            pass.keep_lease();
+            pass.request(Read::Groups, if listed_at < at { at } else { listed_at + NOTICE_CONFIRM_POLL });
         }
         // No later listing would make up for a warning, so it is kept for as long as one can lag.
         Notice::Interrupted { .. } if listed_at < at + MAX_LAG => {}

@@ -1,12 +1,9 @@
 //! Whether an instance is gone, and what is removed once it is.
 
-use super::{
-    cordon,
-    pass::{Pass, Step},
-    quorum, roles, ties,
-};
+use super::{cordon, quorum, roles, ties};
 use crate::{
     Cause, Effect, Machine, MachineState, Member, Node, NodeStatus, Phase, Wait,
+    pass::{Pass, Step},
     timing::{
         ABSENCE_TIMEOUT, AGENT_REMOVAL_POLL, AGENTS_MAX_AGE, ANY_AGE, CLEAN_UP_RECHECK_DELAY, MACHINE_POLL, MAX_LAG,
     },
@@ -31,7 +28,7 @@ pub fn presence(pass: &mut Pass<'_>, member: &Member) -> Step<Presence> {
 
 /// What EC2 last said, without asking it again.
 pub fn last_known(pass: &Pass<'_>, member: &Member) -> Option<Presence> {
-    let (machine, asked) = pass.facts.observed.machines.get(&member.instance)?.last.as_ref()?;
+    let (machine, asked) = pass.observed.machines.get(&member.instance)?.last.as_ref()?;
     let is_of_this_visit =
         *asked >= member.leaving_since() && member.returned.is_none_or(|back| *asked >= back.at + MAX_LAG);
     Some(match machine.as_ref().map(|machine| machine.state) {
@@ -47,11 +44,11 @@ pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     let Some(since) = member.unlisted else { return false };
     let machine = pass.machine(&member.instance, ANY_AGE, MACHINE_POLL);
     let lives_on = matches!(machine, Ok(Some(Machine { state: MachineState::Running | MachineState::Stopped, .. })));
-    if lives_on && pass.incomplete(member).is_none() && pass.listed_at() >= since + ABSENCE_TIMEOUT {
+    if lives_on && pass.listing_fault(member).is_none() && pass.listed_at() >= since + ABSENCE_TIMEOUT {
         // It was in service, so a cordon that Muster chose to make would now never end.
         if member.departure.is_none()
             && cordon::lift(pass, member).is_err()
-            && !pass.reached(since + ABSENCE_TIMEOUT * 2)
+            && !pass.has_reached(since + ABSENCE_TIMEOUT * 2)
         {
             (member.advice, member.shielded) = (None, None);
             return false;
@@ -63,7 +60,7 @@ pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
 
 pub fn finish(pass: &Pass<'_>, member: &mut Member, phase: Phase, cause: Cause) {
     member.enter(phase, cause, pass.now);
-    member.expires_at = Some(pass.now + pass.facts.settings.retention);
+    member.expires_at = Some(pass.now + pass.settings.retention);
 }
 
 /// A node or an agent that still lives would come straight back, open to work. So nothing is removed before then.
@@ -80,7 +77,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// Removes what gossip has brought back, or had yet to show at the first look.
 pub fn look_again(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    if member.deadline.is_some_and(|due| pass.reached(due)) {
+    if member.deadline.is_some_and(|due| pass.has_reached(due)) {
         remove(pass, member)?;
         member.deadline = None;
     }

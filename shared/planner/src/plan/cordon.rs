@@ -2,14 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    in_flight, leave,
-    pass::{Hold, Pass, Step},
-    roles, shield, ties, visit,
-};
+use super::{in_flight, leave, roles, shield, ties, visit};
 use crate::{
     Balancing, Cause, Cordon, DepartureReason, Effect, FailedCordons, GroupName, HookKind, Member, Node, Outcome,
     Phase, RemainingTasks, Return, Sample, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, MAX_LAG},
 };
 
@@ -31,7 +28,7 @@ pub fn close_all(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> Barrier {
     let mut uncordoned = Vec::new();
     for member in members.iter_mut().filter(|member| member.managed) {
         let is_unsure = member.phase == Phase::Parked
-            && visit::check_parked(pass, member).is_err_and(|hold| hold != Hold::On(Wait::NotDescribed));
+            && visit::check_parked(pass, member).is_err_and(|hold| hold != Blocked::On(Wait::NotDescribed));
         if is_unsure || (member.phase.is_leaving() && !close_leaving(pass, member)) {
             uncordoned.push(member.instance.clone());
         }
@@ -53,7 +50,7 @@ fn cannot_be_cordoned(member: &Member) -> bool {
 fn count_failed_cordons(pass: &Pass<'_>, member: &mut Member, nodes: &[&Node]) {
     let Some(open) = nodes.iter().find(|node| !node.cordoned) else { return member.failed_cordons = None };
     let cordon = Effect::Cordon(open.id.clone());
-    let attempt = pass.facts.observed.attempts.get(&cordon.target()).filter(|attempt| attempt.effect == cordon);
+    let attempt = pass.observed.attempts.get(&cordon.target()).filter(|attempt| attempt.effect == cordon);
     let Some(attempt) = attempt.filter(|one| member.failed_cordons.is_none_or(|known| known.last < one.ended)) else {
         return;
     };
@@ -81,8 +78,8 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     let nodes = match roles::await_node_check(pass, member).and_then(|()| ties::nodes(pass, member, ANY_AGE)) {
         Ok(nodes) => nodes,
         // EC2 may never list it, and until it does no node is known to be its own.
-        Err(Hold::On(Wait::NotDescribed)) => return true,
-        Err(Hold::On(Wait::Unreadable(_))) => {
+        Err(Blocked::On(Wait::NotDescribed)) => return true,
+        Err(Blocked::On(Wait::Unreadable(_))) => {
             return member.phase == Phase::Released && !ties::has_live_candidate(pass, member);
         }
         Err(_) => return false,
@@ -93,7 +90,7 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     // After a hook's limit there is no time for another round: the cordon is all that can be done.
     let went_during_pause = member.departure_reason() == Some(DepartureReason::Terminated)
         && member.left == Some(RemainingTasks::Unknown(Wait::Paused));
-    if member.phase != Phase::Cordoned && !pass.out_of_time(member) && !went_during_pause {
+    if member.phase != Phase::Cordoned && !pass.is_near_hook_timeout(member) && !went_during_pause {
         leave::start_over(pass, member, Cause::NodeAppeared);
     }
     cannot_be_cordoned(member)
@@ -162,12 +159,12 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     cede(member, &nodes);
     // A cordon or a drain that seemed to fail may yet land.
     let last_sent = member.cordon.map(|cordon| cordon.at).max(member.returned.map(|back| back.at));
-    let asked = pass.facts.observed.nodes.asked();
+    let asked = pass.observed.nodes.asked();
     let has_landed = asked >= last_sent.map(|sent| sent + MAX_LAG) && member.closing.has_landed_by(asked);
     member.cordoned.retain(|id| nodes.iter().any(|node| node.id == *id && (node.cordoned || !has_landed)));
     let closed = nodes.iter().filter(|node| node.cordoned && member.cordoned.contains(&node.id));
     // An instance that its group no longer lists has died, unless it turns out to have been detached.
-    let may_be_dead = |since| pass.incomplete(member).is_some() || pass.listed_at() < since + ABSENCE_TIMEOUT;
+    let may_be_dead = |since| pass.listing_fault(member).is_some() || pass.listed_at() < since + ABSENCE_TIMEOUT;
     if member.unlisted.is_some_and(may_be_dead) && closed.clone().next().is_some() {
         return Err(Wait::Unlisted.into());
     }
@@ -178,7 +175,7 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 pub fn closed_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
     let nodes = ties::nodes(pass, member, ANY_AGE)?;
     match nodes.iter().find(|node| !node.cordoned) {
-        Some(open) => Err(pass.trouble(&Effect::Cordon(open.id.clone()))),
+        Some(open) => Err(pass.waiting_on(&Effect::Cordon(open.id.clone()))),
         None => Ok(nodes),
     }
 }

@@ -8,12 +8,11 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     balancers,
     cordon::{self, Barrier},
-    leave,
-    pass::{Hold, Pass, Step},
-    spot, turn,
+    leave, spot, turn,
 };
 use crate::{
-    Cause, Drain, DrainProgress, Effect, Member, Node, NodeStatus, Outcome, Phase, Scope, Task, Wait,
+    Cause, Drain, DrainProgress, Effect, Member, Node, NodeStatus, Phase, Scope, Task, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{
         DRAIN_DEADLINE_TOLERANCE, EVICTION_RETRY_INTERVAL, MAX_HOOK_TIMEOUT, NO_DRAIN_DEADLINE, STALLED_DRAIN_TIMEOUT,
     },
@@ -47,18 +46,18 @@ fn latest_for(pass: &Pass<'_>, member: &Member, scope: Scope) -> Option<Timestam
         Scope::Everything => 1,
         Scope::Work => 2,
     };
-    let by_hook = member.limit().map(|limit| limit - pass.facts.settings.stop_grace * stages);
+    let by_hook = member.limit().map(|limit| limit - pass.settings.stop_grace * stages);
     by_hook.into_iter().chain(member.reclaim.map(|reclaim| spot::deadline(reclaim, scope))).min()
 }
 
 /// Whether system tasks cannot wait for the work any longer.
 fn is_last_call(pass: &mut Pass<'_>, member: &Member) -> bool {
-    latest_for(pass, member, Scope::Everything).is_some_and(|latest| pass.reached(latest))
+    latest_for(pass, member, Scope::Everything).is_some_and(|latest| pass.has_reached(latest))
 }
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
     let nodes = cordon::closed_nodes(pass, member).inspect_err(|hold| {
-        if *hold != Hold::Reading {
+        if *hold != Blocked::Briefly {
             pause(pass, member);
         }
     })?;
@@ -66,7 +65,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     member.deadline = member.deadline.max(extension(member));
     let excluded = balancers::exclude(pass, member, &nodes);
     let tasks = match tasks(pass, &nodes) {
-        Err(hold @ Hold::On(_)) => return drain_blind(pass, member, &nodes, barrier).and(Err(hold)),
+        Err(hold @ Blocked::On(_)) => return drain_blind(pass, member, &nodes, barrier).and(Err(hold)),
         tasks => tasks?,
     };
     if nodes.is_empty() {
@@ -87,7 +86,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
 
     resume(pass, member);
     let deadline = wanted(pass, member).deadline;
-    let expired = pass.reached(deadline + pass.facts.settings.stop_grace);
+    let expired = pass.has_reached(deadline + pass.settings.stop_grace);
     let has_no_work = tasks.iter().all(|(_, task)| task.system) && doubt_of_emptiness(pass, member, &nodes).is_none();
     // System tasks carry the load balancers' traffic.
     let work_is_over = expired || is_last_call(pass, member) || (has_no_work && excluded.is_ok());
@@ -108,7 +107,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
 fn finish(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], excluded: Step) -> Step {
     let Some(doubt) = doubt_of_emptiness(pass, member, nodes) else {
         member.seen_empty = true;
-        if !pass.out_of_time(member) {
+        if !pass.is_near_hook_timeout(member) {
             excluded?;
         }
         member.enter(Phase::Drained, Cause::Empty, pass.now);
@@ -119,7 +118,7 @@ fn finish(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], excluded: S
     let deadline = wanted(pass, member).deadline;
     // A node that is back only now learns that its tasks are to stop, so it gets a further stop grace.
     let graces = if doubt == Wait::NodeReconnected { 2 } else { 1 };
-    if !pass.reached(deadline + pass.facts.settings.stop_grace * graces) {
+    if !pass.has_reached(deadline + pass.settings.stop_grace * graces) {
         return Err(doubt.into());
     }
     leave::give_up(pass, member, doubt);
@@ -136,7 +135,7 @@ pub fn doubt_of_emptiness(pass: &mut Pass<'_>, member: &Member, nodes: &[&Node])
         return Some(Wait::NodeDown);
     }
     let reconnected = nodes.iter().filter_map(|node| member.reconnection(node)).max()?;
-    (!pass.reached(reconnected + pass.facts.settings.stop_grace)).then_some(Wait::NodeReconnected)
+    (!pass.has_reached(reconnected + pass.settings.stop_grace)).then_some(Wait::NodeReconnected)
 }
 
 /// Keeps a drain going that does not go on by itself. Its clock runs meanwhile, as any other's does.
@@ -147,8 +146,8 @@ fn prompt(pass: &mut Pass<'_>, tasks: &[Placed<'_>], deadline: Timestamp) -> Ste
     drains.dedup();
     let mut step = Ok(());
     for drain in drains {
-        pass.reached(deadline);
-        if let refused @ Hold::On(_) = pass.repeat(drain, EVICTION_RETRY_INTERVAL) {
+        pass.wake_at(deadline);
+        if let refused @ Blocked::On(_) = pass.perform_every(drain, EVICTION_RETRY_INTERVAL) {
             step = Err(refused);
         }
     }
@@ -190,14 +189,14 @@ fn drain_blind(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrie
             member.evacuation.map(|evacuation| DrainProgress { scope: Scope::Everything, ..evacuation });
     }
     let drain = wanted(pass, member);
-    let was_sent = |node: &Node| pass.went(&Effect::Drain(node.id.clone(), drain), &Outcome::Done);
+    let was_sent = |node: &Node| pass.has_succeeded(&Effect::Drain(node.id.clone(), drain));
     let untold: Vec<_> =
         nodes.iter().copied().filter(|node| !is_in_force(member, node, drain, pass.now) && !was_sent(node)).collect();
     if untold.is_empty() { Ok(()) } else { send(pass, member, &untold, barrier) }
 }
 
 /// What runs on the nodes. Every node is asked for, even while an earlier one's answer is missing.
-pub fn tasks<'a>(pass: &mut Pass<'a>, nodes: &[&'a Node]) -> Step<Vec<Placed<'a>>> {
+pub fn tasks<'a>(pass: &Pass<'a>, nodes: &[&'a Node]) -> Step<Vec<Placed<'a>>> {
     let reads: Vec<_> = nodes.iter().map(|node| (*node, pass.tasks(&node.id))).collect();
     let mut placed = Vec::new();
     for (node, tasks) in reads {

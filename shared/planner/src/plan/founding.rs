@@ -1,7 +1,6 @@
 //! Choosing the server that starts a cluster. A second one would split it, so any sign of a first forbids that.
 
-use super::pass::Pass;
-use crate::{InstanceId, LifecycleState, Member, Phase, Pool, Recipe, timing::ANY_AGE};
+use crate::{InstanceId, LifecycleState, Member, Phase, Pool, Recipe, pass::Pass, timing::ANY_AGE};
 
 /// Makes the member the founder if the cluster has no trace of another, and says whether it is to found it now.
 pub fn choose(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> bool {
@@ -21,7 +20,7 @@ pub fn choose(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> bool {
 /// Whether the member was to join a cluster that has never answered. No read will show it empty, and it keeps any
 /// other from founding one until it has gone.
 pub fn is_stillborn(pass: &mut Pass<'_>, member: &Member) -> bool {
-    pass.facts.observed.nodes.fault.is_some()
+    pass.observed.nodes.fault.is_some()
         && member.nodes.is_empty()
         && is_unseen(pass)
         && matches!(pass.pool(&member.group, ANY_AGE), Ok(Some(Pool { recipe: Recipe::Join(_), .. })))
@@ -41,7 +40,7 @@ fn is_unseen(pass: &Pass<'_>) -> bool {
         }
         None => state.is_launching() || state.is_warm(),
     };
-    let groups = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
+    let groups = pass.listed_groups();
     // A group whose roles cannot be read may be anything.
     let nodes = groups.filter(|group| group.roles.is_empty() || group.roles.iter().any(|role| role.takes_work()));
     records.unreadable.is_empty()

@@ -1,26 +1,11 @@
 //! Which of our hooks hold a member, and answering them.
 
-use super::pass::{Hold, Pass, Step};
 use crate::{
     Action, Attempt, DepartureReason, Effect, Group, Hook, HookDestination, HookEnd, HookKind, HookSpec,
     LifecycleState, Member, Mode, Notice, Outcome, Phase, Read, Target, Verdict, Wait,
-    timing::{ANY_AGE, HOOK_PROBE_POLL, MAX_LAG, SETTINGS_POLL, UNLISTED_HOOK_TIMEOUT},
+    pass::{Blocked, Pass, Step},
+    timing::{ANY_AGE, HOOK_PROBE_POLL, MAX_LAG, UNLISTED_HOOK_TIMEOUT},
 };
-
-/// A group's hooks, other people's too.
-pub fn specs<'a>(pass: &mut Pass<'a>, group: &Group) -> Step<&'a Vec<HookSpec>> {
-    pass.poll(Read::Hooks(group.name.clone()), pass.facts.observed.hooks.get(&group.name), ANY_AGE, SETTINGS_POLL)
-}
-
-/// Our hooks of one kind on a group. Until they are known there are none, and the holder stays.
-pub fn ours<'a>(pass: &mut Pass<'a>, group: &Group, kind: HookKind) -> impl Iterator<Item = &'a HookSpec> + use<'a> {
-    let seen = pass.facts.observed.hooks.get(&group.name);
-    if specs(pass, group).is_err() {
-        pass.stay();
-    }
-    let specs = seen.and_then(|seen| seen.value()).into_iter().flatten();
-    specs.filter(move |spec| spec.kind == kind && spec.name.is_ours())
-}
 
 /// Adds what an event knew about a hook.
 pub fn take_in(member: &mut Member, notice: &Notice) {
@@ -63,7 +48,7 @@ pub fn update(pass: &mut Pass<'_>, member: &mut Member) {
         set_limits(pass, group, member);
     }
 
-    let vanished = pass.incomplete(member).is_none()
+    let vanished = pass.listing_fault(member).is_none()
         && member.unlisted.is_some_and(|since| pass.listed_at() >= since + UNLISTED_HOOK_TIMEOUT);
     // These are not known to have ended, and must be found again if the group becomes ours again.
     if vanished || observed_only {
@@ -80,7 +65,7 @@ fn end(pass: &Pass<'_>, member: &Member, hook: &Hook) -> Option<HookEnd> {
         }
         _ => false,
     };
-    let attempt = pass.facts.observed.attempts.get(&Target::Hook(member.instance.clone(), hook.name.clone()));
+    let attempt = pass.observed.attempts.get(&Target::Hook(member.instance.clone(), hook.name.clone()));
     let verdict = match attempt.filter(is_about_it) {
         Some(Attempt { effect: Effect::Answer(_, verdict), outcome: Outcome::Done, .. }) => Some(*verdict),
         Some(Attempt { outcome: Outcome::Declined, .. }) if has_begun(pass, member, hook) => None,
@@ -94,11 +79,12 @@ fn end(pass: &Pass<'_>, member: &Member, hook: &Hook) -> Option<HookEnd> {
 fn has_begun(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
     // Standby cannot come before a first launch, however old the listing.
     let is_first_launch = hook.kind == HookKind::Launch && member.returned.is_none();
-    hook.token.is_some() || pass.state(member).is_none_or(|state| is_first_launch && state == LifecycleState::Standby)
+    hook.token.is_some()
+        || pass.listed_as(member).is_none_or(|state| is_first_launch && state == LifecycleState::Standby)
 }
 
 fn is_past(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
-    let Some(state) = pass.state(member) else { return false };
+    let Some(state) = pass.listed_as(member) else { return false };
     let has_moved_on = state != LifecycleState::Other && !state.may_wait_for(hook.kind);
     state.is_past(hook.kind)
         || (hook.is_warm_launch() && (state.is_launching() || state.is_parked()))
@@ -112,9 +98,9 @@ fn supersedes(other: &Hook, hook: &Hook) -> bool {
 }
 
 fn discover(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
-    let Some(state) = pass.state(member) else { return };
+    let Some(state) = pass.listed_as(member) else { return };
     for kind in [HookKind::Launch, HookKind::Terminate].into_iter().filter(|kind| state.may_wait_for(*kind)) {
-        for spec in ours(pass, group, kind) {
+        for spec in pass.our_hook_specs(group, kind) {
             if !is_unrecorded(pass, member, state, spec) {
                 continue;
             }
@@ -142,14 +128,14 @@ fn is_unrecorded(pass: &mut Pass<'_>, member: &Member, state: LifecycleState, sp
         None => ANY_AGE,
     };
     let (instance, hook) = (member.instance.clone(), spec.name.clone());
-    let seen = pass.facts.observed.pending.get(&(instance.clone(), hook.clone()));
+    let seen = pass.observed.pending.get(&(instance.clone(), hook.clone()));
     let action = Action { instance, group: member.group.clone(), hook, token: None };
-    pass.poll(Read::Pending(action), seen, as_of, HOOK_PROBE_POLL).inspect_err(|_| pass.stay()) == Ok(&true)
+    pass.poll(Read::Pending(action), seen, as_of, HOOK_PROBE_POLL).inspect_err(|_| pass.keep_lease()) == Ok(&true)
 }
 
 fn set_limits(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
     for hook in member.hooks.iter_mut().filter(|hook| hook.is_open() && hook.limit.is_none()) {
-        if let Some(spec) = ours(pass, group, hook.kind).find(|spec| spec.name == hook.name) {
+        if let Some(spec) = pass.our_hook_specs(group, hook.kind).find(|spec| spec.name == hook.name) {
             hook.limit = Some(hook.since + spec.usable_time());
         }
     }
@@ -169,7 +155,7 @@ pub fn answer(pass: &mut Pass<'_>, member: &Member) -> Step {
         // A group that has lost its tag is no longer ours, and nor are its hooks.
         step = Err(match pass.group(member) {
             Some(_) => pass.perform(Effect::Answer(member.action(hook), verdict)),
-            None => Hold::On(Wait::Unlisted),
+            None => Blocked::On(Wait::Unlisted),
         });
     }
     step

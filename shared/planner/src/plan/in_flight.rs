@@ -6,9 +6,9 @@
 
 use std::collections::BTreeSet;
 
-use super::pass::{Pass, Step};
 use crate::{
     Effect, FaultKind, InFlight, LifecycleState, Member, Outcome, Scope, Sent, Target, Wait,
+    pass::{Pass, Step},
     timing::{CALL_RECORD_INTERVAL, FUNCTION_TIMEOUT, MAX_LAG, SLOW_CALL},
 };
 
@@ -46,7 +46,7 @@ fn targets(member: &Member) -> impl Iterator<Item = Target> {
 
 /// Puts on record the calls that this plan sends.
 pub fn record(pass: &Pass<'_>, effects: &[Effect], members: &mut [Member]) {
-    let observed = pass.facts.observed;
+    let observed = pass.observed;
     let starting: BTreeSet<_> = effects
         .iter()
         .filter_map(|effect| Some((direction(effect)?, effect.target())))
@@ -63,7 +63,7 @@ pub fn record(pass: &Pass<'_>, effects: &[Effect], members: &mut [Member]) {
     for member in members {
         let sends = |direction| targets(member).any(|target| starting.contains(&(direction, target)));
         // An instance that is being terminated never comes back, so a late cordon does it no harm.
-        let may_return = !pass.state(member).is_some_and(LifecycleState::is_leaving);
+        let may_return = !pass.listed_as(member).is_some_and(LifecycleState::is_leaving);
         let (closes, opens) = (may_return && sends(Direction::Closing), sends(Direction::Opening));
         if closes {
             mark(&mut member.closing);
@@ -81,7 +81,7 @@ pub fn update(pass: &Pass<'_>, member: &mut Member) {
 }
 
 fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction) -> InFlight {
-    let (observed, Some(sent)) = (pass.facts.observed, calls.sent) else { return calls };
+    let (observed, Some(sent)) = (pass.observed, calls.sent) else { return calls };
     if sent.epoch != observed.epoch {
         // This holder dropped its own calls when it moved the epoch on. Another may still send its calls.
         let is_own = (observed.first_epoch..observed.epoch).contains(&sent.epoch);
@@ -105,10 +105,10 @@ fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction)
 pub fn await_uncordons(pass: &mut Pass<'_>, member: &Member) -> Step {
     match member.opening {
         InFlight { sent: Some(sent), .. } => {
-            pass.reached(sent.at + CALL_RECORD_INTERVAL * 2);
+            pass.wake_at(sent.at + CALL_RECORD_INTERVAL * 2);
             Err(Wait::UncordonInFlight.into())
         }
-        InFlight { until: Some(until), .. } if !pass.reached(until) => Err(Wait::UncordonInFlight.into()),
+        InFlight { until: Some(until), .. } if !pass.has_reached(until) => Err(Wait::UncordonInFlight.into()),
         InFlight { until: Some(until), .. } if member.takes_work() => pass.nodes(until).map(drop),
         InFlight { .. } => Ok(()),
     }

@@ -3,19 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    advice, balancers, bootstrap, cordon, hooks, maintenance,
-    pass::{Hold, Pass, Step},
-    quorum, roles, shared_node, shield, signal, ties, update, visit,
+    advice, balancers, cordon, hooks, maintenance, quorum, roles, shared_node, shield, signal, ties, update, visit,
 };
 use crate::{
     Cause, DepartureReason, Failure, Gate, HookKind, LifecycleState, Member, NodeStatus, Phase, Read, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, EC2_STATE_LAG, HEALTH_POLL, IDLE_POLL, JOIN_POLL, REJOIN_GRACE},
 };
-
-/// How recent a read has to be. Once the deadline has passed, only a read made after it can fail a launch.
-pub fn evidence_time(pass: &mut Pass<'_>, deadline: Timestamp) -> Timestamp {
-    if pass.reached(deadline) { deadline } else { ANY_AGE }
-}
 
 pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Step {
     member.enter(Phase::Failed, Cause::LaunchFailed, pass.now);
@@ -25,12 +19,12 @@ pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Step {
 }
 
 pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let deadline = *member.deadline.get_or_insert(pass.now + pass.facts.settings.join_timeout);
-    let as_of = evidence_time(pass, deadline);
+    let deadline = *member.deadline.get_or_insert(pass.now + pass.settings.join_timeout);
+    let as_of = pass.evidence_time(deadline);
     let lack = unfit(pass, member, as_of, JOIN_POLL);
     // Servers that cannot be read may not be taking registrations either.
-    let rejoin = REJOIN_GRACE.min(pass.facts.settings.join_timeout);
-    if matches!(lack, Err(Hold::On(Wait::Unreadable(_)))) && deadline < pass.now + rejoin {
+    let rejoin = REJOIN_GRACE.min(pass.settings.join_timeout);
+    if matches!(lack, Err(Blocked::On(Wait::Unreadable(_)))) && deadline < pass.now + rejoin {
         member.deadline = Some(pass.now + rejoin * 2);
     }
     match lack? {
@@ -47,7 +41,7 @@ fn is_copy(pass: &mut Pass<'_>, member: &mut Member, wait: &Wait) -> bool {
     let shared = shared_node::first_owner(pass, member).filter(|_| matches!(wait, Wait::SharedNode(_)));
     shared.is_some_and(|(_, node)| {
         let seen = ties::first_seen(pass, member, node.as_str());
-        pass.reached(seen + EC2_STATE_LAG)
+        pass.has_reached(seen + EC2_STATE_LAG)
     })
 }
 
@@ -120,8 +114,7 @@ fn unhealthy(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: S
     let ready = ties::nodes(pass, member, as_of)?.into_iter().find(|node| node.status == NodeStatus::Ready);
     let pool = if member.bootstrap.is_some() { pass.pool(&member.group, ANY_AGE)? } else { None };
     let Some((node, pool)) = ready.zip(pool.filter(|pool| pool.gate != Gate::default())) else { return Ok(None) };
-    let (read, seen) =
-        (Read::Unhealthy(node.id.clone(), pool.gate.clone()), pass.facts.observed.unhealthy.get(&node.id));
+    let (read, seen) = (Read::Unhealthy(node.id.clone(), pool.gate.clone()), pass.observed.unhealthy.get(&node.id));
     let unhealthy = pass.poll(read, seen, as_of.max(member.since), poll.max(HEALTH_POLL))?;
     Ok((!unhealthy.is_empty()).then(|| Wait::Unhealthy(unhealthy.iter().collect())))
 }
@@ -130,7 +123,7 @@ fn admit(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     member.enter(Phase::InService, Cause::Joined, pass.now);
     member.failure = None;
     signal::queue(pass, member, true);
-    pass.change_breaker(&member.group, |breaker| (breaker.abandoned, breaker.counted) = (0, Vec::new()));
+    pass.cluster.change_breaker(&member.group, |breaker| (breaker.abandoned, breaker.counted) = (0, Vec::new()));
     Ok(())
 }
 
@@ -138,7 +131,7 @@ fn admit(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 /// it abandons them. Another's it abandons only on proof.
 pub fn within_limit(pass: &mut Pass<'_>, member: &mut Member, step: Step) -> Step {
     match step {
-        Err(Hold::On(wait)) if pass.out_of_time(member) => {
+        Err(Blocked::On(wait)) if pass.is_near_hook_timeout(member) => {
             if member.managed && (member.phase != Phase::Joining || member.bootstrap.is_some()) {
                 return fail(pass, member, Failure::OutOfTime(wait));
             }
@@ -181,7 +174,7 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             Err(Wait::AgentNotAlive.into())
         }
         // Without Consul no member has an agent, so noting the failed search for Consul would rewrite every record.
-        Some(Err(Hold::On(Wait::Unreadable(_)))) => Err(Hold::Reading),
+        Some(Err(Blocked::On(Wait::Unreadable(_)))) => Err(Blocked::Briefly),
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
     };
@@ -198,13 +191,13 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 /// A failed launch leaves like any other instance, since its node took work from the moment it registered.
 /// While it is held, or has no hook to abandon, it may yet come good.
 pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let breaker = pass.breaker(&member.group);
+    let breaker = pass.cluster.breaker(&member.group);
     let has_hook = member.is_held_by(HookKind::Launch);
     // A commit may have stopped between the breaker and this record.
     let is_counted = breaker.counted.contains(&member.instance);
     if has_hook && (is_counted || !breaker.is_open()) {
         if !is_counted {
-            pass.change_breaker(&member.group, |breaker| {
+            pass.cluster.change_breaker(&member.group, |breaker| {
                 breaker.abandoned += 1;
                 breaker.counted.push(member.instance.clone());
             });
@@ -214,7 +207,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     match member.failure {
         Some(Failure::AgentNeverCame) if member.bootstrap.is_none() => {
-            if bootstrap::is_online(pass, member, member.since) == Ok(true) {
+            if pass.is_ssm_agent_online(&member.instance, member.since) == Ok(true) {
                 member.enter(Phase::WaitingForAgent, Cause::AgentOnline, pass.now);
                 member.failure = None;
                 return Ok(());
@@ -227,7 +220,7 @@ pub fn failed(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         }
         _ => drop(tie(pass, member)),
     }
-    match pass.state(member) {
+    match pass.listed_as(member) {
         _ if has_hook => {
             let unreadable = pass.facts.records.unreadable_breakers.get(&member.group);
             Err(unreadable.map_or(Wait::BreakerOpen, |why| Wait::BreakerUnreadable(why.clone())).into())

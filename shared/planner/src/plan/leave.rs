@@ -5,12 +5,11 @@ use jiff::SignedDuration;
 use super::{
     clean_up::{self, Presence},
     cordon::{self, Barrier},
-    drain, founding, hooks, in_flight, join, maintenance,
-    pass::{Hold, Pass, Step},
-    quorum, roles, shared_node, ties, turn, visit,
+    drain, founding, hooks, in_flight, join, maintenance, quorum, roles, shared_node, ties, turn, visit,
 };
 use crate::{
     Cause, DepartureReason, Effect, Hook, HookKind, LifecycleState, Member, Mode, Phase, RemainingTasks, Wait,
+    pass::{Blocked, Pass, Step},
     shortened,
     timing::{AGENT_STARTUP_WINDOW, ANY_AGE, REPLAN_DELAY, SERVERS_MAX_AGE, SPOT_RECLAIM_TIMEOUT},
 };
@@ -25,12 +24,12 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     let dead = is_dead(pass, member);
     // No hook may keep the holder here, and the schedule would come too late.
     if matches!(member.phase, Phase::Cordoned | Phase::Draining)
-        && member.reclaim.is_some_and(|reclaim| !pass.reached(reclaim))
+        && member.reclaim.is_some_and(|reclaim| !pass.has_reached(reclaim))
     {
-        pass.stay();
+        pass.keep_lease();
     }
     // An agent or a peer can be tied only while it lives. One that is not would be neither counted nor removed.
-    if !dead && member.open_hooks().next().is_some() {
+    if !dead && member.has_open_hook() {
         drop(join::tie(pass, member));
     }
     match member.phase {
@@ -54,7 +53,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
         }
         Phase::Drained if dead || founding::is_stillborn(pass, member) => release(pass, member),
         Phase::Drained => {
-            if member.open_hooks().next().is_some() {
+            if member.has_open_hook() {
                 let step = if member.left.is_none() { confirm_empty(pass, member) } else { await_tie(pass, member) };
                 within_limit(pass, member, step)?;
             }
@@ -67,7 +66,9 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
 
 /// In a halted group no node is touched, and a hook is answered only when its instance is dead or its time is up.
 pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let Some(group) = pass.group(member).filter(|group| group.mode == Mode::Halted) else { return Err(Hold::Reading) };
+    let Some(group) = pass.group(member).filter(|group| group.mode == Mode::Halted) else {
+        return Err(Blocked::Briefly);
+    };
     let dead = is_dead(pass, member);
     roles::look_for_server(pass, member);
     let halted = || Err(Wait::BadSettings(group.problems.join("; ")).into());
@@ -75,8 +76,7 @@ pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         _ if !member.phase.is_leaving() => Ok(()),
         // Its node, agent and peers are removed once the tag is mended.
         Phase::Released
-            if member.open_hooks().next().is_none()
-                && !member.departure_reason().is_some_and(DepartureReason::is_temporary) =>
+            if !member.has_open_hook() && !member.departure_reason().is_some_and(DepartureReason::is_temporary) =>
         {
             halted()
         }
@@ -100,7 +100,7 @@ pub fn is_dead(pass: &mut Pass<'_>, member: &Member) -> bool {
 /// A hook that times out ends the instance just the same, so it is answered first, and the record says what was left.
 fn within_limit(pass: &mut Pass<'_>, member: &mut Member, step: Step) -> Step {
     match step {
-        Err(Hold::On(wait)) if pass.out_of_time(member) => {
+        Err(Blocked::On(wait)) if pass.is_near_hook_timeout(member) => {
             give_up(pass, member, wait);
             Ok(())
         }
@@ -150,17 +150,17 @@ fn await_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if let (Some(wait), Some(group)) = (namesake.or(has_lost_node.then_some(Wait::NodeDown)), pass.group(member)) {
         let allowed = (member.leaving_since() + group.drain_deadline).max(member.extended.unwrap_or(ANY_AGE));
         let deadline = *member.deadline.insert(allowed);
-        let end = deadline + pass.facts.settings.stop_grace;
-        if !pass.reached(end) {
+        let end = deadline + pass.settings.stop_grace;
+        if !pass.has_reached(end) {
             return Err(wait.into());
         }
         pass.nodes(end)?;
         give_up(pass, member, wait);
         return Ok(());
     }
-    let grace = if may_register(pass, member)? { pass.facts.settings.registration_grace } else { SignedDuration::ZERO };
+    let grace = if may_register(pass, member)? { pass.settings.registration_grace } else { SignedDuration::ZERO };
     let deadline = *member.deadline.insert(member.since + grace);
-    if !pass.reached(deadline) {
+    if !pass.has_reached(deadline) {
         return Err(Wait::NodeMayRegister.into());
     }
     ties::known_nodes(pass, member, deadline)?;
@@ -181,8 +181,8 @@ fn may_register(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     }
     match ties::host(pass, member) {
         Ok(_) => Ok(member.arrived().is_none_or(|arrived| member.since < arrived + AGENT_STARTUP_WINDOW)),
-        Err(Hold::On(_)) => Ok(true),
-        Err(Hold::Reading) => Err(Hold::Reading),
+        Err(Blocked::On(_)) => Ok(true),
+        Err(Blocked::Briefly) => Err(Blocked::Briefly),
     }
 }
 
@@ -198,11 +198,11 @@ fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             None => return Ok(()),
         },
     };
-    if pass.out_of_time(member) {
+    if pass.is_near_hook_timeout(member) {
         return Err(wait.into());
     }
     // The next plan cordons a node that has just been tied.
-    pass.reached(pass.now + REPLAN_DELAY);
+    pass.wake_at(pass.now + REPLAN_DELAY);
     start_over(pass, member, Cause::NodeAppeared);
     Ok(())
 }
@@ -210,18 +210,20 @@ fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 /// A node that was given up as silent may be back, and about to be shown to be the member's.
 fn await_tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     match ties::nodes(pass, member, ANY_AGE) {
-        Err(hold @ (Hold::Reading | Hold::On(Wait::Namesake(_)))) if !pass.out_of_time(member) => Err(hold),
+        Err(hold @ (Blocked::Briefly | Blocked::On(Wait::Namesake(_)))) if !pass.is_near_hook_timeout(member) => {
+            Err(hold)
+        }
         _ => Ok(()),
     }
 }
 
 /// The last steps before an instance that still runs is released.
 fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let state = pass.state(member);
-    let is_held = member.open_hooks().next().is_some();
+    let state = pass.listed_as(member);
+    let is_held = member.has_open_hook();
     if is_held || state == Some(LifecycleState::Retained) {
         let check = roles::await_server_check(pass, member, member.leaving_since().max(pass.now - SERVERS_MAX_AGE));
-        if !pass.out_of_time(member) {
+        if !pass.is_near_hook_timeout(member) {
             check?;
         }
         quorum::clear(pass, member)?;
@@ -230,8 +232,8 @@ fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         && !member.is_warming()
         && !visit::is_returning(pass, member);
     // A server is needed until it has leave to go.
-    if is_going && (is_held || !member.is_server()) && !pass.out_of_time(member) {
-        maintenance::enter(pass, member).inspect_err(|_| pass.stay())?;
+    if is_going && (is_held || !member.is_server()) && !pass.is_near_hook_timeout(member) {
+        maintenance::enter(pass, member).inspect_err(|_| pass.keep_lease())?;
     }
     if state == Some(LifecycleState::InService)
         && !is_held
@@ -244,7 +246,7 @@ fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// A server's hook lapses while the quorum needs it, and its group then keeps it for Muster to terminate.
 fn is_retained(pass: &Pass<'_>, member: &Member) -> bool {
-    member.is_server() && member.managed && pass.state(member) == Some(LifecycleState::Retained)
+    member.is_server() && member.managed && pass.listed_as(member) == Some(LifecycleState::Retained)
 }
 
 fn release(pass: &mut Pass<'_>, member: &mut Member) -> Step {
@@ -252,7 +254,7 @@ fn release(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if is_retained(pass, member) {
         return Err(pass.perform(Effect::Replace(member.instance.clone())));
     }
-    let hook_may_come = pass.state(member).is_some_and(|state| !state.is_past(HookKind::Terminate));
+    let hook_may_come = pass.listed_as(member).is_some_and(|state| !state.is_past(HookKind::Terminate));
     let came =
         |hook: &Hook| hook.kind == HookKind::Terminate && hook.end.is_some_and(|end| end.at >= member.leaving_since());
     let is_awaited = member.departure_reason() == Some(DepartureReason::Terminated)
@@ -267,7 +269,7 @@ fn release(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn released(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // An abandoned launch passes through the terminate hooks too.
-    if member.open_hooks().next().is_some() || is_retained(pass, member) {
+    if member.has_open_hook() || is_retained(pass, member) {
         start_over(pass, member, Cause::Terminating);
         return Ok(());
     }

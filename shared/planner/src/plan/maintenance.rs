@@ -2,12 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{
-    pass::{Hold, Pass, Step},
-    ties,
-};
+use super::ties;
 use crate::{
     Agent, Author, Effect, Maintenance, Member, Read, Target, Traffic, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{MAINTENANCE_POLL, MAINTENANCE_TIMEOUT, MAX_LAG},
 };
 
@@ -23,20 +21,20 @@ pub fn enter(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         let since = member.maintenance.and_then(|maintenance| maintenance.sent).unwrap_or(member.since);
         // The last holder may have died before it sent anything, so this one has to have tried too.
         let has_tried = match &step {
-            Err(Hold::On(Wait::EnteringMaintenance)) => {
+            Err(Blocked::On(Wait::EnteringMaintenance)) => {
                 let attempts = member.agents.iter().map(|agent| Target::Maintenance(agent.clone()));
-                let mut attempts = attempts.filter_map(|target| pass.facts.observed.attempts.get(&target));
+                let mut attempts = attempts.filter_map(|target| pass.observed.attempts.get(&target));
                 attempts.any(|attempt| attempt.tries > 1)
             }
-            step => matches!(step, Err(Hold::On(_))),
+            step => matches!(step, Err(Blocked::On(_))),
         };
-        if has_tried && pass.reached(since + MAINTENANCE_TIMEOUT) {
+        if has_tried && pass.has_reached(since + MAINTENANCE_TIMEOUT) {
             return Ok(());
         }
         step?;
     }
     match member.maintenance.and_then(|maintenance| maintenance.seen).zip(pass.group(member)) {
-        Some((seen, group)) if !pass.reached(seen + group.maintenance_delay) => Err(Wait::MaintenanceDelay.into()),
+        Some((seen, group)) if !pass.has_reached(seen + group.maintenance_delay) => Err(Wait::MaintenanceDelay.into()),
         _ => Ok(()),
     }
 }
@@ -61,7 +59,7 @@ pub fn end(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     // The catalog shows an agent's checks only a while after the agent.
     let settled = member.since.max(member.closing.until.unwrap_or(member.since)) + MAX_LAG;
-    let as_of = if pass.reached(settled) { settled } else { member.since };
+    let as_of = if pass.has_reached(settled) { settled } else { member.since };
     match traffic(pass, member, as_of)? {
         Some((agent, Traffic { maintenance: Some(Author::Muster), .. })) => {
             member.maintenance = Some(Maintenance::default());
@@ -75,13 +73,13 @@ pub fn end(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     Ok(())
 }
 
-fn switch(pass: &mut Pass<'_>, member: &Member, agent: &Agent, enable: bool) -> Hold {
-    let asked = pass.facts.observed.traffic.get(&agent.id).and_then(|seen| seen.asked());
-    pass.want(Read::Traffic(agent.id.clone(), agent.name.clone()), asked.unwrap_or(pass.now) + MAINTENANCE_POLL);
+fn switch(pass: &mut Pass<'_>, member: &Member, agent: &Agent, enable: bool) -> Blocked {
+    let asked = pass.observed.traffic.get(&agent.id).and_then(|seen| seen.asked());
+    pass.request(Read::Traffic(agent.id.clone(), agent.name.clone()), asked.unwrap_or(pass.now) + MAINTENANCE_POLL);
     let (instance, agent, takes_commands) = (member.instance.clone(), agent.clone(), member.bootstrap.is_some());
     match pass.perform(Effect::Maintain { instance, agent, enable, takes_commands }) {
-        Hold::Reading if enable => Wait::EnteringMaintenance.into(),
-        Hold::Reading => Wait::InMaintenance.into(),
+        Blocked::Briefly if enable => Wait::EnteringMaintenance.into(),
+        Blocked::Briefly => Wait::InMaintenance.into(),
         refused => refused,
     }
 }
@@ -90,7 +88,6 @@ fn switch(pass: &mut Pass<'_>, member: &Member, agent: &Agent, enable: bool) -> 
 fn traffic<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Option<(&'a Agent, Traffic)>> {
     let agents = ties::known_agents(pass, member, as_of)?.unwrap_or_default();
     let Some(agent) = agents.into_iter().find(|agent| agent.alive) else { return Ok(None) };
-    let (read, seen) =
-        (Read::Traffic(agent.id.clone(), agent.name.clone()), pass.facts.observed.traffic.get(&agent.id));
-    Ok(Some((agent, *pass.look(read, seen, as_of)?)))
+    let (read, seen) = (Read::Traffic(agent.id.clone(), agent.name.clone()), pass.observed.traffic.get(&agent.id));
+    Ok(Some((agent, *pass.read(read, seen, as_of)?)))
 }

@@ -16,7 +16,6 @@ mod in_flight;
 mod join;
 mod leave;
 mod maintenance;
-mod pass;
 mod pause;
 mod quorum;
 mod rehearse;
@@ -28,53 +27,21 @@ mod spot;
 mod ties;
 mod turn;
 mod update;
-mod view;
 mod visit;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use jiff::Timestamp;
-
-use self::pass::{Hold, Pass, Step};
 pub use self::spot::first_drains;
-use crate::{Change, Effect, Member, Mode, Notice, Observed, Phase, Read, Records, Settings, Wait};
-
-/// All that a plan is made from.
-#[derive(Debug, Clone, Copy)]
-pub struct Facts<'a> {
-    /// What is stored.
-    pub records: &'a Records,
-    /// What events have said and no plan has taken in.
-    pub notices: &'a [Notice],
-    /// What has been read.
-    pub observed: &'a Observed,
-    /// The cluster's settings.
-    pub settings: Settings,
-    /// The time.
-    pub now: Timestamp,
-}
-
-/// What to store, then do, then look at.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Plan {
-    /// The writes, in order. No effect may start until all are stored.
-    pub changes: Vec<Change>,
-    /// The changes to the world.
-    pub effects: Vec<Effect>,
-    /// The reads that are wanted, each to begin at the given time or later.
-    pub reads: BTreeMap<Read, Timestamp>,
-    /// The reads to keep current. What was learnt from one that is not listed here must be forgotten.
-    pub watches: BTreeSet<Read>,
-    /// When to plan again if nothing new is learnt.
-    pub wake: Option<Timestamp>,
-    /// Whether a hook may be waiting for us, so that the holder has to stay.
-    pub holding: bool,
-}
+use crate::{
+    Facts, Member, Mode, Phase, Plan, Wait,
+    pass::{Blocked, Pass, Step},
+};
 
 /// Decides what happens next. It does no I/O, and the same facts always give the same plan.
 pub fn plan(facts: Facts<'_>) -> Plan {
     let mut pass = Pass::new(facts);
     let mut members = census::take(&mut pass);
+    if pass.observed.groups.value().is_none() {
+        return pass.finish(members);
+    }
     if facts.records.paused.is_some() {
         members.iter_mut().for_each(|member| advance(&mut pass, member, pause::step));
         return pass.finish(members);
@@ -94,6 +61,7 @@ pub fn plan(facts: Facts<'_>) -> Plan {
         advance(&mut pass, member, leave::step_halted);
     }
     members.iter_mut().for_each(|member| signal::send(&mut pass, member));
+    in_flight::record(&pass, pass.effects(), &mut members);
     pass.finish(members)
 }
 
@@ -107,8 +75,8 @@ fn advance<'a>(pass: &mut Pass<'a>, member: &mut Member, step: impl Fn(&mut Pass
             // A leaving member's reason belongs to the steps that follow.
             Ok(()) if phase.is_leaving() => {}
             Ok(()) => member.reason = None,
-            Err(Hold::On(wait)) => member.reason = Some(wait),
-            Err(Hold::Reading) => {}
+            Err(Blocked::On(wait)) => member.reason = Some(wait),
+            Err(Blocked::Briefly) => {}
         }
         return;
     }

@@ -1,15 +1,14 @@
 //! While an operator has paused Muster, records and hooks are kept and nothing is started.
 
-use super::{
-    hooks, leave,
+use super::{hooks, leave, roles, visit};
+use crate::{
+    Cause, HookKind, Member, Phase, RemainingTasks, Wait,
     pass::{Pass, Step},
-    roles, visit,
 };
-use crate::{Cause, HookKind, Member, Phase, RemainingTasks, Wait};
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let is_at_rest = matches!(member.phase, Phase::InService | Phase::Parked) || member.phase.is_finished();
-    if is_at_rest && member.open_hooks().next().is_none() && member.advice.is_none() && member.reclaim.is_none() {
+    if is_at_rest && !member.has_open_hook() && member.advice.is_none() && member.reclaim.is_none() {
         return Ok(());
     }
     if member.is_held_by(HookKind::Terminate) {
@@ -18,7 +17,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // A halted group has no roles, so only its peers show a server.
     let may_be_server = member.is_server() || !member.peers.is_empty();
     // The hook is about to end in any case, and this way the record says why.
-    if pass.out_of_time(member) && !may_be_server {
+    if pass.is_near_hook_timeout(member) && !may_be_server {
         if member.is_held_by(HookKind::Terminate) {
             visit::follow(pass, member);
             if matches!(member.phase, Phase::Cordoned | Phase::Draining) {

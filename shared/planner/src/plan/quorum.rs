@@ -7,14 +7,11 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    advice, hooks,
-    pass::{Hold, Pass, Step},
-    ties, turn,
-};
+use super::{advice, ties, turn};
 use crate::{
     DepartureReason, Effect, Group, HookKind, InstanceId, LifecycleState, Member, Outcome, Peer, Phase, RaftGroup,
     Target, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, HEALTH_POLL, MAX_LAG, PEER_REMOVAL_TIMEOUT, PEERS_MAX_AGE},
 };
 
@@ -48,7 +45,7 @@ fn await_drains(pass: &mut Pass<'_>, member: &Member) -> Step {
         other.takes_work() && matches!(other.phase, Phase::InService | Phase::Cordoned | Phase::Draining)
     };
     match fellows(pass, member).find(has_work) {
-        Some(other) if !pass.out_of_time(member) => Err(Wait::ServerDraining(other.instance.clone()).into()),
+        Some(other) if !pass.is_near_hook_timeout(member) => Err(Wait::ServerDraining(other.instance.clone()).into()),
         _ => Ok(()),
     }
 }
@@ -86,8 +83,7 @@ fn unaccounted(pass: &Pass<'_>, member: &Member) -> Option<InstanceId> {
     let listed = groups(pass, member).flat_map(|group| &group.instances).filter(|(id, state)| {
         records.unreadable.contains_key(*id) || (state.is_leaving() && !records.members.contains_key(*id))
     });
-    let peers =
-        member.raft_groups().into_iter().filter_map(|raft_group| pass.facts.observed.peers.get(&raft_group)?.value());
+    let peers = member.raft_groups().into_iter().filter_map(|raft_group| pass.observed.peers.get(&raft_group)?.value());
     let seated = peers.flatten().filter_map(Peer::instance).filter(|id| records.unreadable.contains_key(id));
     listed.map(|(id, _)| id.clone()).chain(seated).find(|id| *id != member.instance)
 }
@@ -97,7 +93,7 @@ fn groups<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Grou
     let raft_groups = member.raft_groups();
     let living = fellows(pass, member).filter(|other| !other.phase.is_finished());
     let known: BTreeSet<_> = living.map(|other| other.group.clone()).chain([member.group.clone()]).collect();
-    let all = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
+    let all = pass.listed_groups();
     all.filter(move |group| {
         known.contains(&group.name)
             || group.roles.iter().filter_map(|role| role.raft_group()).any(|one| raft_groups.contains(&one))
@@ -116,19 +112,19 @@ pub fn is_wound_up(pass: &Pass<'_>, member: &Member) -> bool {
     pass.group(member).is_some() && groups(pass, member).all(|group| group.desired == Some(0))
 }
 
-fn is_lost(pass: &mut Pass<'_>, other: &Member) -> bool {
-    let is_unheld = |pass: &mut Pass<'_>| {
+fn is_lost(pass: &Pass<'_>, other: &Member) -> bool {
+    let is_unheld = |pass: &Pass<'_>| {
         let group = pass.group(other).filter(|_| other.managed);
-        group.is_none_or(|group| hooks::ours(pass, group, HookKind::Terminate).next().is_none())
+        group.is_none_or(|group| pass.our_hook_specs(group, HookKind::Terminate).next().is_none())
     };
-    match (other.phase, pass.state(other)) {
+    match (other.phase, pass.listed_as(other)) {
         _ if other.phase.is_finished() || other.unseated => false,
         (Phase::Parked | Phase::Released, _)
             if other.departure_reason() == Some(DepartureReason::Standby) && !other.cleared =>
         {
             false
         }
-        (Phase::Parked, _) => !pass.reached(other.since + MAX_LAG),
+        (Phase::Parked, _) => !pass.has_reached(other.since + MAX_LAG),
         (Phase::Released | Phase::Updating, _) | (_, None | Some(LifecycleState::TerminatingProceed)) => true,
         (_, Some(state)) => other.cleared || other.reclaim.is_some() || (state.is_leaving() && is_unheld(pass)),
     }
@@ -156,7 +152,7 @@ fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, raft_group: RaftGroup) ->
 fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     member.raft_groups().into_iter().try_fold(true, |has_none, raft_group| {
         let (own, others) = sides(pass, member, raft_group)?;
-        let is_anothers = |peer: &&Peer| peer.instance().is_some() || pass.claimed().peers.contains(&peer.id);
+        let is_anothers = |peer: &&Peer| peer.instance().is_some() || pass.cluster.is_peer_bound(&peer.id);
         let has_resigned = member.cleared && !member.peers.is_empty() && others.iter().any(|peer| peer.resigns);
         let is_certain = has_resigned || others.iter().filter(|peer| peer.alive).all(is_anothers);
         Ok(has_none && own.is_empty() && is_certain)
@@ -181,7 +177,7 @@ fn step_down(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) ->
     let resigning = own.into_iter().filter(|peer| peer.resigns && !keeps_seat && ties::is_tied(member, peer));
     let effects: Vec<_> = resigning.map(|peer| Effect::RemovePeer(raft_group, peer.id.clone())).collect();
     pass.perform_all(effects).map_err(|hold| match hold {
-        Hold::Reading => Wait::PeerRemains(member.name_of(raft_group)).into(),
+        Blocked::Briefly => Wait::PeerRemains(member.name_of(raft_group)).into(),
         refused => refused,
     })
 }
@@ -190,7 +186,7 @@ fn step_down(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) ->
 fn hand_over(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
     let (own, others) = sides(pass, member, raft_group)?;
     let is_own = |effect: &Effect| own.iter().any(|peer| *effect == Effect::HandOver(raft_group, peer.id.clone()));
-    let attempt = pass.facts.observed.attempts.get(&Target::Leadership(raft_group));
+    let attempt = pass.observed.attempts.get(&Target::Leadership(raft_group));
     if let Some(attempt) = attempt.filter(|attempt| !is_own(&attempt.effect)) {
         return pass.peers(raft_group, attempt.ended, HEALTH_POLL).map(drop);
     }
@@ -220,7 +216,7 @@ fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) 
         address.is_some()
             && peer.address == address
             && peer.instance().is_none()
-            && !pass.claimed().peers.contains(&peer.id)
+            && !pass.cluster.is_peer_bound(&peer.id)
     };
     let Some(peer) = peers.iter().find(|peer| {
         ties::is_tied(member, peer)
@@ -230,8 +226,8 @@ fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) 
     };
     // The leader would add back a server that gossip still calls alive.
     let effect = Effect::RemovePeer(raft_group, peer.id.clone());
-    let attempt = pass.facts.observed.attempts.get(&effect.target());
-    let is_overdue = pass.reached(deadline);
+    let attempt = pass.observed.attempts.get(&effect.target());
+    let is_overdue = pass.has_reached(deadline);
     match attempt.map(|attempt| &attempt.outcome) {
         None if !peer.alive => Err(pass.perform(effect)),
         _ if is_overdue => Ok(()),

@@ -4,14 +4,16 @@ use std::mem::discriminant;
 
 use super::{
     clean_up::{self, Presence},
-    drain, join,
-    pass::{Pass, Step},
-    ties,
+    drain, join, ties,
 };
-use crate::{Cause, DryRunAction, HookKind, Member, Phase, Sample, Wait, timing::ANY_AGE};
+use crate::{
+    Cause, DryRunAction, HookKind, Member, Phase, Sample, Wait,
+    pass::{Pass, Step},
+    timing::ANY_AGE,
+};
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let state = pass.state(member);
+    let state = pass.listed_as(member);
     let gone = clean_up::last_known(pass, member) == Some(Presence::Gone);
     if !gone && state.is_some_and(|state| !state.is_leaving()) {
         return stay(pass, member);
@@ -38,7 +40,7 @@ fn stay(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         if !has(member, &DryRunAction::Gate) {
             member.rehearsals.push(DryRunAction::Gate);
         }
-        if pass.state(member).is_some_and(|state| state.is_past(HookKind::Launch)) {
+        if pass.listed_as(member).is_some_and(|state| state.is_past(HookKind::Launch)) {
             member.enter(Phase::InService, Cause::Found, pass.now);
             return Ok(());
         }

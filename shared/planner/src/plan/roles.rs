@@ -7,12 +7,10 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{
-    pass::{Hold, Pass, Step},
-    quorum, ties,
-};
+use super::{quorum, ties};
 use crate::{
     Group, Member, NodeStatus, Peer, RaftGroup, Read, Role, Service, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, IDLE_POLL, SERVER_CHECK_TIMEOUT},
 };
 
@@ -35,7 +33,7 @@ pub fn is_untagged_server(pass: &Pass<'_>, member: &Member) -> bool {
 
 /// Whether what has been read already suggests that the member is a server of a Raft group that its roles lack.
 pub fn may_be_server(pass: &Pass<'_>, member: &Member) -> bool {
-    pass.facts.observed.servers.iter().any(|(raft_group, seen)| {
+    pass.observed.servers.iter().any(|(raft_group, seen)| {
         seen.value().into_iter().flatten().any(|peer| may_be_own(pass, member, peer))
             && !member.raft_groups().contains(raft_group)
     })
@@ -45,7 +43,7 @@ fn may_be_own(pass: &Pass<'_>, member: &Member, peer: &Peer) -> bool {
     let has_its_address =
         || peer.address.is_some() && peer.address == member.host.as_ref().and_then(|host| host.address);
     ties::is_tied(member, peer)
-        || (peer.instance().is_none() && peer.alive && has_its_address() && !pass.claimed().peers.contains(&peer.id))
+        || (peer.instance().is_none() && peer.alive && has_its_address() && !pass.cluster.is_peer_bound(&peer.id))
 }
 
 /// Looks for the member among the servers, and holds nothing up.
@@ -58,8 +56,8 @@ pub fn look_for_server(pass: &mut Pass<'_>, member: &mut Member) {
 
 /// As [`look_for_server`], again and again: the member may be about to join as a server.
 pub fn watch_for_server(pass: &mut Pass<'_>, member: &mut Member) {
-    for (raft_group, seen) in &pass.facts.observed.servers {
-        pass.want(Read::Servers(*raft_group), seen.asked().map_or(ANY_AGE, |asked| asked + IDLE_POLL));
+    for (raft_group, seen) in &pass.observed.servers {
+        pass.request(Read::Servers(*raft_group), seen.asked().map_or(ANY_AGE, |asked| asked + IDLE_POLL));
     }
     look_for_server(pass, member);
 }
@@ -74,11 +72,11 @@ pub fn await_server_check(pass: &mut Pass<'_>, member: &mut Member, as_of: Times
 }
 
 fn find_server(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup, as_of: Timestamp) -> Step {
-    let service = if raft_group == RaftGroup::Registry { Service::Consul } else { pass.facts.settings.orchestrator };
+    let service = if raft_group == RaftGroup::Registry { Service::Consul } else { pass.settings.orchestrator };
     let role = Role::ALL.into_iter().find(|role| role.service() == service && role.raft_group().is_some());
     let Some(role) = role.filter(|role| !member.roles.contains(role)) else { return Ok(()) };
     let servers = pass.servers(raft_group, as_of)?;
-    if servers.iter().any(|peer| peer.instance().is_none() && !pass.claimed().peers.contains(&peer.id)) {
+    if servers.iter().any(|peer| peer.instance().is_none() && !pass.cluster.is_peer_bound(&peer.id)) {
         ties::host_if_ever(pass, member)?;
     }
     let Some(peer) = servers.iter().find(|peer| may_be_own(pass, member, peer)) else { return Ok(()) };
@@ -102,7 +100,7 @@ pub fn await_node_check(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 }
 
 fn find_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let orchestrator = pass.facts.settings.orchestrator;
+    let orchestrator = pass.settings.orchestrator;
     let role = Role::ALL.into_iter().find(|role| role.service() == orchestrator && role.takes_work());
     let Some(role) = role.filter(|_| !member.takes_work()) else { return Ok(()) };
     let nodes = pass.nodes(ANY_AGE)?;
@@ -116,20 +114,20 @@ fn find_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// Whether any group has a role in an orchestrator. A cluster may be Consul's alone.
 pub fn has_orchestrator(pass: &Pass<'_>) -> bool {
-    let groups = pass.facts.observed.groups.value().into_iter().flat_map(|groups| groups.iter());
+    let groups = pass.listed_groups();
     groups.flat_map(|group| &group.roles).any(|role| role.orchestrator().is_some())
 }
 
 /// Ends the wait for a read that fails, where no answer is to be expected.
 fn unless_hopeless(pass: &mut Pass<'_>, member: &Member, raft_group: RaftGroup, check: Step) -> Step {
-    let Err(Hold::On(Wait::Unreadable(_))) = &check else { return check };
+    let Err(Blocked::On(Wait::Unreadable(_))) = &check else { return check };
     let is_absent = raft_group == RaftGroup::Orchestrator && !has_orchestrator(pass);
     let is_ending = member.is_server() && quorum::is_wound_up(pass, member);
     // An instance that lacks the node that its tags promise is the likeliest to be a server.
     let lacks_its_node = member.takes_work() && member.nodes.is_empty();
     let fits_its_tags = !lacks_its_node && !may_be_server(pass, member);
     let consul_is_unread = raft_group == RaftGroup::Registry
-        && pass.facts.observed.servers.get(&raft_group).is_some_and(|seen| seen.fault.is_some());
-    let is_overdue = consul_is_unread && fits_its_tags && pass.reached(member.since + SERVER_CHECK_TIMEOUT);
+        && pass.observed.servers.get(&raft_group).is_some_and(|seen| seen.fault.is_some());
+    let is_overdue = consul_is_unread && fits_its_tags && pass.has_reached(member.since + SERVER_CHECK_TIMEOUT);
     if is_absent || is_ending || is_overdue { Ok(()) } else { check }
 }

@@ -7,12 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{
-    cordon,
-    pass::{Hold, Pass, Step},
-};
+use super::cordon;
 use crate::{
     DepartureReason, Group, GroupName, InstanceId, LifecycleState, Member, NodeStatus, Phase, Read, Rollout,
+    pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, IDLE_POLL, PLACEMENT_CLOCK_SKEW, UNPLACED_POLL},
 };
 
@@ -28,8 +26,8 @@ pub fn decide(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> BTreeSet<GroupN
     for (group, moving) in moving {
         match next_to_go(pass, &moving, &leaving) {
             Ok(instances) => doomed.extend(instances),
-            Err(Hold::Reading) => drop(undecided.insert(group)),
-            Err(Hold::On(_)) => {}
+            Err(Blocked::Briefly) => drop(undecided.insert(group)),
+            Err(Blocked::On(_)) => {}
         }
     }
 
@@ -70,11 +68,11 @@ fn next_to_go(pass: &mut Pass<'_>, moving: &[&Member], leaving: &BTreeSet<&Insta
         .filter(|member| member.phase == Phase::InService)
         .collect();
     let departures = || moving.iter().map(|member| member.leaving_since());
-    if staying.len() <= moving.len() || pass.breaker(&group.name).starved >= departures().min() {
+    if staying.len() <= moving.len() || pass.cluster.breaker(&group.name).starved >= departures().min() {
         return Ok(Vec::new());
     }
 
-    let (read, seen) = (Read::Rollout(group.name.clone()), pass.facts.observed.rollouts.get(&group.name));
+    let (read, seen) = (Read::Rollout(group.name.clone()), pass.observed.rollouts.get(&group.name));
     let Some(rollout) = pass.poll(read, seen, departures().max().unwrap_or(ANY_AGE), IDLE_POLL)? else {
         return Ok(Vec::new());
     };
@@ -99,10 +97,10 @@ fn replaces(rollout: &Rollout, group: &Group, member: &Member) -> bool {
 /// Only the scheduler knows whether there is room. Once there was none, these departures go on without a shield.
 fn is_starved(pass: &mut Pass<'_>, group: &Group, shielded: Option<Timestamp>) -> Step<bool> {
     let now = pass.now;
-    let unplaced = pass.poll(Read::Unplaced, Some(&pass.facts.observed.unplaced), ANY_AGE, UNPLACED_POLL)?;
+    let unplaced = pass.poll(Read::Unplaced, Some(&pass.observed.unplaced), ANY_AGE, UNPLACED_POLL)?;
     let is_starved = unplaced.is_some_and(|since| since >= shielded.unwrap_or(now) - PLACEMENT_CLOCK_SKEW);
     if is_starved {
-        pass.change_breaker(&group.name, |breaker| breaker.starved = Some(now));
+        pass.cluster.change_breaker(&group.name, |breaker| breaker.starved = Some(now));
     }
     Ok(is_starved)
 }

@@ -1,8 +1,8 @@
 //! Telling CloudFormation how a pool's launch ended.
 
-use super::pass::Pass;
 use crate::{
     Attempt, Effect, HookKind, Member, Outcome, Signal, Target,
+    pass::Pass,
     timing::{ANY_AGE, SIGNAL_EXPIRY},
 };
 
@@ -14,7 +14,7 @@ pub fn queue(pass: &Pass<'_>, member: &mut Member, success: bool) {
 
 pub fn send(pass: &mut Pass<'_>, member: &mut Member) {
     let Some(Signal { success, since }) = member.signal else { return };
-    let attempt = pass.facts.observed.attempts.get(&Target::Signal(member.instance.clone()));
+    let attempt = pass.observed.attempts.get(&Target::Signal(member.instance.clone()));
     let was_sent =
         matches!(attempt, Some(Attempt { outcome: Outcome::Done | Outcome::Declined, ended, .. }) if *ended >= since);
     let stack = pass.group(member).and_then(|group| group.stack.as_ref());

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::pass::Pass;
 use crate::{
-    Drain, Effect, Member, Node, NodeId, Outcome, Scope,
+    Drain, Effect, Member, Node, NodeId, Scope,
+    pass::Pass,
     timing::{SPOT_SYSTEM_TASKS_LEAD, SPOT_WORK_LEAD},
 };
 
@@ -32,6 +32,6 @@ pub fn deregister(pass: &mut Pass<'_>, member: &mut Member) {
     let Some(group) = pass.group(member).filter(|group| is_due && !group.target_groups.is_empty()) else { return };
     let effects =
         group.target_groups.iter().map(|targets| Effect::Deregister(member.instance.clone(), targets.clone()));
-    let undone: Vec<_> = effects.filter(|effect| !pass.went(effect, &Outcome::Done)).collect();
+    let undone: Vec<_> = effects.filter(|effect| !pass.has_succeeded(effect)).collect();
     member.deregistered = pass.perform_all(undone).is_ok();
 }

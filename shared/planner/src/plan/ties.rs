@@ -5,12 +5,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    pass::{Hold, Pass, Step},
-    shared_node,
-};
+use super::shared_node;
 use crate::{
-    Agent, DepartureReason, Host, MachineState, Member, Node, NodeStatus, Peer, Phase, RaftGroup, Wait, shortened,
+    Agent, DepartureReason, Host, MachineState, Member, Node, NodeStatus, Peer, Phase, RaftGroup, Wait,
+    pass::{Blocked, Pass, Step},
+    shortened,
     timing::{ABSENCE_TIMEOUT, ANY_AGE, DEAD_AGENT_DETECTION, EC2_STATE_LAG, MACHINE_POLL, MAX_LAG},
 };
 
@@ -32,8 +31,8 @@ pub fn host(pass: &mut Pass<'_>, member: &mut Member) -> Step<Host> {
 /// As [`host`], or `None` if the instance ended before EC2 was ever asked, and EC2 has forgotten it.
 pub fn host_if_ever(pass: &mut Pass<'_>, member: &mut Member) -> Step<Option<Host>> {
     match host(pass, member) {
-        Err(Hold::On(Wait::NotDescribed))
-            if member.phase.is_leaving() && pass.reached(member.leaving_since() + ABSENCE_TIMEOUT) =>
+        Err(Blocked::On(Wait::NotDescribed))
+            if member.phase.is_leaving() && pass.has_reached(member.leaving_since() + ABSENCE_TIMEOUT) =>
         {
             Ok(None)
         }
@@ -83,7 +82,7 @@ pub fn first_seen(pass: &Pass<'_>, member: &mut Member, candidate: &str) -> Time
 
 /// Whether a node that is heard from may be the member's, and has yet to be tied.
 pub fn has_live_candidate(pass: &Pass<'_>, member: &Member) -> bool {
-    let Some(nodes) = pass.facts.observed.nodes.value() else { return false };
+    let Some(nodes) = pass.observed.nodes.value() else { return false };
     let mut candidates = member.candidates.keys().filter_map(|id| nodes.get(&id.as_str().into()));
     candidates.any(|node| node.status != NodeStatus::Silent)
 }
@@ -95,7 +94,7 @@ fn is_former(pass: &mut Pass<'_>, member: &mut Member, node: &Node) -> bool {
         return false;
     }
     let has_survived =
-        node.status != NodeStatus::Silent && member.returned.is_none_or(|back| pass.reached(back.at + MAX_LAG));
+        node.status != NodeStatus::Silent && member.returned.is_none_or(|back| pass.has_reached(back.at + MAX_LAG));
     !(has_survived && member.former_nodes.remove(&node.id))
 }
 
@@ -147,8 +146,8 @@ pub fn namesakes_of_any_role<'a>(pass: &mut Pass<'a>, member: &mut Member) -> St
     let Some(host) = host_if_ever(pass, member)? else { return Ok(Vec::new()) };
     let is_free = |node: &&Node| {
         // A node that outlives its instance has had its data directory passed on.
-        let has_outlived = |owner: &&Member| owner.phase == Phase::CleanedUp && node.status != NodeStatus::Silent;
-        !member.nodes.contains(&node.id) && pass.claimed().nodes.get(&node.id).into_iter().flatten().all(has_outlived)
+        let has_outlived = |owner: &Member| owner.phase == Phase::CleanedUp && node.status != NodeStatus::Silent;
+        !member.nodes.contains(&node.id) && pass.cluster.node_owners(&node.id).all(has_outlived)
     };
     Ok(nodes.found_at(&host).filter(is_free).collect())
 }
@@ -171,7 +170,7 @@ pub fn agent_is_alive(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp
         return Ok(false);
     }
     let host = host(pass, member)?;
-    let Some(agent) = agents.found_at(&host).find(|agent| agent.alive && !pass.claimed().agents.contains(&agent.id))
+    let Some(agent) = agents.found_at(&host).find(|agent| agent.alive && !pass.cluster.is_agent_bound(&agent.id))
     else {
         return Ok(false);
     };
@@ -204,7 +203,7 @@ pub fn peers<'a>(
         && all.iter().any(|peer| peer.instance().is_none())
         && let Some(host) = host_if_ever(pass, member)?
     {
-        let is_free = |peer: &&Peer| peer.instance().is_none() && !pass.claimed().peers.contains(&peer.id);
+        let is_free = |peer: &&Peer| peer.instance().is_none() && !pass.cluster.is_peer_bound(&peer.id);
         let found = all.iter().filter(is_free).find(|peer| peer.alive && peer.healthy && peer.address == host.address);
         if let Some(peer) = found.filter(|_| host.address.is_some())
             && is_own(pass, member, &peer.name, peer.id.as_str())?
@@ -230,12 +229,12 @@ pub fn is_own(pass: &mut Pass<'_>, member: &mut Member, name: &str, candidate: &
     let launched = host(pass, member)?.launched;
     let seen = first_seen(pass, member, candidate);
     let settled = (seen + EC2_STATE_LAG).max(launched + DEAD_AGENT_DETECTION);
-    if !pass.reached(settled) {
+    if !pass.has_reached(settled) {
         return Err(Wait::Namesake(shortened(name)).into());
     }
     match pass.machine(&member.instance, settled, MACHINE_POLL)? {
         Some(machine) => Ok(machine.state == MachineState::Running),
-        None if pass.reached(seen + ABSENCE_TIMEOUT) => Ok(false),
+        None if pass.has_reached(seen + ABSENCE_TIMEOUT) => Ok(false),
         None => Err(Wait::NotDescribed.into()),
     }
 }

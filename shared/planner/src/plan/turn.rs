@@ -2,26 +2,23 @@
 
 use jiff::SignedDuration;
 
-use super::{
-    cordon::Barrier,
-    drain,
-    pass::{Hold, Pass, Step, Tally},
-};
+use super::{cordon::Barrier, drain};
 use crate::{
     DepartureReason, DisruptionPolicy, DisruptionRequest, Group, HookKind, LifecycleState, Limit, Member, Node,
     NodeStatus, Phase, Task, Wait,
+    pass::{Blocked, Pass, Step, Tally},
     timing::{ANY_AGE, LISTING_TIMEOUT, MAX_LAG, REPLACEMENT_JOIN_TIMEOUTS},
 };
 
 /// Whether more waiting would cost the member's work its time to move. Of too little time, it may wait half.
 pub fn is_pressed(pass: &mut Pass<'_>, member: &Member) -> bool {
     let allowed = drain::allowed(pass, member);
-    let scheduled = member.advice.and_then(DisruptionRequest::due).map(|due| due - pass.facts.settings.stop_grace * 2);
+    let scheduled = member.advice.and_then(DisruptionRequest::due).map(|due| due - pass.settings.stop_grace * 2);
     let latest = drain::latest_deadline(pass, member).into_iter().chain(scheduled).min();
     member.reclaim.is_some()
         || latest.is_some_and(|latest| {
             let half = latest.duration_since(member.leaving_since()) / 2;
-            pass.reached(latest - half.clamp(SignedDuration::ZERO, allowed))
+            pass.has_reached(latest - half.clamp(SignedDuration::ZERO, allowed))
         })
 }
 
@@ -35,13 +32,13 @@ pub fn await_peers(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> S
 
 /// Events come one by one, but a listing made since this one shows all that were chosen to leave with it.
 pub fn await_listing(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> Step {
-    if member.reclaim.is_some() || pass.reached(member.since + LISTING_TIMEOUT) {
+    if member.reclaim.is_some() || pass.has_reached(member.since + LISTING_TIMEOUT) {
         return Ok(());
     }
     if pass.listed_at() < member.since {
         pass.groups(member.since)?;
     }
-    if barrier.undecided.contains(&member.group) { Err(Hold::Reading) } else { Ok(()) }
+    if barrier.undecided.contains(&member.group) { Err(Blocked::Briefly) } else { Ok(()) }
 }
 
 /// A member that Muster has had replaced serves on until its group is whole again.
@@ -54,15 +51,15 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     // A scale-in may have taken the instance before Muster could, and then no replacement comes. So unless the
     // termination is known to be Muster's, capacity that is away for another reason is no reason to wait.
     let away = if is_accepted(member) { 0 } else { capacity_away(pass, group) };
-    let is_whole =
-        pass.state(member) != Some(LifecycleState::InService) && serving_capacity(pass, group) + away >= group.size();
-    let patience = pass.facts.settings.join_timeout * REPLACEMENT_JOIN_TIMEOUTS;
+    let is_whole = pass.listed_as(member) != Some(LifecycleState::InService)
+        && serving_capacity(pass, group) + away >= group.size();
+    let patience = pass.settings.join_timeout * REPLACEMENT_JOIN_TIMEOUTS;
     // A pause, an outage or an open breaker may have held the replacement up for all that time.
-    let is_coming = |_: &mut Pass<'_>, other: &Member| {
+    let is_coming = |_: &Pass<'_>, other: &Member| {
         other.phase.is_launching() || (other.phase == Phase::Failed && other.is_held_by(HookKind::Launch))
     };
-    let none_is_coming =
-        pass.reached(member.leaving_since() + patience) && *pass.tally(Tally::Launching, &group.name, is_coming) == 0;
+    let none_is_coming = pass.has_reached(member.leaving_since() + patience)
+        && *pass.tally(Tally::Launching, &group.name, is_coming) == 0;
     if is_whole || is_pressed(pass, member) || none_is_coming {
         return Ok(());
     }
@@ -75,9 +72,9 @@ pub fn is_at_full_strength(pass: &mut Pass<'_>, group: &Group) -> bool {
 }
 
 fn serving_capacity(pass: &mut Pass<'_>, group: &Group) -> usize {
-    let capacity = |pass: &mut Pass<'_>, member: &Member| {
+    let capacity = |pass: &Pass<'_>, member: &Member| {
         let serves = matches!(member.phase, Phase::InService | Phase::Updating)
-            && pass.state(member) == Some(LifecycleState::InService);
+            && pass.listed_as(member) == Some(LifecycleState::InService);
         if serves { weight(group, member) } else { 0 }
     };
     *pass.tally(Tally::Serving, &group.name, capacity)
@@ -85,7 +82,7 @@ fn serving_capacity(pass: &mut Pass<'_>, group: &Group) -> usize {
 
 /// The capacity of the members that are known to await a replacement, and of those that are getting a new root volume.
 fn capacity_away(pass: &mut Pass<'_>, group: &Group) -> usize {
-    let capacity = |_: &mut Pass<'_>, member: &Member| {
+    let capacity = |_: &Pass<'_>, member: &Member| {
         let is_replaced = member.phase == Phase::Cordoned && is_accepted(member);
         let relaunch = member.returned.filter(|_| member.phase.is_launching());
         let is_wiped = member.departure_reason().or(relaunch.map(|back| back.from)) == Some(DepartureReason::Wiped);
@@ -121,7 +118,7 @@ pub fn take_slot<'a>(pass: &mut Pass<'a>, member: &Member, nodes: &[&'a Node]) -
     Ok(())
 }
 
-fn holds_slot(pass: &mut Pass<'_>, member: &Member) -> bool {
+fn holds_slot(pass: &Pass<'_>, member: &Member) -> bool {
     member.phase == Phase::Draining
         && pass.nodes(ANY_AGE).map_or(true, |nodes| {
             let own: Vec<_> = member.nodes.iter().filter_map(|id| nodes.get(id)).collect();
@@ -130,11 +127,11 @@ fn holds_slot(pass: &mut Pass<'_>, member: &Member) -> bool {
 }
 
 /// What cannot be read may have some. A silent node's has been placed elsewhere already.
-fn has_work_to_move<'a>(pass: &mut Pass<'a>, nodes: &[&'a Node]) -> Step<bool> {
+fn has_work_to_move<'a>(pass: &Pass<'a>, nodes: &[&'a Node]) -> Step<bool> {
     let moves = |node: &Node, task: &Task| node.status != NodeStatus::Silent && !task.system && !task.stays_put;
     match drain::tasks(pass, nodes) {
         Ok(tasks) => Ok(tasks.iter().any(|(node, task)| moves(node, task))),
-        Err(Hold::On(_)) => Ok(true),
-        Err(Hold::Reading) => Err(Hold::Reading),
+        Err(Blocked::On(_)) => Ok(true),
+        Err(Blocked::Briefly) => Err(Blocked::Briefly),
     }
 }

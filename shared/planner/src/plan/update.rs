@@ -1,12 +1,9 @@
 //! Giving running instances their pool's changed recipe, a few at a time. The first failure stops the rest.
 
-use super::{
-    bootstrap, join,
-    pass::{Pass, Step, Tally},
-    quorum, roles,
-};
+use super::{bootstrap, join, quorum, roles};
 use crate::{
     Cause, Failure, Member, Phase, Pool, Wait,
+    pass::{Pass, Step, Tally},
     timing::{ANY_AGE, HEALTH_POLL, UPDATE_SETTLE_TIME},
 };
 
@@ -17,7 +14,7 @@ pub fn due<'a>(pass: &mut Pass<'a>, member: &Member) -> Option<&'a Pool> {
     let pool = pass.pool(&member.group, ANY_AGE).ok()?.filter(|pool| pool.fingerprint != *given)?;
     let has_room = pool.live_batch?.get() as usize > *updating(pass, member);
     let is_known = !pass.facts.records.unreadable_breakers.contains_key(&member.group);
-    (has_room && is_known && pass.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint))
+    (has_room && is_known && pass.cluster.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint))
         .then_some(pool)
 }
 
@@ -39,18 +36,18 @@ pub fn begin(pass: &mut Pass<'_>, member: &mut Member) {
 }
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    pass.stay();
+    pass.keep_lease();
     let failure = match pass.pool(&member.group, ANY_AGE)? {
         Some(pool) => ending(pass, member, pool)?.err(),
         None => None,
     };
     member.enter(Phase::InService, if failure.is_some() { Cause::UpdateFailed } else { Cause::Updated }, pass.now);
     if let Some(bootstrap) = member.bootstrap.as_ref().filter(|_| failure.is_some()) {
-        pass.change_breaker(&member.group, |breaker| breaker.failed_recipe = Some(bootstrap.recipe.clone()));
+        pass.cluster.change_breaker(&member.group, |breaker| breaker.failed_recipe = Some(bootstrap.recipe.clone()));
     }
     member.failure = failure;
     // Its place is free only once this is on record.
-    pass.reached(pass.now + HEALTH_POLL);
+    pass.wake_at(pass.now + HEALTH_POLL);
     Ok(())
 }
 
@@ -64,10 +61,10 @@ fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Result<
     };
     let deadline = *member.deadline.insert(succeeded + pool.join_timeout);
     let settled = deadline.min(succeeded + UPDATE_SETTLE_TIME);
-    if !pass.reached(settled) {
+    if !pass.has_reached(settled) {
         return Err(Wait::Settling.into());
     }
-    let as_of = join::evidence_time(pass, deadline).max(settled);
+    let as_of = pass.evidence_time(deadline).max(settled);
     match join::missing(pass, member, as_of, HEALTH_POLL)? {
         None => Ok(Ok(())),
         Some(wait) if as_of == deadline => Ok(Err(Failure::NeverJoined(wait))),

@@ -6,18 +6,18 @@
 
 use super::{
     clean_up::{self, Presence},
-    pass::{Hold, Pass, Step},
     roles, ties,
 };
 use crate::{
     Cause, Departure, DepartureReason, Effect, Hook, HookDestination, HookKind, LifecycleState, Member, Node,
     NodeStatus, Phase, Pool, Wait,
+    pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, MAX_LAG},
 };
 
 /// Starts the member on its way out, or brings it back.
 pub fn follow(pass: &mut Pass<'_>, member: &mut Member) {
-    let state = pass.state(member);
+    let state = pass.listed_as(member);
     match (member.departure, heading(pass, member)) {
         (None, None) => {}
         (None, Some(DepartureReason::Warmed)) if member.is_warming() && member.phase != Phase::InService => {}
@@ -47,12 +47,12 @@ pub fn take_over(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(motive) => depart(pass, member, motive),
         None => relaunch(pass, member),
     }
-    if member.phase == Phase::Unknown { Err(Hold::Reading) } else { Ok(()) }
+    if member.phase == Phase::Unknown { Err(Blocked::Briefly) } else { Ok(()) }
 }
 
 /// Where the member is bound, if that is out of service.
 fn heading(pass: &Pass<'_>, member: &Member) -> Option<DepartureReason> {
-    let state = pass.state(member).unwrap_or(LifecycleState::Other);
+    let state = pass.listed_as(member).unwrap_or(LifecycleState::Other);
     let relaunch = launch_into_service(member);
     let is_reclaimed =
         member.reclaim.is_some_and(|reclaim| relaunch.is_none_or(|hook| hook.since <= reclaim + MAX_LAG));
@@ -81,7 +81,9 @@ fn depart(pass: &Pass<'_>, member: &mut Member, motive: DepartureReason) {
     let (phase, cause) = match motive {
         _ if member.reclaim.is_some() => (Phase::Cordoned, Cause::Interrupted),
         _ if motive.is_temporary() => (Phase::Cordoned, Cause::Withdrawn),
-        _ if member.is_held_by(HookKind::Terminate) || pass.state(member).is_some_and(LifecycleState::is_leaving) => {
+        _ if member.is_held_by(HookKind::Terminate)
+            || pass.listed_as(member).is_some_and(LifecycleState::is_leaving) =>
+        {
             (Phase::Cordoned, Cause::Terminating)
         }
         _ => (Phase::Drained, Cause::NotRunning),
@@ -114,15 +116,15 @@ pub fn relaunch(pass: &mut Pass<'_>, member: &mut Member) {
 /// Whether a member that is expected back is on its way in again, though no hook or listing has settled that yet.
 pub fn is_returning(pass: &Pass<'_>, member: &Member) -> bool {
     member.departure_reason().is_some_and(DepartureReason::is_temporary)
-        && member.open_hooks().next().is_none()
-        && pass.state(member).is_some_and(|state| state.is_launching() || state == LifecycleState::InService)
+        && !member.has_open_hook()
+        && pass.listed_as(member).is_some_and(|state| state.is_launching() || state == LifecycleState::InService)
 }
 
 /// A member that is expected back has been released.
 pub fn withdraw(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     await_first_node(pass, member);
-    if !pass.state(member).is_some_and(LifecycleState::is_parked) {
-        let hidden = pass.incomplete(member).filter(|_| member.unlisted.is_some());
+    if !pass.listed_as(member).is_some_and(LifecycleState::is_parked) {
+        let hidden = pass.listing_fault(member).filter(|_| member.unlisted.is_some());
         return Err(hidden.cloned().map_or(Wait::ComingBack, Wait::Unreadable).into());
     }
     member.enter(Phase::Parked, Cause::Parked, pass.now);
@@ -137,7 +139,7 @@ pub fn parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
                 member.enter(Phase::WaitingForAgent, Cause::Launched, pass.now);
                 member.departure = None;
             }
-            Err(hold) if !pass.out_of_time(member) => return Err(hold),
+            Err(hold) if !pass.is_near_hook_timeout(member) => return Err(hold),
             _ => member.depart(DepartureReason::Warmed, Phase::Cordoned, Cause::Prepared, pass.now),
         }
         return Ok(());
@@ -150,7 +152,7 @@ pub fn parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let may_run =
         |state: LifecycleState| state != LifecycleState::WarmStopped && (state.is_warm() || state.is_parked());
-    let Some(motive) = member.departure_reason().filter(|_| pass.state(member).is_some_and(may_run)) else {
+    let Some(motive) = member.departure_reason().filter(|_| pass.listed_as(member).is_some_and(may_run)) else {
         return Ok(());
     };
     if roles::has_orchestrator(pass) {
@@ -169,15 +171,16 @@ pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// An adopted instance starts its own agent, whose node takes work until it is cordoned. The schedule would be late.
 fn await_first_node(pass: &mut Pass<'_>, member: &Member) {
-    let is_starting = pass.state(member).is_some_and(|state| state.is_warm() && state != LifecycleState::WarmStopped);
+    let is_starting =
+        pass.listed_as(member).is_some_and(|state| state.is_warm() && state != LifecycleState::WarmStopped);
     if is_starting
         && member.managed
         && member.takes_work()
         && member.nodes.is_empty()
         && !matches!(pass.pool(&member.group, ANY_AGE), Ok(Some(_)))
-        && !pass.reached(member.leaving_since() + pass.facts.settings.join_timeout)
+        && !pass.has_reached(member.leaving_since() + pass.settings.join_timeout)
     {
-        pass.stay();
+        pass.keep_lease();
     }
 }
 

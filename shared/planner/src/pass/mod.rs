@@ -1,0 +1,144 @@
+//! One plan in the making.
+//!
+//! A function that takes `&Pass` can only look. If what it looks at is missing, too old or not yet due, the plan asks
+//! the reconciler for that read or wake-up, and is made again when it has come. So the position of a `?` matters: what
+//! lies behind it is not read until the step gets that far, and a watch that no step reaches is dropped. Only a
+//! function that takes `&mut Pass` can ask for an effect or change the cluster's records.
+
+mod blocked;
+mod cluster;
+mod effects;
+mod reads;
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use jiff::Timestamp;
+
+pub use self::{
+    blocked::{Blocked, Step},
+    cluster::Cluster,
+};
+use crate::{
+    Change, Effect, Facts, GroupName, InstanceId, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE,
+};
+
+/// The members of a group that are counted against a limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tally {
+    Updating,
+    MovingWork,
+    GivenUp,
+    Serving,
+    Away,
+    Launching,
+}
+
+/// One plan in the making.
+pub struct Pass<'a> {
+    pub now: Timestamp,
+    pub settings: Settings,
+    pub observed: &'a Observed,
+    pub cluster: Cluster<'a>,
+    /// What has been looked for and found missing.
+    requests: RefCell<Requests>,
+    effects: Vec<Effect>,
+    consumed: Vec<Notice>,
+    pub facts: Facts<'a>,
+    tallies: BTreeMap<(Tally, GroupName), usize>,
+    /// The server whose turn this plan has made it.
+    pub chosen_server: Option<InstanceId>,
+    /// Whether this plan has chosen who starts the cluster.
+    pub has_founder: bool,
+}
+
+/// What the reconciler has to wait for before the next plan.
+#[derive(Default)]
+struct Requests {
+    reads: BTreeMap<Read, Timestamp>,
+    watches: BTreeSet<Read>,
+    wake: Option<Timestamp>,
+    keep_lease: bool,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(facts: Facts<'a>) -> Self {
+        let Facts { records, observed, settings, now, .. } = facts;
+        let (requests, effects, consumed, tallies, chosen_server, has_founder) = Default::default();
+        let cluster = Cluster::new(records);
+        Self {
+            now,
+            settings,
+            observed,
+            cluster,
+            requests,
+            effects,
+            consumed,
+            facts,
+            tallies,
+            chosen_server,
+            has_founder,
+        }
+    }
+
+    pub fn finish(self, members: Vec<Member>) -> Plan {
+        let Requests { reads, watches, wake, keep_lease } = self.requests.into_inner();
+        let holding = keep_lease || members.iter().any(Member::has_open_hook);
+        // A commit may stop half way, so a notice is deleted only after the record that it has changed is stored.
+        let changes =
+            self.cluster.into_changes(members).chain(self.consumed.into_iter().map(Change::Consume)).collect();
+        Plan { changes, effects: self.effects, reads, watches, wake, holding }
+    }
+
+    /// Keeps this invocation running, since the next scheduled one would come too late.
+    pub fn keep_lease(&self) {
+        self.requests.borrow_mut().keep_lease = true;
+    }
+
+    /// Asks for another plan at `time`, if that is still to come.
+    pub fn wake_at(&self, time: Timestamp) {
+        if self.now < time {
+            let wake = &mut self.requests.borrow_mut().wake;
+            *wake = Some(wake.map_or(time, |wake| wake.min(time)));
+        }
+    }
+
+    /// Whether `time` has come. If not, there will be a plan when it does.
+    pub fn has_reached(&self, time: Timestamp) -> bool {
+        self.wake_at(time);
+        self.now >= time
+    }
+
+    /// Whether the member's hooks are so close to their global timeout that they must be answered now.
+    pub fn is_near_hook_timeout(&self, member: &Member) -> bool {
+        member.limit().is_some_and(|limit| self.has_reached(limit))
+    }
+
+    /// How recent a read must be to decide a wait. Once the deadline has passed, only a read made after it can show
+    /// that the wait has failed.
+    pub fn evidence_time(&self, deadline: Timestamp) -> Timestamp {
+        if self.has_reached(deadline) { deadline } else { ANY_AGE }
+    }
+
+    /// Deletes a notice that has been dealt with.
+    pub fn consume(&mut self, notice: &Notice) {
+        self.consumed.push(notice.clone());
+    }
+
+    /// What a group's records count for together. A step that adds to that says so here, for the steps after it.
+    pub fn tally<N: Into<usize>>(
+        &mut self,
+        tally: Tally,
+        group: &GroupName,
+        counts: impl Fn(&Self, &Member) -> N,
+    ) -> &mut usize {
+        let key = (tally, group.clone());
+        let count = match self.tallies.get(&key) {
+            Some(count) => *count,
+            None => self.cluster.members_of(group).map(|member| counts(self, member).into()).sum(),
+        };
+        self.tallies.entry(key).or_insert(count)
+    }
+}
