@@ -3,6 +3,7 @@
 mod deprecated;
 mod effect;
 mod facts;
+mod identity;
 mod metrics;
 mod model;
 mod observed;

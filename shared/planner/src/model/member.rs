@@ -333,6 +333,11 @@ impl Member {
         self.departure.map(|departure| departure.motive)
     }
 
+    /// Whether it has begun to leave, and has not come back since.
+    pub fn has_departed(&self) -> bool {
+        self.departure.is_some()
+    }
+
     /// When it last started or came back, if EC2 has said.
     pub fn arrived(&self) -> Option<Timestamp> {
         self.host.as_ref().map(|host| self.returned.map_or(host.launched, |back| back.at.max(host.launched)))

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::{cordon, quorum, roles, turn};
+use super::{cordon, quorum, turn};
 use crate::{
     Cancellation, DisruptionPolicy, DisruptionReason, DisruptionRequest, Effect, Group, HookKind, LifecycleState,
     Limit, Member, Phase, Wait,
+    identity::roles,
     pass::{Blocked, Pass, Step, Tally},
     timing::{IMMINENT_MAINTENANCE, MAX_LAG},
 };

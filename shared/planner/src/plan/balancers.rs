@@ -2,9 +2,9 @@
 
 use jiff::SignedDuration;
 
-use super::ties;
 use crate::{
     Balancing, Effect, Member, Node, Wait,
+    identity::nodes,
     pass::{Blocked, Pass, Step},
     timing::{BALANCER_EXCLUSION_TIMEOUT, MAX_LAG},
 };
@@ -38,7 +38,7 @@ pub fn include(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !member.excluded || !member.managed {
         return Ok(());
     }
-    let nodes = ties::current_nodes(pass, member, member.since)?;
+    let nodes = nodes::bind_current(pass, member, member.since)?;
     let excluded = nodes.iter().filter(|node| matches!(node.balancing, Balancing::ExcludedSince(_)));
     pass.perform_all(excluded.map(|node| Effect::Exclude(node.id.clone(), false)))?;
     member.excluded = !member.closing.has_landed_by(pass.observed.nodes.asked());

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{advice, hooks, in_flight, roles, update, visit};
+use super::{advice, hooks, in_flight, update, visit};
 use crate::{
     Cancellation, Cause, Departure, DepartureReason, Group, Groups, Hook, HookKind, InstanceId, LifecycleState,
     MachineState, Member, Mode, Notice, Phase, Read, Wait,
+    identity::roles,
     pass::{Blocked, Pass},
     timing::{ANY_AGE, MAX_LAG, NOTICE_CONFIRM_POLL, NOTICE_CONFIRM_TIMEOUT, UNCONFIRMED_HOOK_RETENTION},
 };
@@ -89,7 +90,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
                     && member.maintenance.is_none()
                     && member.returned.is_none_or(|back| !back.unchecked)
                     && !member.excluded;
-                tied && !roles::may_be_server(pass, member)
+                tied && !roles::may_be_untagged_server(pass, member)
                     && is_untouched
                     && member.advice.is_none()
                     && member.former_nodes.is_empty()

@@ -1,8 +1,9 @@
 //! Whether an instance is gone, and what is removed once it is.
 
-use super::{cordon, quorum, roles, ties};
+use super::{cordon, quorum};
 use crate::{
     Cause, Effect, Machine, MachineState, Member, Node, NodeStatus, Phase, Wait,
+    identity::{agents, nodes, roles},
     pass::{Pass, Step},
     timing::{
         ABSENCE_TIMEOUT, AGENT_REMOVAL_POLL, AGENTS_MAX_AGE, ANY_AGE, CLEAN_UP_RECHECK_DELAY, MACHINE_POLL, MAX_LAG,
@@ -46,7 +47,7 @@ pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     let lives_on = matches!(machine, Ok(Some(Machine { state: MachineState::Running | MachineState::Stopped, .. })));
     if lives_on && pass.listing_fault(member).is_none() && pass.listed_at() >= since + ABSENCE_TIMEOUT {
         // It was in service, so a cordon that Muster chose to make would now never end.
-        if member.departure.is_none()
+        if !member.has_departed()
             && cordon::lift(pass, member).is_err()
             && !pass.has_reached(since + ABSENCE_TIMEOUT * 2)
         {
@@ -99,7 +100,7 @@ fn remove(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn remove_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     roles::await_node_check(pass, member)?;
-    let nodes = ties::known_nodes(pass, member, ANY_AGE)?;
+    let nodes = nodes::bind_by_id(pass, member, ANY_AGE)?;
     // A node that is still heard from at the second look, or that names another instance, runs somewhere else.
     let is_dead =
         |node: &&&Node| node.status == NodeStatus::Silent || (member.owns(node) && member.phase != Phase::CleanedUp);
@@ -110,7 +111,7 @@ fn remove_agents(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // An older list may be from before the agent joined.
     let as_of = member.since.max(pass.now - AGENTS_MAX_AGE);
     let mut step = Ok(());
-    for agent in ties::known_agents(pass, member, as_of)?.unwrap_or_default() {
+    for agent in agents::bind_by_id(pass, member, as_of)? {
         pass.poll_agents(AGENT_REMOVAL_POLL);
         // Peers that have yet to miss it would gossip it back in.
         step = Err(if agent.alive {

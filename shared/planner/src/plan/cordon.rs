@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{in_flight, leave, roles, shield, ties, visit};
+use super::{in_flight, leave, shield, visit};
 use crate::{
     Balancing, Cause, Cordon, DepartureReason, Effect, FailedCordons, GroupName, HookKind, Member, Node, Outcome,
     Phase, RemainingTasks, Return, Sample, Wait,
+    identity::{nodes, roles},
     pass::{Blocked, Pass, Step},
     timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, MAX_LAG},
 };
@@ -70,17 +71,17 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
         return true;
     }
     if member.is_held_by(HookKind::Terminate) {
-        roles::watch_for_server(pass, member);
+        roles::poll_for_server(pass, member);
     } else {
-        roles::look_for_server(pass, member);
+        roles::detect_server(pass, member);
     }
     // An instance may run on for minutes after its release, so a node may yet register.
-    let nodes = match roles::await_node_check(pass, member).and_then(|()| ties::nodes(pass, member, ANY_AGE)) {
+    let nodes = match roles::await_node_check(pass, member).and_then(|()| nodes::bind(pass, member, ANY_AGE)) {
         Ok(nodes) => nodes,
         // EC2 may never list it, and until it does no node is known to be its own.
         Err(Blocked::On(Wait::NotDescribed)) => return true,
         Err(Blocked::On(Wait::Unreadable(_))) => {
-            return member.phase == Phase::Released && !ties::has_live_candidate(pass, member);
+            return member.phase == Phase::Released && !nodes::has_live_candidate(pass, member);
         }
         Err(_) => return false,
     };
@@ -98,7 +99,7 @@ fn close_leaving(pass: &mut Pass<'_>, member: &mut Member) -> bool {
 
 /// Closes the member's nodes, and holds until they are seen to be closed.
 pub fn close(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let nodes = ties::current_nodes(pass, member, ANY_AGE)?;
+    let nodes = nodes::bind_current(pass, member, ANY_AGE)?;
     close_nodes(pass, member, &nodes)
 }
 
@@ -132,7 +133,7 @@ pub fn check_return(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     // Muster may have missed the whole stay in the warm pool, and take this launch for the first.
     if member.returned.is_none()
         && member.phase != Phase::InService
-        && ties::current_nodes(pass, member, ANY_AGE)?.iter().any(|node| node.cordoned && node.drained_itself)
+        && nodes::bind_current(pass, member, ANY_AGE)?.iter().any(|node| node.cordoned && node.drained_itself)
     {
         member.returned = Some(Return { from: DepartureReason::Warmed, at: member.since, unchecked: true });
     }
@@ -140,7 +141,7 @@ pub fn check_return(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return Ok(());
     }
     roles::await_node_check(pass, member)?;
-    let nodes = ties::current_nodes(pass, member, member.since)?;
+    let nodes = nodes::bind_current(pass, member, member.since)?;
     if !member.cordoned_by_other {
         let drained = nodes.iter().filter(|node| node.cordoned && node.drained_itself);
         member.cordoned.extend(drained.map(|node| node.id.clone()));
@@ -155,7 +156,7 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if member.cordoned.is_empty() || !member.managed {
         return Ok(());
     }
-    let nodes = ties::current_nodes(pass, member, member.since)?;
+    let nodes = nodes::bind_current(pass, member, member.since)?;
     cede(member, &nodes);
     // A cordon or a drain that seemed to fail may yet land.
     let last_sent = member.cordon.map(|cordon| cordon.at).max(member.returned.map(|back| back.at));
@@ -173,7 +174,7 @@ pub fn lift(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// The member's nodes, once all are seen to be closed to new work.
 pub fn closed_nodes<'a>(pass: &mut Pass<'a>, member: &mut Member) -> Step<Vec<&'a Node>> {
-    let nodes = ties::nodes(pass, member, ANY_AGE)?;
+    let nodes = nodes::bind(pass, member, ANY_AGE)?;
     match nodes.iter().find(|node| !node.cordoned) {
         Some(open) => Err(pass.waiting_on(&Effect::Cordon(open.id.clone()))),
         None => Ok(nodes),

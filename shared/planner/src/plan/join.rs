@@ -2,11 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    advice, balancers, cordon, hooks, maintenance, quorum, roles, shared_node, shield, signal, ties, update, visit,
-};
+use super::{advice, balancers, cordon, hooks, maintenance, shield, signal, update, visit};
 use crate::{
     Cause, DepartureReason, Failure, Gate, HookKind, LifecycleState, Member, NodeStatus, Phase, Read, Wait,
+    identity::{agents, host, nodes, peers, roles, shared_node},
     pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, EC2_STATE_LAG, HEALTH_POLL, IDLE_POLL, JOIN_POLL, REJOIN_GRACE},
 };
@@ -40,7 +39,7 @@ pub fn gate(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 fn is_copy(pass: &mut Pass<'_>, member: &mut Member, wait: &Wait) -> bool {
     let shared = shared_node::first_owner(pass, member).filter(|_| matches!(wait, Wait::SharedNode(_)));
     shared.is_some_and(|(_, node)| {
-        let seen = ties::first_seen(pass, member, node.as_str());
+        let seen = host::record_candidate(pass, member, node.as_str());
         pass.has_reached(seen + EC2_STATE_LAG)
     })
 }
@@ -55,7 +54,7 @@ fn unfit(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: Signe
     cordon::lift(pass, member).and(resume_traffic(pass, member))?;
     // An instance in standby is someone's to work on, and that is no reason to have it terminated.
     let is_from_standby = member.returned.is_some_and(|back| back.from == DepartureReason::Standby);
-    let nodes = ties::nodes(pass, member, as_of)?;
+    let nodes = nodes::bind(pass, member, as_of)?;
     if member.returned.is_some() && !nodes.is_empty() && nodes.iter().all(|node| node.cordoned) {
         return Ok((!is_from_standby).then_some(Wait::NodeCordoned));
     }
@@ -83,17 +82,17 @@ fn no_node(pass: &Pass<'_>, member: &Member) -> Option<Wait> {
 /// Which of its node, its agent and its votes the member lacks.
 fn not_joined(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
     // All are asked for at once, since each may have to be watched for a while before it is tied.
-    let nodes = ties::nodes(pass, member, as_of);
+    let nodes = nodes::bind(pass, member, as_of);
     let recent = member.returned.map_or(as_of, |back| as_of.max(back.at));
-    let agent_is_alive = ties::agent_is_alive(pass, member, recent);
+    let agent_is_alive = agents::bind_live(pass, member, recent);
     if member.takes_work() && nodes.as_ref().is_ok_and(Vec::is_empty) {
-        roles::watch_for_server(pass, member);
+        roles::poll_for_server(pass, member);
         // A server has no node, and must not fail for that.
         if as_of != ANY_AGE {
             roles::await_server_check(pass, member, as_of)?;
         }
     }
-    let lacks_vote = quorum::lacks_vote(pass, member, as_of.max(member.since), poll);
+    let lacks_vote = peers::bind_voters(pass, member, as_of.max(member.since), poll);
     let nodes = nodes?;
     if member.takes_work() && nodes.is_empty() {
         if let Some(lack) = no_node(pass, member) {
@@ -106,12 +105,12 @@ fn not_joined(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: 
         pass.poll_agents(poll);
         return Ok(Some(Wait::AgentNotAlive));
     }
-    Ok(lacks_vote?.map(|raft_group| Wait::NotVoter(member.name_of(raft_group))))
+    lacks_vote
 }
 
 /// The parts of its pool's gate that are not healthy on the member's node.
 fn unhealthy(pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
-    let ready = ties::nodes(pass, member, as_of)?.into_iter().find(|node| node.status == NodeStatus::Ready);
+    let ready = nodes::bind(pass, member, as_of)?.into_iter().find(|node| node.status == NodeStatus::Ready);
     let pool = if member.bootstrap.is_some() { pass.pool(&member.group, ANY_AGE)? } else { None };
     let Some((node, pool)) = ready.zip(pool.filter(|pool| pool.gate != Gate::default())) else { return Ok(None) };
     let (read, seen) = (Read::Unhealthy(node.id.clone(), pool.gate.clone()), pass.observed.unhealthy.get(&node.id));
@@ -161,14 +160,14 @@ pub fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// Finds the host, the node, the agent and the peers of a member that lacks one, while all are alive to be matched.
 pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let host = ties::host(pass, member).map(drop);
-    roles::look_for_server(pass, member);
-    let node = match (member.nodes.is_empty() && member.takes_work()).then(|| ties::nodes(pass, member, ANY_AGE)) {
+    let host = host::record(pass, member).map(drop);
+    roles::detect_server(pass, member);
+    let node = match (member.nodes.is_empty() && member.takes_work()).then(|| nodes::bind(pass, member, ANY_AGE)) {
         Some(Ok(nodes)) if nodes.is_empty() => no_node(pass, member).map_or(Ok(()), |lack| Err(lack.into())),
         Some(Err(hold)) => Err(hold),
         Some(Ok(_)) | None => Ok(()),
     };
-    let agent = match member.agents.is_empty().then(|| ties::agent_is_alive(pass, member, ANY_AGE)) {
+    let agent = match member.agents.is_empty().then(|| agents::bind_live(pass, member, ANY_AGE)) {
         Some(Ok(false)) if member.needs_agent() => {
             pass.poll_agents(IDLE_POLL);
             Err(Wait::AgentNotAlive.into())
@@ -179,9 +178,9 @@ pub fn tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         Some(Ok(_)) | None => Ok(()),
     };
     let peers = match (member.peers.len() < member.raft_groups().len())
-        .then(|| quorum::lacks_vote(pass, member, ANY_AGE, IDLE_POLL))
+        .then(|| peers::bind_voters(pass, member, ANY_AGE, IDLE_POLL))
     {
-        Some(Ok(Some(raft_group))) => Err(Wait::NotVoter(member.name_of(raft_group)).into()),
+        Some(Ok(Some(wait))) => Err(wait.into()),
         Some(Err(hold)) => Err(hold),
         Some(Ok(None)) | None => Ok(()),
     };

@@ -5,10 +5,11 @@ use jiff::SignedDuration;
 use super::{
     clean_up::{self, Presence},
     cordon::{self, Barrier},
-    drain, founding, hooks, in_flight, join, maintenance, quorum, roles, shared_node, ties, turn, visit,
+    drain, founding, hooks, in_flight, join, maintenance, quorum, turn, visit,
 };
 use crate::{
     Cause, DepartureReason, Effect, Hook, HookKind, LifecycleState, Member, Mode, Phase, RemainingTasks, Wait,
+    identity::{host, nodes, roles, shared_node},
     pass::{Blocked, Pass, Step},
     shortened,
     timing::{AGENT_STARTUP_WINDOW, ANY_AGE, REPLAN_DELAY, SERVERS_MAX_AGE, SPOT_RECLAIM_TIMEOUT},
@@ -70,7 +71,7 @@ pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return Err(Blocked::Briefly);
     };
     let dead = is_dead(pass, member);
-    roles::look_for_server(pass, member);
+    roles::detect_server(pass, member);
     let halted = || Err(Wait::BadSettings(group.problems.join("; ")).into());
     match member.phase {
         _ if !member.phase.is_leaving() => Ok(()),
@@ -144,7 +145,8 @@ fn await_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         give_up(pass, member, Wait::SharedNode(owner));
         return Ok(());
     }
-    let namesake = ties::namesakes(pass, member)?.first().map(|node| Wait::Namesake(shortened(&node.name)));
+    let matches = if member.takes_work() { nodes::match_host(pass, member)? } else { Vec::new() };
+    let namesake = matches.first().map(|node| Wait::Namesake(shortened(&node.name)));
     // A purged node whose agent is heard from registers again at once. One that stays away is down, and may run tasks.
     let has_lost_node = !member.seen_empty && member.nodes.difference(&member.former_nodes).next().is_some();
     if let (Some(wait), Some(group)) = (namesake.or(has_lost_node.then_some(Wait::NodeDown)), pass.group(member)) {
@@ -163,7 +165,7 @@ fn await_node(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !pass.has_reached(deadline) {
         return Err(Wait::NodeMayRegister.into());
     }
-    ties::known_nodes(pass, member, deadline)?;
+    nodes::bind_by_id(pass, member, deadline)?;
     member.enter(Phase::Drained, Cause::NoNode, pass.now);
     member.left = None;
     Ok(())
@@ -179,7 +181,7 @@ fn may_register(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     {
         return Ok(false);
     }
-    match ties::host(pass, member) {
+    match host::record(pass, member) {
         Ok(_) => Ok(member.arrived().is_none_or(|arrived| member.since < arrived + AGENT_STARTUP_WINDOW)),
         Err(Blocked::On(_)) => Ok(true),
         Err(Blocked::Briefly) => Err(Blocked::Briefly),
@@ -190,7 +192,7 @@ fn may_register(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
 fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let nodes = cordon::closed_nodes(pass, member)?;
     let tasks = drain::tasks(pass, &nodes)?;
-    let wait = match ties::tie_namesake(pass, member)? {
+    let wait = match nodes::bind_by_host(pass, member)? {
         Some(node) => Wait::Namesake(shortened(&node.name)),
         None if !tasks.is_empty() => drain::waiting_for(&tasks),
         None => match drain::doubt_of_emptiness(pass, member, &nodes) {
@@ -209,7 +211,7 @@ fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// A node that was given up as silent may be back, and about to be shown to be the member's.
 fn await_tie(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    match ties::nodes(pass, member, ANY_AGE) {
+    match nodes::bind(pass, member, ANY_AGE) {
         Err(hold @ (Blocked::Briefly | Blocked::On(Wait::Namesake(_)))) if !pass.is_near_hook_timeout(member) => {
             Err(hold)
         }

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::ties;
 use crate::{
     Agent, Author, Effect, Maintenance, Member, Read, Target, Traffic, Wait,
+    identity::agents,
     pass::{Blocked, Pass, Step},
     timing::{MAINTENANCE_POLL, MAINTENANCE_TIMEOUT, MAX_LAG},
 };
@@ -86,7 +86,7 @@ fn switch(pass: &mut Pass<'_>, member: &Member, agent: &Agent, enable: bool) -> 
 
 /// The member's live agent, and what is sent to it.
 fn traffic<'a>(pass: &mut Pass<'a>, member: &mut Member, as_of: Timestamp) -> Step<Option<(&'a Agent, Traffic)>> {
-    let agents = ties::known_agents(pass, member, as_of)?.unwrap_or_default();
+    let agents = agents::bind_by_id(pass, member, as_of)?;
     let Some(agent) = agents.into_iter().find(|agent| agent.alive) else { return Ok(None) };
     let (read, seen) = (Read::Traffic(agent.id.clone(), agent.name.clone()), pass.observed.traffic.get(&agent.id));
     Ok(Some((agent, *pass.read(read, seen, as_of)?)))

@@ -1,8 +1,9 @@
 //! While an operator has paused Muster, records and hooks are kept and nothing is started.
 
-use super::{hooks, leave, roles, visit};
+use super::{hooks, leave, visit};
 use crate::{
     Cause, HookKind, Member, Phase, RemainingTasks, Wait,
+    identity::roles,
     pass::{Pass, Step},
 };
 
@@ -12,7 +13,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         return Ok(());
     }
     if member.is_held_by(HookKind::Terminate) {
-        roles::look_for_server(pass, member);
+        roles::detect_server(pass, member);
     }
     // A halted group has no roles, so only its peers show a server.
     let may_be_server = member.is_server() || !member.peers.is_empty();

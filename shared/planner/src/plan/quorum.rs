@@ -3,21 +3,18 @@
 //! A server counts as lost from the commit of its leave to go until it is gone and out of its peer sets. The peer sets
 //! alone would not do, since they call a server healthy until seconds after it has died.
 
-use std::collections::BTreeSet;
-
-use jiff::{SignedDuration, Timestamp};
-
-use super::{advice, ties, turn};
+use super::{advice, turn};
 use crate::{
-    DepartureReason, Effect, Group, HookKind, InstanceId, LifecycleState, Member, Outcome, Peer, Phase, RaftGroup,
-    Target, Wait,
+    DepartureReason, Effect, HookKind, InstanceId, LifecycleState, Member, Outcome, Peer, Phase, RaftGroup, Target,
+    Wait,
+    identity::{host, peers, servers},
     pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, HEALTH_POLL, MAX_LAG, PEER_REMOVAL_TIMEOUT, PEERS_MAX_AGE},
 };
 
 /// Gives a server leave to go. No deadline overrides this, and it is asked again until the server has gone.
 pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    if member.is_server() && is_wound_up(pass, member) {
+    if member.is_server() && servers::are_scaled_to_zero(pass, member) {
         return await_drains(pass, member);
     }
     if !member.is_server() || has_no_peer(pass, member)? {
@@ -30,7 +27,7 @@ pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         pass.groups(member.leaving_since())?;
         await_launches(pass, member)?;
         // A peer that is not tied while it lives can never be removed.
-        lacks_vote(pass, member, ANY_AGE, HEALTH_POLL)?;
+        peers::bind_voters(pass, member, ANY_AGE, HEALTH_POLL)?;
     }
     take_turn(pass, member)?;
     member.cleared = true;
@@ -44,7 +41,7 @@ fn await_drains(pass: &mut Pass<'_>, member: &Member) -> Step {
     let has_work = |other: &&Member| {
         other.takes_work() && matches!(other.phase, Phase::InService | Phase::Cordoned | Phase::Draining)
     };
-    match fellows(pass, member).find(has_work) {
+    match servers::others(pass, member).find(has_work) {
         Some(other) if !pass.is_near_hook_timeout(member) => Err(Wait::ServerDraining(other.instance.clone()).into()),
         _ => Ok(()),
     }
@@ -56,7 +53,7 @@ pub fn await_calm(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let goes_first = |other: &&Member| {
         (other.phase.is_leaving() && !other.unseated) || (advice::is_being_given_up(other) && !has_turn)
     };
-    if let Some(other) = fellows(pass, member).find(goes_first) {
+    if let Some(other) = servers::others(pass, member).find(goes_first) {
         return Err(Wait::ServerLeaving(other.instance.clone()).into());
     }
     await_launches(pass, member)?;
@@ -65,7 +62,7 @@ pub fn await_calm(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn take_turn(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let chosen = pass.chosen_server.clone().filter(|chosen| *chosen != member.instance);
-    let lost = fellows(pass, member).find(|other| is_lost(pass, other)).map(|other| other.instance.clone());
+    let lost = servers::others(pass, member).find(|other| is_lost(pass, other)).map(|other| other.instance.clone());
     let lost = lost.or_else(|| unaccounted(pass, member));
     if let Some(other) = lost.or(chosen) {
         return Err(Wait::ServerLeaving(other).into());
@@ -80,36 +77,12 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 /// A server whose record cannot be read, or that leaves and has none yet. It may have been let go already.
 fn unaccounted(pass: &Pass<'_>, member: &Member) -> Option<InstanceId> {
     let records = pass.facts.records;
-    let listed = groups(pass, member).flat_map(|group| &group.instances).filter(|(id, state)| {
+    let listed = servers::groups(pass, member).flat_map(|group| &group.instances).filter(|(id, state)| {
         records.unreadable.contains_key(*id) || (state.is_leaving() && !records.members.contains_key(*id))
     });
     let peers = member.raft_groups().into_iter().filter_map(|raft_group| pass.observed.peers.get(&raft_group)?.value());
     let seated = peers.flatten().filter_map(Peer::instance).filter(|id| records.unreadable.contains_key(id));
     listed.map(|(id, _)| id.clone()).chain(seated).find(|id| *id != member.instance)
-}
-
-/// The groups that have servers of any of the member's Raft groups, by their tags or by what their members run.
-fn groups<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Group> + use<'a> {
-    let raft_groups = member.raft_groups();
-    let living = fellows(pass, member).filter(|other| !other.phase.is_finished());
-    let known: BTreeSet<_> = living.map(|other| other.group.clone()).chain([member.group.clone()]).collect();
-    let all = pass.listed_groups();
-    all.filter(move |group| {
-        known.contains(&group.name)
-            || group.roles.iter().filter_map(|role| role.raft_group()).any(|one| raft_groups.contains(&one))
-    })
-}
-
-/// The other servers of those Raft groups.
-fn fellows<'a>(pass: &Pass<'a>, member: &Member) -> impl Iterator<Item = &'a Member> + use<'a> {
-    let (instance, raft_groups) = (member.instance.clone(), member.raft_groups());
-    let others = pass.facts.records.members.values().filter(move |other| other.instance != instance);
-    others.filter(move |other| other.raft_groups().iter().any(|raft_group| raft_groups.contains(raft_group)))
-}
-
-/// Whether the cluster is meant to have no servers. A group that is no longer listed says nothing of that.
-pub fn is_wound_up(pass: &Pass<'_>, member: &Member) -> bool {
-    pass.group(member).is_some() && groups(pass, member).all(|group| group.desired == Some(0))
 }
 
 fn is_lost(pass: &Pass<'_>, other: &Member) -> bool {
@@ -136,16 +109,17 @@ fn await_launches(pass: &Pass<'_>, member: &Member) -> Step {
         Some(other) => other.phase.is_launching() && !other.is_warming(),
         None => state.is_launching(),
     };
-    let mut others = groups(pass, member).flat_map(|group| &group.instances).filter(|(id, _)| **id != member.instance);
+    let mut others =
+        servers::groups(pass, member).flat_map(|group| &group.instances).filter(|(id, _)| **id != member.instance);
     others.find(is_joining).map_or(Ok(()), |(other, _)| Err(Wait::ServerJoining(other.clone()).into()))
 }
 
 /// A Raft group's peers: those that are or may be the member's, and the others.
 fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, raft_group: RaftGroup) -> Step<(Vec<&'a Peer>, Vec<&'a Peer>)> {
     let (peers, host) =
-        (pass.peers(raft_group, pass.now - PEERS_MAX_AGE, HEALTH_POLL), ties::host_if_ever(pass, member));
+        (pass.peers(raft_group, pass.now - PEERS_MAX_AGE, HEALTH_POLL), host::record_unless_forgotten(pass, member));
     let (peers, address) = (peers?, host?.and_then(|host| host.address));
-    Ok(peers.iter().partition(|peer| ties::is_tied(member, peer) || (address.is_some() && peer.address == address)))
+    Ok(peers.iter().partition(|peer| peers::is_own(member, peer) || (address.is_some() && peer.address == address)))
 }
 
 /// A server may advertise another address than EC2 knows. So each live peer must be known to be another's.
@@ -174,7 +148,7 @@ fn step_down(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) ->
     hand_over(pass, member, raft_group)?;
     let keeps_seat = matches!(member.departure_reason(), Some(DepartureReason::Warmed | DepartureReason::Standby));
     let (own, _) = sides(pass, member, raft_group)?;
-    let resigning = own.into_iter().filter(|peer| peer.resigns && !keeps_seat && ties::is_tied(member, peer));
+    let resigning = own.into_iter().filter(|peer| peer.resigns && !keeps_seat && peers::is_own(member, peer));
     let effects: Vec<_> = resigning.map(|peer| Effect::RemovePeer(raft_group, peer.id.clone())).collect();
     pass.perform_all(effects).map_err(|hold| match hold {
         Blocked::Briefly => Wait::PeerRemains(member.name_of(raft_group)).into(),
@@ -191,7 +165,7 @@ fn hand_over(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) ->
         return pass.peers(raft_group, attempt.ended, HEALTH_POLL).map(drop);
     }
     let stays =
-        |peer: &Peer| !fellows(pass, member).any(|other| other.departure.is_some() && ties::is_tied(other, peer));
+        |peer: &Peer| !servers::others(pass, member).any(|other| other.has_departed() && peers::is_own(other, peer));
     let heir = others.into_iter().filter(|peer| peer.is_healthy_voter()).max_by_key(|peer| stays(peer));
     let heir = heir.filter(|_| own.iter().any(|peer| peer.leader));
     pass.perform_all(heir.map(|heir| Effect::HandOver(raft_group, heir.id.clone())))
@@ -219,7 +193,7 @@ fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) 
             && !pass.cluster.is_peer_bound(&peer.id)
     };
     let Some(peer) = peers.iter().find(|peer| {
-        ties::is_tied(member, peer)
+        peers::is_own(member, peer)
             || (may_be_own(peer) && (peer.alive || member.candidates.contains_key(peer.id.as_str())))
     }) else {
         return Ok(());
@@ -233,53 +207,5 @@ fn remove_peer(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) 
         _ if is_overdue => Ok(()),
         Some(Outcome::Done | Outcome::Failed(_)) if !peer.alive => Err(pass.perform(effect)),
         _ => Err(Wait::PeerRemains(member.name_of(raft_group)).into()),
-    }
-}
-
-/// The Raft group in which the member is not a healthy voter, if there is one.
-pub fn lacks_vote(
-    pass: &mut Pass<'_>,
-    member: &mut Member,
-    as_of: Timestamp,
-    poll: SignedDuration,
-) -> Step<Option<RaftGroup>> {
-    let raft_groups = member.raft_groups().into_iter();
-    let found: Vec<_> =
-        raft_groups.map(|one| (one, ties::peers(pass, member, one, as_of, poll.max(HEALTH_POLL)))).collect();
-    for (raft_group, peers) in found {
-        if !peers?.iter().any(|peer| peer.is_healthy_voter()) {
-            return Ok(Some(raft_group));
-        }
-    }
-    Ok(None)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Cause, Facts, Observed, ROLE_TAG, Records, Role, Settings};
-
-    #[test]
-    fn servers_are_scaled_to_zero_only_if_their_own_group_is_listed_and_all_say_so() {
-        let now = Timestamp::UNIX_EPOCH;
-        let server = Member::new("i-00000001".parse().unwrap(), "own".into(), Phase::Drained, Cause::Found, now);
-        let server = Member { roles: [Role::NomadServer].into(), ..server };
-        let cases: [(&[_], _); 5] = [
-            (&[], false),
-            (&[("other", Some(0))], false),
-            (&[("own", None)], false),
-            (&[("own", Some(0)), ("other", Some(1))], false),
-            (&[("own", Some(0)), ("other", Some(0))], true),
-        ];
-        for (listed, expected) in cases {
-            let tags = |key: &str| (key == ROLE_TAG).then_some("nomad-server");
-            let groups =
-                listed.iter().map(|&(name, desired)| Group { desired, ..Group::new(name.into(), tags, [].into()) });
-            let mut observed = Observed::default();
-            observed.groups.update(Ok(groups.collect::<Vec<_>>().into()), now);
-            let (records, settings) = (&Records::default(), Settings::default());
-            let pass = Pass::new(Facts { records, notices: &[], observed: &observed, settings, now });
-            assert_eq!(is_wound_up(&pass, &server), expected, "{listed:?}");
-        }
     }
 }

@@ -4,10 +4,11 @@ use std::mem::discriminant;
 
 use super::{
     clean_up::{self, Presence},
-    drain, join, ties,
+    drain, join,
 };
 use crate::{
     Cause, DryRunAction, HookKind, Member, Phase, Sample, Wait,
+    identity::{agents, nodes},
     pass::{Pass, Step},
     timing::ANY_AGE,
 };
@@ -20,16 +21,16 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     }
     let presence = clean_up::presence(pass, member);
     if !has(member, &DryRunAction::Drain(Sample::default())) && (gone || state.is_some()) {
-        let nodes = ties::known_nodes(pass, member, ANY_AGE)?;
+        let nodes = nodes::bind_by_id(pass, member, ANY_AGE)?;
         let tasks = drain::tasks(pass, &nodes)?;
         member.rehearsals.push(DryRunAction::Drain(tasks.iter().map(|(_, task)| &task.name).collect()));
     }
     if presence? != Presence::Gone {
         return Err(Wait::NotYetGone.into());
     }
-    let (nodes, agents) = (ties::known_nodes(pass, member, ANY_AGE), ties::known_agents(pass, member, ANY_AGE));
+    let (nodes, agents) = (nodes::bind_by_id(pass, member, ANY_AGE), agents::bind_by_id(pass, member, ANY_AGE));
     let nodes = nodes?.into_iter().map(|node| format!("node {}", node.id));
-    let agents = agents?.unwrap_or_default().into_iter().map(|agent| format!("agent {}", agent.name));
+    let agents = agents?.into_iter().map(|agent| format!("agent {}", agent.name));
     member.rehearsals.push(DryRunAction::Remove(nodes.chain(agents).collect()));
     clean_up::finish(pass, member, Phase::CleanedUp, Cause::Gone);
     Ok(())

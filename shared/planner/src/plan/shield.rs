@@ -21,7 +21,7 @@ pub fn decide(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> BTreeSet<GroupN
     for member in members.iter().filter(|member| moves_work(member)) {
         moving.entry(member.group.clone()).or_default().push(member);
     }
-    let leaving = members.iter().filter(|member| member.departure.is_some()).map(|member| &member.instance).collect();
+    let leaving = members.iter().filter(|member| member.has_departed()).map(|member| &member.instance).collect();
     let (mut doomed, mut undecided) = (BTreeSet::new(), BTreeSet::new());
     for (group, moving) in moving {
         match next_to_go(pass, &moving, &leaving) {

@@ -1,8 +1,9 @@
 //! Giving running instances their pool's changed recipe, a few at a time. The first failure stops the rest.
 
-use super::{bootstrap, join, quorum, roles};
+use super::{bootstrap, join, quorum};
 use crate::{
     Cause, Failure, Member, Phase, Pool, Wait,
+    identity::roles,
     pass::{Pass, Step, Tally},
     timing::{ANY_AGE, HEALTH_POLL, UPDATE_SETTLE_TIME},
 };

@@ -4,13 +4,11 @@
 //! Listings lag, and not all by the same. So a hook is believed at once, and a listing only once it is too late to be
 //! showing the time before the last turn.
 
-use super::{
-    clean_up::{self, Presence},
-    roles, ties,
-};
+use super::clean_up::{self, Presence};
 use crate::{
     Cause, Departure, DepartureReason, Effect, Hook, HookDestination, HookKind, LifecycleState, Member, Node,
     NodeStatus, Phase, Pool, Wait,
+    identity::{nodes, roles},
     pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, MAX_LAG},
 };
@@ -158,7 +156,7 @@ pub fn check_parked(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if roles::has_orchestrator(pass) {
         roles::await_node_check(pass, member)?;
     }
-    let nodes = ties::nodes(pass, member, ANY_AGE)?;
+    let nodes = nodes::bind(pass, member, ANY_AGE)?;
     // A node that Muster has cordoned was opened on purpose, unless Nomad had collected it and it has registered again.
     let was_opened = |node: &Node| {
         member.cordoned.contains(&node.id) && member.reconnection(node) <= member.cordon.map(|last| last.at)
@@ -189,10 +187,10 @@ pub fn remove_former_nodes(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if member.former_nodes.is_empty() || !member.managed {
         return Ok(());
     }
-    if ties::nodes(pass, member, member.since)?.iter().all(|node| node.status != NodeStatus::Ready) {
+    if nodes::bind(pass, member, member.since)?.iter().all(|node| node.status != NodeStatus::Ready) {
         return Err(Wait::NodeNotReady.into());
     }
-    let nodes = ties::known_nodes(pass, member, member.since)?;
+    let nodes = nodes::bind_by_id(pass, member, member.since)?;
     member.former_nodes.retain(|id| nodes.iter().any(|node| node.id == *id));
     let former =
         nodes.iter().filter(|node| node.status == NodeStatus::Silent && member.former_nodes.contains(&node.id));
