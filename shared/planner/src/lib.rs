@@ -1,5 +1,7 @@
 //! Muster's model, and the pure function that makes every decision: [`plan`].
 
+mod actions;
+mod checks;
 mod deprecated;
 mod effect;
 mod facts;

@@ -5,6 +5,7 @@
 //! A function that binds takes `&mut Member`, and adds what it has found to the record.
 
 pub mod agents;
+pub mod binding;
 pub mod host;
 pub mod nodes;
 pub mod peers;

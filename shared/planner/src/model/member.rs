@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Action, AgentId, Cancellation, Cause, CommandId, Cordon, Departure, DepartureReason, DisruptionRequest,
     DrainProgress, DryRunAction, FailedCordons, Failure, Fingerprint, GroupName, Hook, HookKind, Host, InFlight,
-    InstanceId, Maintenance, Node, NodeId, Notice, PeerId, RaftGroup, RemainingTasks, Return, Role, Wait,
+    InstanceId, Maintenance, Node, NodeId, Notice, PeerId, RaftGroup, RemainingTasks, Return, Role, Scope, Wait,
 };
 
 /// How many transitions a record keeps.
@@ -336,6 +336,37 @@ impl Member {
     /// Whether it has begun to leave, and has not come back since.
     pub fn has_departed(&self) -> bool {
         self.departure.is_some()
+    }
+
+    /// Whether it has left for the warm pool, for standby or for a new root volume.
+    pub(crate) fn is_expected_back(&self) -> bool {
+        self.departure_reason().is_some_and(DepartureReason::is_temporary)
+    }
+
+    /// Which tasks its drain has got as far as stopping.
+    pub(crate) fn drain_scope(&self) -> Scope {
+        self.evacuation.map_or(Scope::Work, |progress| progress.scope)
+    }
+
+    /// Whether Muster has sent it a pool's script. An adopted instance may not be able to take commands at all.
+    pub(crate) fn is_bootstrapped_by_muster(&self) -> bool {
+        self.bootstrap.is_some()
+    }
+
+    /// Whether its disruption request has been granted, and so counts against its group's budget.
+    pub(crate) fn is_being_disrupted(&self) -> bool {
+        let is_over = matches!(self.phase, Phase::Released | Phase::Parked) || self.phase.is_finished();
+        !is_over && self.advice.is_some_and(|request| request.begun.is_some())
+    }
+
+    /// Whether AWS has called off the maintenance that the request is about.
+    pub(crate) fn is_cancelled(&self, request: DisruptionRequest) -> bool {
+        self.cancellations.iter().any(|cancellation| cancellation.cancels(request))
+    }
+
+    /// The open launch hook that leads into service, and not into the warm pool.
+    pub(crate) fn launch_hook(&self) -> Option<&Hook> {
+        self.open_hooks().find(|hook| hook.kind == HookKind::Launch && !hook.is_warm_launch())
     }
 
     /// When it last started or came back, if EC2 has said.

@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::{cordon, quorum, turn};
+use super::{removal, turn};
 use crate::{
     Cancellation, DisruptionPolicy, DisruptionReason, DisruptionRequest, Effect, Group, HookKind, LifecycleState,
-    Limit, Member, Phase, Wait,
+    Limit, Member, Wait,
+    actions::cordon,
+    checks::policy,
     identity::roles,
     pass::{Blocked, Pass, Step, Tally},
     timing::{IMMINENT_MAINTENANCE, MAX_LAG},
@@ -21,12 +23,15 @@ const MOST_KEPT: usize = 8;
 
 pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: DisruptionReason, since: Timestamp) {
     let new = DisruptionRequest::new(risk, since);
-    if member.phase.is_leaving() || remedy(pass, member, new) == DisruptionPolicy::Ignore || is_cancelled(member, new) {
+    if member.phase.is_leaving()
+        || policy::of(pass, member, new) == DisruptionPolicy::Ignore
+        || member.is_cancelled(new)
+    {
         return;
     }
     let begun = member.advice.and_then(|known| known.begun);
     let is_cordoned =
-        |known: DisruptionRequest| known.cordon_only || remedy(pass, member, known) != DisruptionPolicy::Replace;
+        |known: DisruptionRequest| known.cordon_only || policy::of(pass, member, known) != DisruptionPolicy::Replace;
     let cordon_only = begun.is_some() && member.advice.is_some_and(is_cordoned);
     let accepted = member.advice.is_some_and(|known| known.accepted);
     let mut all = std::mem::take(&mut member.outranked);
@@ -74,34 +79,19 @@ pub fn cancel(pass: &Pass<'_>, member: &mut Member, cancellation: Cancellation) 
     member.outranked.retain(|advice| !cancellation.cancels(*advice));
 }
 
-fn is_cancelled(member: &Member, advice: DisruptionRequest) -> bool {
-    member.cancellations.iter().any(|cancellation| cancellation.cancels(advice))
-}
-
 /// Forgets the member's advice, so that its next risk takes over.
 fn forget(member: &mut Member) {
     let rest = std::mem::take(&mut member.outranked);
     rank(member, rest);
 }
 
-fn remedy(pass: &Pass<'_>, member: &Member, advice: DisruptionRequest) -> DisruptionPolicy {
-    let has_lapsed = lapses_at(pass, advice).is_some_and(|end| pass.now >= end);
-    match pass.group(member).filter(|_| member.managed && !has_lapsed).map(|group| group.remedy(advice.risk)) {
-        Some(DisruptionPolicy::Cordon) if !member.takes_work() => DisruptionPolicy::Ignore,
-        remedy => remedy.unwrap_or(DisruptionPolicy::Ignore),
-    }
-}
-
-fn lapses_at(pass: &Pass<'_>, advice: DisruptionRequest) -> Option<Timestamp> {
-    (advice.risk == DisruptionReason::Rebalance).then(|| advice.since + pass.settings.rebalance_hold)
-}
-
 /// Whether a member whose risk is over may have been terminated for it, too lately for the listing to show.
 fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: DisruptionRequest) -> bool {
-    let last_asked = if is_cancelled(member, advice) {
+    let last_asked = if member.is_cancelled(advice) {
         advice.begun
     } else {
-        lapses_at(pass, advice).filter(|_| advice.has_begun() && group.remedy(advice.risk) == DisruptionPolicy::Replace)
+        policy::expires_at(pass, advice)
+            .filter(|_| advice.has_begun() && group.remedy(advice.risk) == DisruptionPolicy::Replace)
     };
     advice.accepted || last_asked.is_some_and(|at| pass.listed_at() < at + MAX_LAG)
 }
@@ -109,7 +99,7 @@ fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: Di
 /// Acts on the advice of a member in service. In a halted group, the advice is kept until the tag is mended.
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some((advice, group)) = member.advice.zip(pass.group(member)).filter(|_| member.managed) else { return Ok(()) };
-    match if is_cancelled(member, advice) { DisruptionPolicy::Ignore } else { remedy(pass, member, advice) } {
+    match if member.is_cancelled(advice) { DisruptionPolicy::Ignore } else { policy::of(pass, member, advice) } {
         DisruptionPolicy::Ignore
             if advice.risk == DisruptionReason::Unknown || may_be_terminated(pass, member, group, advice) =>
         {
@@ -118,19 +108,19 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         DisruptionPolicy::Ignore => {
             // Its turn is over only once its node is open.
             if member.shielded.is_none() {
-                cordon::lift(pass, member)?;
+                cordon::undo(pass, member)?;
             }
             forget(member);
             step(pass, member)
         }
         DisruptionPolicy::Cordon => {
             take_turn(pass, member, group, advice)?;
-            cordon::close(pass, member)
+            cordon::apply(pass, member)
         }
         DisruptionPolicy::Replace if advice.cordon_only && !calls_for_cordon(pass, member) => {
             // The lesser risk is over, and the replacement may have to wait for long.
             if member.shielded.is_none() {
-                cordon::lift(pass, member)?;
+                cordon::undo(pass, member)?;
             }
             member.advice = Some(DisruptionRequest::new(advice.risk, advice.since));
             step(pass, member)
@@ -140,7 +130,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 }
 
 fn calls_for_cordon(pass: &Pass<'_>, member: &Member) -> bool {
-    member.outranked.iter().any(|advice| remedy(pass, member, *advice) == DisruptionPolicy::Cordon)
+    member.outranked.iter().any(|advice| policy::of(pass, member, *advice) == DisruptionPolicy::Cordon)
 }
 
 /// The group launches another as soon as it has chosen this one, which our hook then holds until the other has joined.
@@ -159,7 +149,7 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Disr
     }
     roles::await_server_check(pass, member, advice.since)?;
     if member.is_server() {
-        quorum::await_calm(pass, member)?;
+        removal::await_calm(pass, member)?;
     }
     take_turn(pass, member, group, advice)?;
     if !has_begun {
@@ -188,16 +178,11 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Di
     let is_imminent = is_imminent(pass, advice);
     // A record that cannot be read may be of a member that has its turn.
     let unknown = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
-    let given_up = pass.tally(Tally::GivenUp, &group.name, |_, other| is_being_given_up(other));
+    let given_up = pass.tally(Tally::GivenUp, &group.name, |_, other| other.is_being_disrupted());
     if *given_up + unknown >= AT_ONCE.of(group.size()) && !is_imminent {
         return Err(Wait::Deferred.into());
     }
     *given_up += 1;
     member.advice = Some(DisruptionRequest { begun: Some(pass.now), ..advice });
     Ok(())
-}
-
-pub fn is_being_given_up(member: &Member) -> bool {
-    let is_over = matches!(member.phase, Phase::Released | Phase::Parked) || member.phase.is_finished();
-    !is_over && member.advice.is_some_and(|advice| advice.begun.is_some())
 }

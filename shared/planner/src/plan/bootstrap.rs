@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 
-use super::{founding, join};
+use super::{founder, join};
 use crate::{
     Attempt, Bootstrap, Cause, DepartureReason, Effect, Failure, Member, Outcome, Phase, Pool, Read, Report, Run,
     RunStatus, Target, Wait,
@@ -104,7 +104,7 @@ pub fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
         Some(Bootstrap { sent: pass.now, command: None, recipe: pool.fingerprint.clone(), succeeded: None });
     let effect = match member.is_warming() {
         true => Effect::Prepare,
-        false if founding::choose(pass, member, pool) => Effect::Found,
+        false if founder::choose(pass, member, pool) => Effect::Found,
         false => Effect::Bootstrap,
     };
     pass.perform_now(effect(member.instance.clone(), pool.name.clone()));

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{advice, hooks, in_flight, update, visit};
+use super::{advice, hooks, update, visit};
 use crate::{
     Cancellation, Cause, Departure, DepartureReason, Group, Groups, Hook, HookKind, InstanceId, LifecycleState,
     MachineState, Member, Mode, Notice, Phase, Read, Wait,
+    actions::late_calls,
     identity::roles,
     pass::{Blocked, Pass},
     timing::{ANY_AGE, MAX_LAG, NOTICE_CONFIRM_POLL, NOTICE_CONFIRM_TIMEOUT, UNCONFIRMED_HOOK_RETENTION},
@@ -152,7 +153,7 @@ fn enrol(
 }
 
 fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[&Notice]) -> Member {
-    in_flight::update(pass, &mut member);
+    late_calls::settle(pass, &mut member);
     advice::note_acceptance(pass, &mut member);
     match groups.listing(&member.instance) {
         Some((group, _)) => {
@@ -169,7 +170,7 @@ fn refresh(pass: &mut Pass<'_>, groups: &Groups, mut member: Member, notices: &[
         (member.roles, member.managed) = (roles::of(&member, group), group.mode == Mode::Manage);
     }
     let is_first_launch = member.phase.is_launching() && !member.hooks.iter().any(Hook::is_warm_launch);
-    let expects_launch = is_first_launch || visit::launch_into_service(&member).is_some();
+    let expects_launch = is_first_launch || member.launch_hook().is_some();
     for notice in notices {
         let settled = match notice {
             Notice::Hook { .. } => {

@@ -1,44 +1,14 @@
 //! Whether an instance is gone, and what is removed once it is.
 
-use super::{cordon, quorum};
+use super::removal;
 use crate::{
     Cause, Effect, Machine, MachineState, Member, Node, NodeStatus, Phase, Wait,
+    actions::cordon,
+    checks::presence::{self, Presence},
     identity::{agents, nodes, roles},
     pass::{Pass, Step},
-    timing::{
-        ABSENCE_TIMEOUT, AGENT_REMOVAL_POLL, AGENTS_MAX_AGE, ANY_AGE, CLEAN_UP_RECHECK_DELAY, MACHINE_POLL, MAX_LAG,
-    },
+    timing::{ABSENCE_TIMEOUT, AGENT_REMOVAL_POLL, AGENTS_MAX_AGE, ANY_AGE, CLEAN_UP_RECHECK_DELAY, MACHINE_POLL},
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Presence {
-    /// It may be running.
-    Exists,
-    Stopped,
-    Gone,
-}
-
-pub fn presence(pass: &mut Pass<'_>, member: &Member) -> Step<Presence> {
-    let read = pass.machine(&member.instance, ANY_AGE, MACHINE_POLL);
-    match last_known(pass, member) {
-        // Nothing comes back from termination, so a later failure to read changes nothing.
-        Some(Presence::Gone) => Ok(Presence::Gone),
-        known => read.map(|_| known.unwrap_or(Presence::Exists)),
-    }
-}
-
-/// What EC2 last said, without asking it again.
-pub fn last_known(pass: &Pass<'_>, member: &Member) -> Option<Presence> {
-    let (machine, asked) = pass.observed.machines.get(&member.instance)?.last.as_ref()?;
-    let is_of_this_visit =
-        *asked >= member.leaving_since() && member.returned.is_none_or(|back| *asked >= back.at + MAX_LAG);
-    Some(match machine.as_ref().map(|machine| machine.state) {
-        Some(MachineState::Terminated) => Presence::Gone,
-        Some(MachineState::Stopped) if is_of_this_visit => Presence::Stopped,
-        None if member.unlisted.is_some_and(|since| *asked >= since + ABSENCE_TIMEOUT) => Presence::Gone,
-        _ => Presence::Exists,
-    })
-}
 
 /// Asks EC2 about a member that no group lists, and finishes its record if it lives on elsewhere.
 pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
@@ -48,7 +18,7 @@ pub fn untrack(pass: &mut Pass<'_>, member: &mut Member) -> bool {
     if lives_on && pass.listing_fault(member).is_none() && pass.listed_at() >= since + ABSENCE_TIMEOUT {
         // It was in service, so a cordon that Muster chose to make would now never end.
         if !member.has_departed()
-            && cordon::lift(pass, member).is_err()
+            && cordon::undo(pass, member).is_err()
             && !pass.has_reached(since + ABSENCE_TIMEOUT * 2)
         {
             (member.advice, member.shielded) = (None, None);
@@ -66,7 +36,7 @@ pub fn finish(pass: &Pass<'_>, member: &mut Member, phase: Phase, cause: Cause) 
 
 /// A node or an agent that still lives would come straight back, open to work. So nothing is removed before then.
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    if presence(pass, member)? != Presence::Gone {
+    if presence::current(pass, member)? != Presence::Gone {
         return Err(Wait::NotYetGone.into());
     }
     let peers = if member.managed { remove_peers(pass, member) } else { Ok(()) };
@@ -87,7 +57,7 @@ pub fn look_again(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 fn remove_peers(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     roles::await_server_check(pass, member, member.leaving_since())?;
-    quorum::remove_peers(pass, member)
+    removal::remove_peers(pass, member)
 }
 
 fn remove(pass: &mut Pass<'_>, member: &mut Member) -> Step {

@@ -5,58 +5,39 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    balancers,
-    cordon::{self, Barrier},
-    leave, spot, turn,
-};
+use super::{barrier::Barrier, leave, turn};
 use crate::{
-    Cause, Drain, DrainProgress, Effect, Member, Node, NodeStatus, Phase, Scope, Task, Wait,
+    Cause, Drain, DrainProgress, Effect, Member, Node, Phase, Scope, Wait,
+    actions::{balancers, cordon},
+    checks::{
+        deadlines,
+        tasks::{self, NodeTask},
+    },
     pass::{Blocked, Pass, Step},
     timing::{
         DRAIN_DEADLINE_TOLERANCE, EVICTION_RETRY_INTERVAL, MAX_HOOK_TIMEOUT, NO_DRAIN_DEADLINE, STALLED_DRAIN_TIMEOUT,
     },
 };
 
-type Placed<'a> = (&'a Node, &'a Task);
-
 pub fn begin(pass: &Pass<'_>, member: &mut Member) {
     member.enter(Phase::Draining, Cause::AllCordoned, pass.now);
-    member.deadline = Some(pass.now + allowed(pass, member));
+    member.deadline = Some(pass.now + deadlines::drain_duration(pass, member));
     member.evacuation = Some(DrainProgress { scope: Scope::Work, paused: Some(pass.now) });
-}
-
-/// The time that the member's group gives a drain.
-pub fn allowed(pass: &Pass<'_>, member: &Member) -> SignedDuration {
-    pass.group(member).map_or(SignedDuration::ZERO, |group| group.drain_deadline)
 }
 
 /// The latest deadline that leaves each stage still to come its time to stop, before the hook must be answered or
 /// EC2 takes the instance back.
 pub fn latest_deadline(pass: &Pass<'_>, member: &Member) -> Option<Timestamp> {
-    latest_for(pass, member, scope(member))
-}
-
-fn scope(member: &Member) -> Scope {
-    member.evacuation.map_or(Scope::Work, |evacuation| evacuation.scope)
-}
-
-fn latest_for(pass: &Pass<'_>, member: &Member, scope: Scope) -> Option<Timestamp> {
-    let stages = match scope {
-        Scope::Everything => 1,
-        Scope::Work => 2,
-    };
-    let by_hook = member.limit().map(|limit| limit - pass.settings.stop_grace * stages);
-    by_hook.into_iter().chain(member.reclaim.map(|reclaim| spot::deadline(reclaim, scope))).min()
+    deadlines::latest(pass, member, member.drain_scope())
 }
 
 /// Whether system tasks cannot wait for the work any longer.
 fn is_last_call(pass: &mut Pass<'_>, member: &Member) -> bool {
-    latest_for(pass, member, Scope::Everything).is_some_and(|latest| pass.has_reached(latest))
+    deadlines::latest(pass, member, Scope::Everything).is_some_and(|latest| pass.has_reached(latest))
 }
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
-    let nodes = cordon::closed_nodes(pass, member).inspect_err(|hold| {
+    let nodes = cordon::await_applied(pass, member).inspect_err(|hold| {
         if *hold != Blocked::Briefly {
             pause(pass, member);
         }
@@ -64,7 +45,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     respect_foreign_drains(member, &nodes);
     member.deadline = member.deadline.max(extension(member));
     let excluded = balancers::exclude(pass, member, &nodes);
-    let tasks = match tasks(pass, &nodes) {
+    let tasks = match tasks::on(pass, &nodes) {
         Err(hold @ Blocked::On(_)) => return drain_blind(pass, member, &nodes, barrier).and(Err(hold)),
         tasks => tasks?,
     };
@@ -87,7 +68,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     resume(pass, member);
     let deadline = wanted(pass, member).deadline;
     let expired = pass.has_reached(deadline + pass.settings.stop_grace);
-    let has_no_work = tasks.iter().all(|(_, task)| task.system) && doubt_of_emptiness(pass, member, &nodes).is_none();
+    let has_no_work = tasks.iter().all(|(_, task)| task.system) && tasks::may_be_hidden(pass, member, &nodes).is_none();
     // System tasks carry the load balancers' traffic.
     let work_is_over = expired || is_last_call(pass, member) || (has_no_work && excluded.is_ok());
     if drain.scope == Scope::Work && work_is_over && tasks.iter().any(|(_, task)| task.system && !task.stopping) {
@@ -96,16 +77,16 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
         return step(pass, member, barrier);
     }
     if expired {
-        leave::give_up(pass, member, waiting_for(&tasks));
+        leave::give_up(pass, member, tasks::wait_reason(&tasks));
         return Ok(());
     }
     prompt(pass, &tasks, deadline)?;
-    Err(waiting_for(&tasks).into())
+    Err(tasks::wait_reason(&tasks).into())
 }
 
 /// No task is listed. Ends the drain if that can be believed, and otherwise at its deadline.
 fn finish(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], excluded: Step) -> Step {
-    let Some(doubt) = doubt_of_emptiness(pass, member, nodes) else {
+    let Some(doubt) = tasks::may_be_hidden(pass, member, nodes) else {
         member.seen_empty = true;
         if !pass.is_near_hook_timeout(member) {
             excluded?;
@@ -125,21 +106,8 @@ fn finish(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], excluded: S
     Ok(())
 }
 
-/// Why nodes that list no task may run some. The servers collect the lost tasks of a node that is down, and its agent
-/// stops them only once it has reconnected.
-pub fn doubt_of_emptiness(pass: &mut Pass<'_>, member: &Member, nodes: &[&Node]) -> Option<Wait> {
-    if member.seen_empty || nodes.is_empty() {
-        return None;
-    }
-    if nodes.iter().all(|node| node.status == NodeStatus::Silent) {
-        return Some(Wait::NodeDown);
-    }
-    let reconnected = nodes.iter().filter_map(|node| member.reconnection(node)).max()?;
-    (!pass.has_reached(reconnected + pass.settings.stop_grace)).then_some(Wait::NodeReconnected)
-}
-
 /// Keeps a drain going that does not go on by itself. Its clock runs meanwhile, as any other's does.
-fn prompt(pass: &mut Pass<'_>, tasks: &[Placed<'_>], deadline: Timestamp) -> Step {
+fn prompt(pass: &mut Pass<'_>, tasks: &[NodeTask<'_>], deadline: Timestamp) -> Step {
     let waiting = tasks.iter().filter(|(_, task)| task.needs_prompting && !task.stopping);
     let mut drains: Vec<_> =
         waiting.filter_map(|(node, _)| Some(Effect::Drain(node.id.clone(), node.drain?))).collect();
@@ -163,7 +131,7 @@ fn respect_foreign_drains(member: &mut Member, nodes: &[&Node]) {
 
 /// The time that an operator has given the work.
 fn extension(member: &Member) -> Option<Timestamp> {
-    member.extended.filter(|_| scope(member) == Scope::Work && member.reclaim.is_none())
+    member.extended.filter(|_| member.drain_scope() == Scope::Work && member.reclaim.is_none())
 }
 
 /// Stops the deadline's clock, and says for how long it has stood.
@@ -176,7 +144,7 @@ fn pause(pass: &Pass<'_>, member: &mut Member) -> SignedDuration {
 /// is a time of day, and stays.
 fn resume(pass: &Pass<'_>, member: &mut Member) {
     if let Some(since) = member.evacuation.as_mut().and_then(|evacuation| evacuation.paused.take()) {
-        let (stood, whole_drain) = (pass.now.duration_since(since), pass.now + allowed(pass, member));
+        let (stood, whole_drain) = (pass.now.duration_since(since), pass.now + deadlines::drain_duration(pass, member));
         member.deadline = member.deadline.map(|deadline| deadline.max((deadline + stood).min(whole_drain)));
     }
 }
@@ -195,26 +163,8 @@ fn drain_blind(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrie
     if untold.is_empty() { Ok(()) } else { send(pass, member, &untold, barrier) }
 }
 
-/// What runs on the nodes. Every node is asked for, even while an earlier one's answer is missing.
-pub fn tasks<'a>(pass: &Pass<'a>, nodes: &[&'a Node]) -> Step<Vec<Placed<'a>>> {
-    let reads: Vec<_> = nodes.iter().map(|node| (*node, pass.tasks(&node.id))).collect();
-    let mut placed = Vec::new();
-    for (node, tasks) in reads {
-        placed.extend(tasks?.iter().map(|task| (node, task)));
-    }
-    Ok(placed)
-}
-
-pub fn waiting_for(tasks: &[Placed<'_>]) -> Wait {
-    let names = tasks.iter().map(|(_, task)| &task.name).collect();
-    match tasks.iter().all(|(node, _)| node.status == NodeStatus::Silent) {
-        true => Wait::NodeSilent(names),
-        false => Wait::TasksRunning(names),
-    }
-}
-
 /// Whether the task will stop in time as things stand, or is not this stage's concern. Anyone's drain will do.
-fn is_told(member: &Member, (node, task): &Placed<'_>, wanted: Drain, now: Timestamp) -> bool {
+fn is_told(member: &Member, (node, task): &NodeTask<'_>, wanted: Drain, now: Timestamp) -> bool {
     let is_unforced = task.needs_prompting && wanted.deadline <= now;
     (is_in_force(member, node, wanted, now) && !is_unforced)
         || task.stopping
@@ -235,7 +185,7 @@ fn is_in_force(member: &Member, node: &Node, wanted: Drain, now: Timestamp) -> b
 fn wanted(pass: &Pass<'_>, member: &mut Member) -> Drain {
     let latest = latest_deadline(pass, member).map_or(Timestamp::MAX, |latest| latest.max(pass.now));
     let deadline = member.deadline.unwrap_or(pass.now).min(latest);
-    Drain { scope: scope(member), deadline: *member.deadline.insert(deadline) }
+    Drain { scope: member.drain_scope(), deadline: *member.deadline.insert(deadline) }
 }
 
 fn send(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node], barrier: &Barrier) -> Step {

@@ -1,9 +1,9 @@
 //! Which of our hooks hold a member, and answering them.
 
 use crate::{
-    Action, Attempt, DepartureReason, Effect, Group, Hook, HookDestination, HookEnd, HookKind, HookSpec,
-    LifecycleState, Member, Mode, Notice, Outcome, Phase, Read, Target, Verdict, Wait,
-    pass::{Blocked, Pass, Step},
+    Action, Attempt, Effect, Group, Hook, HookDestination, HookEnd, HookKind, HookSpec, LifecycleState, Member, Mode,
+    Notice, Outcome, Read, Target,
+    pass::Pass,
     timing::{ANY_AGE, HOOK_PROBE_POLL, MAX_LAG, UNLISTED_HOOK_TIMEOUT},
 };
 
@@ -139,24 +139,4 @@ fn set_limits(pass: &mut Pass<'_>, group: &Group, member: &mut Member) {
             hook.limit = Some(hook.since + spec.usable_time());
         }
     }
-}
-
-/// Answers the member's open hooks. A launch continues only into service, or as meant into the warm pool.
-pub fn answer(pass: &mut Pass<'_>, member: &Member) -> Step {
-    let mut step = Ok(());
-    for hook in member.open_hooks() {
-        let verdict = match hook.kind {
-            HookKind::Launch if hook.is_warm_launch() && member.departure_reason() == Some(DepartureReason::Warmed) => {
-                Verdict::Continue
-            }
-            HookKind::Launch if member.phase != Phase::InService => Verdict::Abandon,
-            HookKind::Launch | HookKind::Terminate => Verdict::Continue,
-        };
-        // A group that has lost its tag is no longer ours, and nor are its hooks.
-        step = Err(match pass.group(member) {
-            Some(_) => pass.perform(Effect::Answer(member.action(hook), verdict)),
-            None => Blocked::On(Wait::Unlisted),
-        });
-    }
-    step
 }

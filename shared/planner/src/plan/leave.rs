@@ -2,14 +2,12 @@
 
 use jiff::SignedDuration;
 
-use super::{
-    clean_up::{self, Presence},
-    cordon::{self, Barrier},
-    drain, founding, hooks, in_flight, join, maintenance, quorum, turn, visit,
-};
+use super::{barrier::Barrier, clean_up, drain, removal, turn, visit};
 use crate::{
     Cause, DepartureReason, Effect, Hook, HookKind, LifecycleState, Member, Mode, Phase, RemainingTasks, Wait,
-    identity::{host, nodes, roles, shared_node},
+    actions::{answer, cordon, late_calls, maintenance},
+    checks::{deadlines, founding, presence, tasks},
+    identity::{binding, host, nodes, roles, shared_node},
     pass::{Blocked, Pass, Step},
     shortened,
     timing::{AGENT_STARTUP_WINDOW, ANY_AGE, REPLAN_DELAY, SERVERS_MAX_AGE, SPOT_RECLAIM_TIMEOUT},
@@ -22,7 +20,7 @@ pub fn start_over(pass: &Pass<'_>, member: &mut Member, cause: Cause) {
 }
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
-    let dead = is_dead(pass, member);
+    let dead = presence::is_dead(pass, member);
     // No hook may keep the holder here, and the schedule would come too late.
     if matches!(member.phase, Phase::Cordoned | Phase::Draining)
         && member.reclaim.is_some_and(|reclaim| !pass.has_reached(reclaim))
@@ -31,7 +29,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
     }
     // An agent or a peer can be tied only while it lives. One that is not would be neither counted nor removed.
     if !dead && member.has_open_hook() {
-        drop(join::tie(pass, member));
+        drop(binding::complete(pass, member));
     }
     match member.phase {
         Phase::Cordoned | Phase::Draining if dead => {
@@ -39,7 +37,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
             Ok(())
         }
         Phase::Cordoned | Phase::Draining if pass.group(member).is_none() => Err(Wait::Unlisted.into()),
-        Phase::Cordoned if founding::is_stillborn(pass, member) => {
+        Phase::Cordoned if founding::cluster_never_formed(pass, member) => {
             member.enter(Phase::Drained, Cause::NoNode, pass.now);
             Ok(())
         }
@@ -48,11 +46,11 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step
             within_limit(pass, member, step)
         }
         Phase::Draining => {
-            maintenance::look_ahead(pass, member);
+            maintenance::prefetch(pass, member);
             let step = drain::step(pass, member, barrier);
             within_limit(pass, member, step)
         }
-        Phase::Drained if dead || founding::is_stillborn(pass, member) => release(pass, member),
+        Phase::Drained if dead || founding::cluster_never_formed(pass, member) => release(pass, member),
         Phase::Drained => {
             if member.has_open_hook() {
                 let step = if member.left.is_none() { confirm_empty(pass, member) } else { await_tie(pass, member) };
@@ -70,17 +68,13 @@ pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let Some(group) = pass.group(member).filter(|group| group.mode == Mode::Halted) else {
         return Err(Blocked::Briefly);
     };
-    let dead = is_dead(pass, member);
+    let dead = presence::is_dead(pass, member);
     roles::detect_server(pass, member);
     let halted = || Err(Wait::BadSettings(group.problems.join("; ")).into());
     match member.phase {
         _ if !member.phase.is_leaving() => Ok(()),
         // Its node, agent and peers are removed once the tag is mended.
-        Phase::Released
-            if !member.has_open_hook() && !member.departure_reason().is_some_and(DepartureReason::is_temporary) =>
-        {
-            halted()
-        }
+        Phase::Released if !member.has_open_hook() && !member.is_expected_back() => halted(),
         Phase::Released => released(pass, member),
         Phase::Drained if dead || (member.left.is_some() && member.peers.is_empty()) => release(pass, member),
         _ if dead => {
@@ -91,11 +85,6 @@ pub fn step_halted(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         _ if !member.peers.is_empty() => halted(),
         _ => within_limit(pass, member, halted()),
     }
-}
-
-/// Whether EC2 says that nothing runs on the instance. While it cannot say, something may.
-pub fn is_dead(pass: &mut Pass<'_>, member: &Member) -> bool {
-    matches!(clean_up::presence(pass, member), Ok(Presence::Stopped | Presence::Gone))
 }
 
 /// A hook that times out ends the instance just the same, so it is answered first, and the record says what was left.
@@ -120,7 +109,7 @@ pub fn give_up(pass: &Pass<'_>, member: &mut Member, wait: Wait) {
 fn gather(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
     let listed = turn::await_listing(pass, member, barrier);
     roles::await_node_check(pass, member)?;
-    let nodes = cordon::closed_nodes(pass, member)?;
+    let nodes = cordon::await_applied(pass, member)?;
     if nodes.iter().all(|node| node.drain.is_none()) {
         turn::await_replacement(pass, member)?;
     }
@@ -129,8 +118,8 @@ fn gather(pass: &mut Pass<'_>, member: &mut Member, barrier: &Barrier) -> Step {
     }
     member.deadline = drain::latest_deadline(pass, member);
     listed?;
-    if !turn::is_pressed(pass, member) {
-        in_flight::await_uncordons(pass, member)?;
+    if !deadlines::is_short_of_time(pass, member) {
+        late_calls::await_uncordons(pass, member)?;
     }
     turn::await_peers(pass, member, barrier)?;
     turn::take_slot(pass, member, &nodes)?;
@@ -190,12 +179,12 @@ fn may_register(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
 
 /// An answer may come long after the drain, from another holder, so it rests on a look of its own.
 fn confirm_empty(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let nodes = cordon::closed_nodes(pass, member)?;
-    let tasks = drain::tasks(pass, &nodes)?;
+    let nodes = cordon::await_applied(pass, member)?;
+    let tasks = tasks::on(pass, &nodes)?;
     let wait = match nodes::bind_by_host(pass, member)? {
         Some(node) => Wait::Namesake(shortened(&node.name)),
-        None if !tasks.is_empty() => drain::waiting_for(&tasks),
-        None => match drain::doubt_of_emptiness(pass, member, &nodes) {
+        None if !tasks.is_empty() => tasks::wait_reason(&tasks),
+        None => match tasks::may_be_hidden(pass, member, &nodes) {
             Some(doubt) => doubt,
             None => return Ok(()),
         },
@@ -228,14 +217,14 @@ fn see_off(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         if !pass.is_near_hook_timeout(member) {
             check?;
         }
-        quorum::clear(pass, member)?;
+        removal::clear(pass, member)?;
     }
     let is_going = state.is_some_and(|state| state != LifecycleState::TerminatingProceed)
         && !member.is_warming()
-        && !visit::is_returning(pass, member);
+        && !presence::is_returning(pass, member);
     // A server is needed until it has leave to go.
     if is_going && (is_held || !member.is_server()) && !pass.is_near_hook_timeout(member) {
-        maintenance::enter(pass, member).inspect_err(|_| pass.keep_lease())?;
+        maintenance::enable(pass, member).inspect_err(|_| pass.keep_lease())?;
     }
     if state == Some(LifecycleState::InService)
         && !is_held
@@ -252,7 +241,7 @@ fn is_retained(pass: &Pass<'_>, member: &Member) -> bool {
 }
 
 fn release(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    hooks::answer(pass, member)?;
+    answer::open_hooks(pass, member)?;
     if is_retained(pass, member) {
         return Err(pass.perform(Effect::Replace(member.instance.clone())));
     }
@@ -262,7 +251,7 @@ fn release(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let is_awaited = member.departure_reason() == Some(DepartureReason::Terminated)
         && hook_may_come
         && !member.hooks.iter().any(came);
-    if is_awaited && clean_up::last_known(pass, member) != Some(Presence::Gone) {
+    if is_awaited && !presence::is_known_gone(pass, member) {
         return Err(Wait::HookNotFired.into());
     }
     member.enter(Phase::Released, Cause::HooksEnded, pass.now);
@@ -275,9 +264,5 @@ fn released(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         start_over(pass, member, Cause::Terminating);
         return Ok(());
     }
-    if member.departure_reason().is_some_and(DepartureReason::is_temporary) {
-        visit::withdraw(pass, member)
-    } else {
-        clean_up::step(pass, member)
-    }
+    if member.is_expected_back() { visit::withdraw(pass, member) } else { clean_up::step(pass, member) }
 }

@@ -4,21 +4,18 @@
 //! asks for it, so the plan also says what to read next.
 
 mod advice;
-mod balancers;
+mod barrier;
 mod bootstrap;
 mod census;
 mod clean_up;
-mod cordon;
 mod drain;
-mod founding;
+mod founder;
 mod hooks;
-mod in_flight;
 mod join;
 mod leave;
-mod maintenance;
 mod pause;
-mod quorum;
 mod rehearse;
+mod removal;
 mod shield;
 mod signal;
 mod spot;
@@ -29,6 +26,7 @@ mod visit;
 pub use self::spot::first_drains;
 use crate::{
     Facts, Member, Mode, Phase, Plan, Wait,
+    actions::{answer, late_calls},
     pass::{Blocked, Pass, Step},
 };
 
@@ -48,7 +46,7 @@ pub fn plan(facts: Facts<'_>) -> Plan {
         advance(&mut pass, member, before_leaving);
     }
     // Only now is it known who leaves, and all of them are cordoned before any is drained.
-    let barrier = cordon::close_all(&mut pass, &mut members);
+    let barrier = barrier::close_all(&mut pass, &mut members);
     members.sort_by_key(Member::leaving_since);
     for member in members.iter_mut().filter(|member| member.phase.is_leaving() && member.managed) {
         spot::deregister(&mut pass, member);
@@ -58,7 +56,7 @@ pub fn plan(facts: Facts<'_>) -> Plan {
         advance(&mut pass, member, leave::step_halted);
     }
     members.iter_mut().for_each(|member| signal::send(&mut pass, member));
-    in_flight::record(&pass, pass.effects(), &mut members);
+    late_calls::record(&pass, pass.effects(), &mut members);
     pass.finish(members)
 }
 
@@ -82,7 +80,7 @@ fn advance<'a>(pass: &mut Pass<'a>, member: &mut Member, step: impl Fn(&mut Pass
 fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let group = pass.group(member);
     if member.phase.is_finished() {
-        return hooks::answer(pass, member).and(clean_up::look_again(pass, member));
+        return answer::open_hooks(pass, member).and(clean_up::look_again(pass, member));
     }
     if clean_up::untrack(pass, member) {
         return Ok(());

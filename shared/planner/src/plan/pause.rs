@@ -1,8 +1,9 @@
 //! While an operator has paused Muster, records and hooks are kept and nothing is started.
 
-use super::{hooks, leave, visit};
+use super::{leave, visit};
 use crate::{
     Cause, HookKind, Member, Phase, RemainingTasks, Wait,
+    actions::answer,
     identity::roles,
     pass::{Pass, Step},
 };
@@ -28,7 +29,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
         } else if member.phase == Phase::Joining && member.bootstrap.is_none() {
             member.enter(Phase::InService, Cause::Unverified, pass.now);
         }
-        drop(hooks::answer(pass, member));
+        drop(answer::open_hooks(pass, member));
     }
     Err(Wait::Paused.into())
 }

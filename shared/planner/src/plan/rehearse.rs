@@ -2,27 +2,28 @@
 
 use std::mem::discriminant;
 
-use super::{
-    clean_up::{self, Presence},
-    drain, join,
-};
+use super::clean_up;
 use crate::{
     Cause, DryRunAction, HookKind, Member, Phase, Sample, Wait,
-    identity::{agents, nodes},
+    checks::{
+        presence::{self, Presence},
+        tasks,
+    },
+    identity::{agents, binding, nodes},
     pass::{Pass, Step},
     timing::ANY_AGE,
 };
 
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let state = pass.listed_as(member);
-    let gone = clean_up::last_known(pass, member) == Some(Presence::Gone);
+    let gone = presence::is_known_gone(pass, member);
     if !gone && state.is_some_and(|state| !state.is_leaving()) {
         return stay(pass, member);
     }
-    let presence = clean_up::presence(pass, member);
+    let presence = presence::current(pass, member);
     if !has(member, &DryRunAction::Drain(Sample::default())) && (gone || state.is_some()) {
         let nodes = nodes::bind_by_id(pass, member, ANY_AGE)?;
-        let tasks = drain::tasks(pass, &nodes)?;
+        let tasks = tasks::on(pass, &nodes)?;
         member.rehearsals.push(DryRunAction::Drain(tasks.iter().map(|(_, task)| &task.name).collect()));
     }
     if presence? != Presence::Gone {
@@ -46,7 +47,7 @@ fn stay(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             return Ok(());
         }
     }
-    join::tie(pass, member)
+    binding::complete(pass, member)
 }
 
 fn has(member: &Member, kind: &DryRunAction) -> bool {

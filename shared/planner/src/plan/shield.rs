@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::cordon;
 use crate::{
     DepartureReason, Group, GroupName, InstanceId, LifecycleState, Member, NodeStatus, Phase, Read, Rollout,
+    actions::cordon,
     pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, IDLE_POLL, PLACEMENT_CLOCK_SKEW, UNPLACED_POLL},
 };
@@ -39,7 +39,7 @@ pub fn decide(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> BTreeSet<GroupN
         } else if doomed.contains(&member.instance) {
             member.shielded.get_or_insert(pass.now);
         } else if !undecided.contains(&member.group) && member.shielded.take().is_some() && may_open(member) {
-            drop(cordon::lift(pass, member));
+            drop(cordon::undo(pass, member));
         }
     }
     undecided

@@ -2,23 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::{
-    Drain, Effect, Member, Node, NodeId, Scope,
-    pass::Pass,
-    timing::{SPOT_SYSTEM_TASKS_LEAD, SPOT_WORK_LEAD},
-};
-
-/// When each stage's tasks are stopped, ahead of the reclaim.
-pub fn deadline(reclaim: Timestamp, scope: Scope) -> Timestamp {
-    match scope {
-        Scope::Work => reclaim - SPOT_WORK_LEAD,
-        Scope::Everything => reclaim - SPOT_SYSTEM_TASKS_LEAD,
-    }
-}
+use crate::{Drain, Effect, Member, Node, NodeId, Scope, checks::deadlines, pass::Pass};
 
 /// The drains to send on a first warning, before any plan. None ends later, or spares more, than one under way.
 pub fn first_drains(member: &Member, nodes: &[Node], reclaim: Timestamp) -> Vec<(NodeId, Drain)> {
-    let deadline = deadline(reclaim, Scope::Work);
+    let deadline = deadlines::before_reclaim(reclaim, Scope::Work);
     let shorten = |node: &Node| match node.drain {
         Some(drain) if drain.deadline <= deadline => None,
         drain => Some((node.id.clone(), Drain { deadline, scope: drain.map_or(Scope::Work, |drain| drain.scope) })),

@@ -1,30 +1,17 @@
 //! When a cordoned member may begin to drain.
 
-use jiff::SignedDuration;
-
-use super::{cordon::Barrier, drain};
+use super::barrier::Barrier;
 use crate::{
-    DepartureReason, DisruptionPolicy, DisruptionRequest, Group, HookKind, LifecycleState, Limit, Member, Node,
-    NodeStatus, Phase, Task, Wait,
+    DepartureReason, DisruptionPolicy, Group, HookKind, LifecycleState, Limit, Member, Node, NodeStatus, Phase, Task,
+    Wait,
+    checks::{deadlines, tasks},
     pass::{Blocked, Pass, Step, Tally},
     timing::{ANY_AGE, LISTING_TIMEOUT, MAX_LAG, REPLACEMENT_JOIN_TIMEOUTS},
 };
 
-/// Whether more waiting would cost the member's work its time to move. Of too little time, it may wait half.
-pub fn is_pressed(pass: &mut Pass<'_>, member: &Member) -> bool {
-    let allowed = drain::allowed(pass, member);
-    let scheduled = member.advice.and_then(DisruptionRequest::due).map(|due| due - pass.settings.stop_grace * 2);
-    let latest = drain::latest_deadline(pass, member).into_iter().chain(scheduled).min();
-    member.reclaim.is_some()
-        || latest.is_some_and(|latest| {
-            let half = latest.duration_since(member.leaving_since()) / 2;
-            pass.has_reached(latest - half.clamp(SignedDuration::ZERO, allowed))
-        })
-}
-
 /// Holds a drain back until no leaving node can be handed its work, or until waiting would cost it its own time.
 pub fn await_peers(pass: &mut Pass<'_>, member: &Member, barrier: &Barrier) -> Step {
-    if barrier.uncordoned.count == 0 || is_pressed(pass, member) {
+    if barrier.uncordoned.count == 0 || deadlines::is_short_of_time(pass, member) {
         return Ok(());
     }
     Err(Wait::NotCordoned(barrier.uncordoned.clone()).into())
@@ -60,7 +47,7 @@ pub fn await_replacement(pass: &mut Pass<'_>, member: &Member) -> Step {
     };
     let none_is_coming = pass.has_reached(member.leaving_since() + patience)
         && *pass.tally(Tally::Launching, &group.name, is_coming) == 0;
-    if is_whole || is_pressed(pass, member) || none_is_coming {
+    if is_whole || deadlines::is_short_of_time(pass, member) || none_is_coming {
         return Ok(());
     }
     Err(Wait::Replacement.into())
@@ -103,7 +90,7 @@ fn weight(group: &Group, member: &Member) -> usize {
 pub fn take_slot<'a>(pass: &mut Pass<'a>, member: &Member, nodes: &[&'a Node]) -> Step {
     let Some(group) = pass.group(member).filter(|group| group.max_drains != Limit::None) else { return Ok(()) };
     let slots = group.max_drains.of(group.size());
-    let cannot_wait = nodes.iter().any(|node| node.drain.is_some()) || is_pressed(pass, member);
+    let cannot_wait = nodes.iter().any(|node| node.drain.is_some()) || deadlines::is_short_of_time(pass, member);
     let is_full = *pass.tally(Tally::MovingWork, &group.name, holds_slot) >= slots;
     if is_full && !cannot_wait {
         // A long queue is not watched: its work stays where it is, unless someone else moves it.
@@ -129,7 +116,7 @@ fn holds_slot(pass: &Pass<'_>, member: &Member) -> bool {
 /// What cannot be read may have some. A silent node's has been placed elsewhere already.
 fn has_work_to_move<'a>(pass: &Pass<'a>, nodes: &[&'a Node]) -> Step<bool> {
     let moves = |node: &Node, task: &Task| node.status != NodeStatus::Silent && !task.system && !task.stays_put;
-    match drain::tasks(pass, nodes) {
+    match tasks::on(pass, nodes) {
         Ok(tasks) => Ok(tasks.iter().any(|(node, task)| moves(node, task))),
         Err(Blocked::On(_)) => Ok(true),
         Err(Blocked::Briefly) => Err(Blocked::Briefly),

@@ -1,8 +1,9 @@
 //! Giving running instances their pool's changed recipe, a few at a time. The first failure stops the rest.
 
-use super::{bootstrap, join, quorum};
+use super::{bootstrap, removal};
 use crate::{
     Cause, Failure, Member, Phase, Pool, Wait,
+    checks::health,
     identity::roles,
     pass::{Pass, Step, Tally},
     timing::{ANY_AGE, HEALTH_POLL, UPDATE_SETTLE_TIME},
@@ -27,7 +28,7 @@ pub fn begin(pass: &mut Pass<'_>, member: &mut Member) {
     // The script may restart a server's agents.
     if let Some(pool) = due(pass, member)
         && roles::await_server_check(pass, member, member.since).is_ok()
-        && (!member.is_server() || quorum::await_calm(pass, member).is_ok())
+        && (!member.is_server() || removal::await_calm(pass, member).is_ok())
     {
         *updating(pass, member) += 1;
         member.enter(Phase::Updating, Cause::RecipeChanged, pass.now);
@@ -66,7 +67,7 @@ fn ending(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Step<Result<
         return Err(Wait::Settling.into());
     }
     let as_of = pass.evidence_time(deadline).max(settled);
-    match join::missing(pass, member, as_of, HEALTH_POLL)? {
+    match health::check(pass, member, as_of, HEALTH_POLL)? {
         None => Ok(Ok(())),
         Some(wait) if as_of == deadline => Ok(Err(Failure::NeverJoined(wait))),
         Some(wait) => Err(wait.into()),

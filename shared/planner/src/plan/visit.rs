@@ -4,10 +4,10 @@
 //! Listings lag, and not all by the same. So a hook is believed at once, and a listing only once it is too late to be
 //! showing the time before the last turn.
 
-use super::clean_up::{self, Presence};
 use crate::{
-    Cause, Departure, DepartureReason, Effect, Hook, HookDestination, HookKind, LifecycleState, Member, Node,
-    NodeStatus, Phase, Pool, Wait,
+    Cause, Departure, DepartureReason, Effect, HookDestination, HookKind, LifecycleState, Member, Node, NodeStatus,
+    Phase, Pool, Wait,
+    checks::presence,
     identity::{nodes, roles},
     pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, MAX_LAG},
@@ -51,10 +51,10 @@ pub fn take_over(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 /// Where the member is bound, if that is out of service.
 fn heading(pass: &Pass<'_>, member: &Member) -> Option<DepartureReason> {
     let state = pass.listed_as(member).unwrap_or(LifecycleState::Other);
-    let relaunch = launch_into_service(member);
+    let relaunch = member.launch_hook();
     let is_reclaimed =
         member.reclaim.is_some_and(|reclaim| relaunch.is_none_or(|hook| hook.since <= reclaim + MAX_LAG));
-    if is_reclaimed || state.is_leaving() || clean_up::last_known(pass, member) == Some(Presence::Gone) {
+    if is_reclaimed || state.is_leaving() || presence::is_known_gone(pass, member) {
         return Some(DepartureReason::Terminated);
     }
     let outward = member.open_hooks().find(|hook| hook.kind == HookKind::Terminate || hook.is_warm_launch());
@@ -89,13 +89,9 @@ fn depart(pass: &Pass<'_>, member: &mut Member, motive: DepartureReason) {
     member.depart(motive, phase, cause, pass.now);
 }
 
-pub fn launch_into_service(member: &Member) -> Option<&Hook> {
-    member.open_hooks().find(|hook| hook.kind == HookKind::Launch && !hook.is_warm_launch())
-}
-
 /// A launch hook has begun for a member that has been here before. It is bootstrapped and gated as a new one is.
 pub fn relaunch(pass: &mut Pass<'_>, member: &mut Member) {
-    let Some(course) = launch_into_service(member).map(|hook| hook.course) else { return };
+    let Some(course) = member.launch_hook().map(|hook| hook.course) else { return };
     if member.phase.is_finished() || heading(pass, member).is_some() {
         return;
     }
@@ -109,13 +105,6 @@ pub fn relaunch(pass: &mut Pass<'_>, member: &mut Member) {
     let is_adopted = pass.pool(&member.group, ANY_AGE) == Ok(None);
     member.come_back(if is_adopted { Phase::Joining } else { Phase::WaitingForAgent }, Cause::Returned, pass.now);
     (member.bootstrap, member.failure, member.signal) = (None, None, None);
-}
-
-/// Whether a member that is expected back is on its way in again, though no hook or listing has settled that yet.
-pub fn is_returning(pass: &Pass<'_>, member: &Member) -> bool {
-    member.departure_reason().is_some_and(DepartureReason::is_temporary)
-        && !member.has_open_hook()
-        && pass.listed_as(member).is_some_and(|state| state.is_launching() || state == LifecycleState::InService)
 }
 
 /// A member that is expected back has been released.

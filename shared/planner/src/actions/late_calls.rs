@@ -1,8 +1,8 @@
 //! Calls that may still arrive.
 //!
-//! A call that timed out, or whose sender lost the lease, can reach Nomad after later ones. A late cordon would close a
-//! node that is back in service, and a late uncordon would cancel a new drain. So each such call is put on record before
-//! it is sent, and the record says until when it may arrive.
+//! A call that timed out, or whose sender lost the lease, can reach Nomad after later ones. A late cordon would
+//! cordon a node that is back in service, and a late uncordon would cancel a new drain. So each such call is recorded
+//! before it is sent, and the record says until when it may arrive.
 
 use std::collections::BTreeSet;
 
@@ -14,23 +14,25 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Direction {
-    Closing,
-    Opening,
+    /// A cordon, drain, load balancer exclusion or start of maintenance.
+    OutOfService,
+    /// A call that undoes one of those.
+    IntoService,
 }
 
 fn direction(effect: &Effect) -> Option<Direction> {
     match effect {
         Effect::Cordon(_) | Effect::Drain(..) | Effect::Exclude(_, true) | Effect::Maintain { enable: true, .. } => {
-            Some(Direction::Closing)
+            Some(Direction::OutOfService)
         }
         Effect::Restore(_) | Effect::Exclude(_, false) | Effect::Maintain { enable: false, .. } => {
-            Some(Direction::Opening)
+            Some(Direction::IntoService)
         }
         _ => None,
     }
 }
 
-/// All that such calls can change about a member.
+/// Everything of the member's that such calls can change.
 fn targets(member: &Member) -> impl Iterator<Item = Target> {
     let nodes = member.nodes.iter().flat_map(|node| {
         let drain = |scope| Target::Drain(node.clone(), scope);
@@ -44,7 +46,7 @@ fn targets(member: &Member) -> impl Iterator<Item = Target> {
     nodes.chain(member.agents.iter().cloned().map(Target::Maintenance))
 }
 
-/// Puts on record the calls that this plan sends.
+/// Records the calls that this plan sends.
 pub fn record(pass: &Pass<'_>, effects: &[Effect], members: &mut [Member]) {
     let observed = pass.observed;
     let starting: BTreeSet<_> = effects
@@ -64,23 +66,23 @@ pub fn record(pass: &Pass<'_>, effects: &[Effect], members: &mut [Member]) {
         let sends = |direction| targets(member).any(|target| starting.contains(&(direction, target)));
         // An instance that is being terminated never comes back, so a late cordon does it no harm.
         let may_return = !pass.listed_as(member).is_some_and(LifecycleState::is_leaving);
-        let (closes, opens) = (may_return && sends(Direction::Closing), sends(Direction::Opening));
-        if closes {
+        let (sends_out, sends_in) = (may_return && sends(Direction::OutOfService), sends(Direction::IntoService));
+        if sends_out {
             mark(&mut member.closing);
         }
-        if opens {
+        if sends_in {
             mark(&mut member.opening);
         }
     }
 }
 
-/// Takes in what has become of the calls on record.
-pub fn update(pass: &Pass<'_>, member: &mut Member) {
-    member.closing = updated(pass, member, member.closing, Direction::Closing);
-    member.opening = updated(pass, member, member.opening, Direction::Opening);
+/// Replaces each recorded call that has ended with the time by which it has arrived, if it ever does.
+pub fn settle(pass: &Pass<'_>, member: &mut Member) {
+    member.closing = settled(pass, member, member.closing, Direction::OutOfService);
+    member.opening = settled(pass, member, member.opening, Direction::IntoService);
 }
 
-fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction) -> InFlight {
+fn settled(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction) -> InFlight {
     let (observed, Some(sent)) = (pass.observed, calls.sent) else { return calls };
     if sent.epoch != observed.epoch {
         // This holder dropped its own calls when it moved the epoch on. Another may still send its calls.
@@ -90,19 +92,19 @@ fn updated(pass: &Pass<'_>, member: &Member, calls: InFlight, wanted: Direction)
     }
     let attempts = targets(member).filter_map(|target| observed.attempts.get(&target));
     let attempts = attempts.filter(|attempt| attempt.ended >= sent.at && direction(&attempt.effect) == Some(wanted));
-    let landed = attempts.map(|attempt| {
+    let arrived = attempts.map(|attempt| {
         let is_unanswered = matches!(&attempt.outcome, Outcome::Failed(fault) if fault.kind == FaultKind::Unavailable);
         if is_unanswered || attempt.ended >= sent.at + SLOW_CALL { attempt.ended + MAX_LAG } else { attempt.ended }
     });
-    let landed = landed.max();
+    let arrived = arrived.max();
     // With many effects at once, a call may wait for a later plan to be started.
-    let is_queued = landed.is_none() && pass.now <= sent.at + CALL_RECORD_INTERVAL;
+    let is_queued = arrived.is_none() && pass.now <= sent.at + CALL_RECORD_INTERVAL;
     let is_running = targets(member).any(|target| observed.running.contains(&target));
-    InFlight { sent: calls.sent.filter(|_| is_running || is_queued), until: calls.until.max(landed) }
+    InFlight { sent: calls.sent.filter(|_| is_running || is_queued), until: calls.until.max(arrived) }
 }
 
-/// Holds until the nodes have been read after every uncordon of the member has arrived.
-pub fn await_uncordons(pass: &mut Pass<'_>, member: &Member) -> Step {
+/// Blocks until the nodes have been read after every uncordon of the member has arrived.
+pub fn await_uncordons(pass: &Pass<'_>, member: &Member) -> Step {
     match member.opening {
         InFlight { sent: Some(sent), .. } => {
             pass.wake_at(sent.at + CALL_RECORD_INTERVAL * 2);

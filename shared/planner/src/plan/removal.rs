@@ -3,13 +3,12 @@
 //! A server counts as lost from the commit of its leave to go until it is gone and out of its peer sets. The peer sets
 //! alone would not do, since they call a server healthy until seconds after it has died.
 
-use super::{advice, turn};
 use crate::{
-    DepartureReason, Effect, HookKind, InstanceId, LifecycleState, Member, Outcome, Peer, Phase, RaftGroup, Target,
-    Wait,
+    DepartureReason, Effect, Member, Outcome, Peer, Phase, RaftGroup, Target, Wait,
+    checks::{deadlines, quorum},
     identity::{host, peers, servers},
     pass::{Blocked, Pass, Step},
-    timing::{ANY_AGE, HEALTH_POLL, MAX_LAG, PEER_REMOVAL_TIMEOUT, PEERS_MAX_AGE},
+    timing::{ANY_AGE, HEALTH_POLL, PEER_REMOVAL_TIMEOUT, PEERS_MAX_AGE},
 };
 
 /// Gives a server leave to go. No deadline overrides this, and it is asked again until the server has gone.
@@ -17,19 +16,22 @@ pub fn clear(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if member.is_server() && servers::are_scaled_to_zero(pass, member) {
         return await_drains(pass, member);
     }
+    if member.is_server() {
+        drop(host::record(pass, member));
+    }
     if !member.is_server() || has_no_peer(pass, member)? {
         return Ok(());
     }
     if !member.cleared
         && member.departure_reason() != Some(DepartureReason::Abandoned)
-        && !turn::is_pressed(pass, member)
+        && !deadlines::is_short_of_time(pass, member)
     {
         pass.groups(member.leaving_since())?;
-        await_launches(pass, member)?;
+        quorum::await_launches(pass, member)?;
         // A peer that is not tied while it lives can never be removed.
         peers::bind_voters(pass, member, ANY_AGE, HEALTH_POLL)?;
     }
-    take_turn(pass, member)?;
+    quorum::await_can_spare(pass, member)?;
     member.cleared = true;
     let steps: Vec<_> =
         member.raft_groups().into_iter().map(|raft_group| step_down(pass, member, raft_group)).collect();
@@ -49,83 +51,20 @@ fn await_drains(pass: &mut Pass<'_>, member: &Member) -> Step {
 
 /// Holds what Muster would do to a server by choice, until nothing else is happening to any.
 pub fn await_calm(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let has_turn = advice::is_being_given_up(member);
-    let goes_first = |other: &&Member| {
-        (other.phase.is_leaving() && !other.unseated) || (advice::is_being_given_up(other) && !has_turn)
-    };
+    let has_turn = member.is_being_disrupted();
+    let goes_first =
+        |other: &&Member| (other.phase.is_leaving() && !other.unseated) || (other.is_being_disrupted() && !has_turn);
     if let Some(other) = servers::others(pass, member).find(goes_first) {
         return Err(Wait::ServerLeaving(other.instance.clone()).into());
     }
-    await_launches(pass, member)?;
-    take_turn(pass, member)
-}
-
-fn take_turn(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let chosen = pass.chosen_server.clone().filter(|chosen| *chosen != member.instance);
-    let lost = servers::others(pass, member).find(|other| is_lost(pass, other)).map(|other| other.instance.clone());
-    let lost = lost.or_else(|| unaccounted(pass, member));
-    if let Some(other) = lost.or(chosen) {
-        return Err(Wait::ServerLeaving(other).into());
-    }
-    let steps: Vec<_> =
-        member.raft_groups().into_iter().map(|raft_group| can_spare(pass, member, raft_group)).collect();
-    steps.into_iter().collect::<Step>()?;
-    pass.chosen_server = Some(member.instance.clone());
-    Ok(())
-}
-
-/// A server whose record cannot be read, or that leaves and has none yet. It may have been let go already.
-fn unaccounted(pass: &Pass<'_>, member: &Member) -> Option<InstanceId> {
-    let records = pass.facts.records;
-    let listed = servers::groups(pass, member).flat_map(|group| &group.instances).filter(|(id, state)| {
-        records.unreadable.contains_key(*id) || (state.is_leaving() && !records.members.contains_key(*id))
-    });
-    let peers = member.raft_groups().into_iter().filter_map(|raft_group| pass.observed.peers.get(&raft_group)?.value());
-    let seated = peers.flatten().filter_map(Peer::instance).filter(|id| records.unreadable.contains_key(id));
-    listed.map(|(id, _)| id.clone()).chain(seated).find(|id| *id != member.instance)
-}
-
-fn is_lost(pass: &Pass<'_>, other: &Member) -> bool {
-    let is_unheld = |pass: &Pass<'_>| {
-        let group = pass.group(other).filter(|_| other.managed);
-        group.is_none_or(|group| pass.our_hook_specs(group, HookKind::Terminate).next().is_none())
-    };
-    match (other.phase, pass.listed_as(other)) {
-        _ if other.phase.is_finished() || other.unseated => false,
-        (Phase::Parked | Phase::Released, _)
-            if other.departure_reason() == Some(DepartureReason::Standby) && !other.cleared =>
-        {
-            false
-        }
-        (Phase::Parked, _) => !pass.has_reached(other.since + MAX_LAG),
-        (Phase::Released | Phase::Updating, _) | (_, None | Some(LifecycleState::TerminatingProceed)) => true,
-        (_, Some(state)) => other.cleared || other.reclaim.is_some() || (state.is_leaving() && is_unheld(pass)),
-    }
-}
-
-/// A server that is about to vote makes the next loss a smaller one.
-fn await_launches(pass: &Pass<'_>, member: &Member) -> Step {
-    let is_joining = |(id, state): &(&InstanceId, &LifecycleState)| match pass.facts.records.members.get(*id) {
-        Some(other) => other.phase.is_launching() && !other.is_warming(),
-        None => state.is_launching(),
-    };
-    let mut others =
-        servers::groups(pass, member).flat_map(|group| &group.instances).filter(|(id, _)| **id != member.instance);
-    others.find(is_joining).map_or(Ok(()), |(other, _)| Err(Wait::ServerJoining(other.clone()).into()))
-}
-
-/// A Raft group's peers: those that are or may be the member's, and the others.
-fn sides<'a>(pass: &mut Pass<'a>, member: &mut Member, raft_group: RaftGroup) -> Step<(Vec<&'a Peer>, Vec<&'a Peer>)> {
-    let (peers, host) =
-        (pass.peers(raft_group, pass.now - PEERS_MAX_AGE, HEALTH_POLL), host::record_unless_forgotten(pass, member));
-    let (peers, address) = (peers?, host?.and_then(|host| host.address));
-    Ok(peers.iter().partition(|peer| peers::is_own(member, peer) || (address.is_some() && peer.address == address)))
+    quorum::await_launches(pass, member)?;
+    quorum::await_can_spare(pass, member)
 }
 
 /// A server may advertise another address than EC2 knows. So each live peer must be known to be another's.
 fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     member.raft_groups().into_iter().try_fold(true, |has_none, raft_group| {
-        let (own, others) = sides(pass, member, raft_group)?;
+        let (own, others) = quorum::partition_peers(pass, member, raft_group)?;
         let is_anothers = |peer: &&Peer| peer.instance().is_some() || pass.cluster.is_peer_bound(&peer.id);
         let has_resigned = member.cleared && !member.peers.is_empty() && others.iter().any(|peer| peer.resigns);
         let is_certain = has_resigned || others.iter().filter(|peer| peer.alive).all(is_anothers);
@@ -133,21 +72,11 @@ fn has_no_peer(pass: &mut Pass<'_>, member: &mut Member) -> Step<bool> {
     })
 }
 
-fn can_spare(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
-    let (own, others) = sides(pass, member, raft_group)?;
-    // Its peer stays in the set until after it has died, and may be given a vote at any moment.
-    let voters = own.len() + others.iter().filter(|peer| peer.voter).count();
-    let healthy = others.iter().filter(|peer| peer.is_healthy_voter()).count();
-    // If none is known to be its own, any may be.
-    let remaining = healthy.saturating_sub(usize::from(own.is_empty()));
-    if remaining > voters / 2 { Ok(()) } else { Err(Wait::Quorum(member.name_of(raft_group)).into()) }
-}
-
 /// Passes on the lead, and then the seat too if that can be done, unless the server will be back for it.
 fn step_down(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
     hand_over(pass, member, raft_group)?;
     let keeps_seat = matches!(member.departure_reason(), Some(DepartureReason::Warmed | DepartureReason::Standby));
-    let (own, _) = sides(pass, member, raft_group)?;
+    let (own, _) = quorum::partition_peers(pass, member, raft_group)?;
     let resigning = own.into_iter().filter(|peer| peer.resigns && !keeps_seat && peers::is_own(member, peer));
     let effects: Vec<_> = resigning.map(|peer| Effect::RemovePeer(raft_group, peer.id.clone())).collect();
     pass.perform_all(effects).map_err(|hold| match hold {
@@ -158,7 +87,7 @@ fn step_down(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) ->
 
 /// Spares the cluster the seconds in which it would miss its leader. One try is made, since an election does as well.
 fn hand_over(pass: &mut Pass<'_>, member: &mut Member, raft_group: RaftGroup) -> Step {
-    let (own, others) = sides(pass, member, raft_group)?;
+    let (own, others) = quorum::partition_peers(pass, member, raft_group)?;
     let is_own = |effect: &Effect| own.iter().any(|peer| *effect == Effect::HandOver(raft_group, peer.id.clone()));
     let attempt = pass.observed.attempts.get(&Target::Leadership(raft_group));
     if let Some(attempt) = attempt.filter(|attempt| !is_own(&attempt.effect)) {

@@ -1,51 +1,16 @@
-//! Choosing the server that starts a cluster. A second one would split it, so any sign of a first forbids that.
+//! Choosing the server that starts a cluster.
 
-use crate::{InstanceId, LifecycleState, Member, Phase, Pool, Recipe, pass::Pass, timing::ANY_AGE};
+use crate::{Member, Pool, checks::founding, pass::Pass};
 
 /// Makes the member the founder if the cluster has no trace of another, and says whether it is to found it now.
 pub fn choose(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> bool {
     if !pool.may_found() || !member.phase.is_launching() || !member.nodes.is_empty() {
         return false;
     }
-    // A server that has been sent its script may have joined without being seen.
-    let may_have_begun = |other: &Member| {
-        other.founder || (other.is_server() && other.bootstrap.as_ref().is_some_and(|sent| sent.command.is_some()))
-    };
-    if !member.founder && !pass.has_founder && is_unseen(pass) && !living(pass).any(may_have_begun) {
+    if !member.founder && founding::may_found(pass) {
         (member.founder, pass.has_founder) = (true, true);
     }
     member.founder
-}
-
-/// Whether the member was to join a cluster that has never answered. No read will show it empty, and it keeps any
-/// other from founding one until it has gone.
-pub fn is_stillborn(pass: &mut Pass<'_>, member: &Member) -> bool {
-    pass.observed.nodes.fault.is_some()
-        && member.nodes.is_empty()
-        && is_unseen(pass)
-        && matches!(pass.pool(&member.group, ANY_AGE), Ok(Some(Pool { recipe: Recipe::Join(_), .. })))
-}
-
-fn living<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Member> + use<'a> {
-    let is_gone = |one: &Member| one.phase.is_finished() || (one.phase == Phase::Released && one.unlisted.is_some());
-    pass.facts.records.members.values().filter(move |one| !is_gone(one))
-}
-
-/// Whether no instance has a node, or has ever served. The groups are asked too, since the table may be newer than they.
-fn is_unseen(pass: &Pass<'_>) -> bool {
-    let records = pass.facts.records;
-    let never_served = |(id, state): (&InstanceId, &LifecycleState)| match records.members.get(id) {
-        Some(one) => {
-            one.history.iter().zip(0..).all(|(step, number)| step.number == number && step.phase != Phase::InService)
-        }
-        None => state.is_launching() || state.is_warm(),
-    };
-    let groups = pass.listed_groups();
-    // A group whose roles cannot be read may be anything.
-    let nodes = groups.filter(|group| group.roles.is_empty() || group.roles.iter().any(|role| role.takes_work()));
-    records.unreadable.is_empty()
-        && living(pass).all(|one| one.nodes.is_empty())
-        && nodes.flat_map(|group| &group.instances).all(never_served)
 }
 
 #[cfg(test)]
@@ -54,8 +19,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        Bootstrap, Cause, Facts, Group, JoinSettings, LifecycleState::*, Observed, Records, Role, ServerSettings,
-        Settings,
+        Bootstrap, Cause, Facts, Group, JoinSettings, LifecycleState, LifecycleState::*, Observed, Phase, Recipe,
+        Records, Role, ServerSettings, Settings,
     };
 
     const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);

@@ -9,21 +9,20 @@ use crate::{
     timing::{BALANCER_EXCLUSION_TIMEOUT, MAX_LAG},
 };
 
-/// Excludes a draining member's nodes, and holds until its group's maintenance delay has passed since.
+/// Excludes a draining member's nodes, and blocks until its group's maintenance delay has passed since.
 pub fn exclude(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Step {
     let delay = pass.group(member).map_or(SignedDuration::ZERO, |group| group.maintenance_delay);
+    let timeout = member.since + BALANCER_EXCLUSION_TIMEOUT;
     let mut step = Ok(());
     for node in nodes {
         let is_waiting = match node.balancing {
             Balancing::Unmanaged => continue,
             Balancing::Included => {
                 let has_failed = pass.perform(Effect::Exclude(node.id.clone(), true)) != Blocked::Briefly;
-                !(has_failed && pass.has_reached(member.since + BALANCER_EXCLUSION_TIMEOUT))
+                !(has_failed && pass.has_reached(timeout))
             }
-            // Anyone can edit the time on the node, so one in the future counts only up to a point.
-            Balancing::ExcludedSince(since) => {
-                !pass.has_reached(since.min(member.since + BALANCER_EXCLUSION_TIMEOUT + MAX_LAG) + delay)
-            }
+            // Anyone can edit the time on the node, so a time in the future counts only up to a point.
+            Balancing::ExcludedSince(since) => !pass.has_reached(since.min(timeout + MAX_LAG) + delay),
         };
         member.excluded = true;
         if is_waiting {
@@ -33,14 +32,15 @@ pub fn exclude(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> Ste
     step
 }
 
-/// Undoes that for a member that is back, and holds until it is seen to be undone.
+/// Undoes the exclusion of a member that is back, and blocks until a read shows that.
 pub fn include(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     if !member.excluded || !member.managed {
         return Ok(());
     }
-    let nodes = nodes::bind_current(pass, member, member.since)?;
-    let excluded = nodes.iter().filter(|node| matches!(node.balancing, Balancing::ExcludedSince(_)));
+    let own = nodes::bind_current(pass, member, member.since)?;
+    let excluded = own.iter().filter(|node| matches!(node.balancing, Balancing::ExcludedSince(_)));
     pass.perform_all(excluded.map(|node| Effect::Exclude(node.id.clone(), false)))?;
+    // The record keeps the flag while a late call may still exclude the node again.
     member.excluded = !member.closing.has_landed_by(pass.observed.nodes.asked());
     Ok(())
 }

@@ -1,0 +1,7 @@
+//! The changes that several stages make. Each is asked for in every plan, until a read shows that it has been made.
+
+pub mod answer;
+pub mod balancers;
+pub mod cordon;
+pub mod late_calls;
+pub mod maintenance;
