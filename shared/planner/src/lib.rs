@@ -13,6 +13,7 @@ mod pass;
 mod plan;
 mod preview;
 mod roster;
+mod spot;
 pub mod timing;
 
 pub use deprecated::*;
@@ -21,6 +22,7 @@ pub use facts::*;
 pub use metrics::*;
 pub use model::*;
 pub use observed::*;
-pub use plan::{first_drains, plan};
+pub use plan::plan;
 pub use preview::*;
 pub use roster::*;
+pub use spot::first_drains;

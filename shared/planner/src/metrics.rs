@@ -74,6 +74,7 @@ pub fn measurements(before: Option<&Member>, member: &Member) -> Vec<(Metric, f6
     let launch = member.history.iter().rfind(|step| matches!(step.cause, Cause::Launched | Cause::Returned));
     // Nobody saw when a drain ended during a pause.
     let was_watched = |before: &&Member| before.phase == Phase::Draining && before.reason != Some(Wait::Paused);
+    #[expect(clippy::disallowed_fields, reason = "the record was draining, so this is the drain's deadline")]
     let deadline = before.filter(was_watched).and_then(|before| before.deadline);
     let mut figures = Vec::new();
     for step in member.transitions_after(before) {

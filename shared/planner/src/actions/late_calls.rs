@@ -47,32 +47,30 @@ fn targets(member: &Member) -> impl Iterator<Item = Target> {
 }
 
 /// Records the calls that this plan sends.
-pub fn record(pass: &Pass<'_>, effects: &[Effect], members: &mut [Member]) {
-    let observed = pass.observed;
-    let starting: BTreeSet<_> = effects
-        .iter()
-        .filter_map(|effect| Some((direction(effect)?, effect.target())))
-        .filter(|(_, target)| !observed.running.contains(target))
-        .collect();
+pub fn record(pass: &mut Pass<'_>) {
+    let calls = pass.effects().iter().filter_map(|effect| Some((direction(effect)?, effect.target())));
+    let starting: BTreeSet<_> = calls.filter(|(_, target)| !pass.observed.running.contains(target)).collect();
     if starting.is_empty() {
         return;
     }
-    let mark = |calls: &mut InFlight| {
-        if calls.sent.is_none_or(|last| last.at + CALL_RECORD_INTERVAL < pass.now) {
-            calls.sent = Some(Sent { epoch: observed.epoch, at: pass.now });
-        }
-    };
-    for member in members {
-        let sends = |direction| targets(member).any(|target| starting.contains(&(direction, target)));
-        // An instance that is being terminated never comes back, so a late cordon does it no harm.
-        let may_return = !pass.listed_as(member).is_some_and(LifecycleState::is_leaving);
-        let (sends_out, sends_in) = (may_return && sends(Direction::OutOfService), sends(Direction::IntoService));
-        if sends_out {
-            mark(&mut member.closing);
-        }
-        if sends_in {
-            mark(&mut member.opening);
-        }
+    let sends = |member: &Member, direction| targets(member).any(|target| starting.contains(&(direction, target)));
+    for instance in pass.select(|_, _| true) {
+        pass.update(&instance, |pass, member| {
+            // An instance that is being terminated never comes back, so a late cordon does it no harm.
+            let may_return = !pass.listed_as(member).is_some_and(LifecycleState::is_leaving);
+            if may_return && sends(member, Direction::OutOfService) {
+                mark_sent(pass, &mut member.closing);
+            }
+            if sends(member, Direction::IntoService) {
+                mark_sent(pass, &mut member.opening);
+            }
+        });
+    }
+}
+
+fn mark_sent(pass: &Pass<'_>, calls: &mut InFlight) {
+    if calls.sent.is_none_or(|last| last.at + CALL_RECORD_INTERVAL < pass.now) {
+        calls.sent = Some(Sent { epoch: pass.observed.epoch, at: pass.now });
     }
 }
 

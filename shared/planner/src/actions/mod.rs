@@ -5,3 +5,4 @@ pub mod balancers;
 pub mod cordon;
 pub mod late_calls;
 pub mod maintenance;
+pub mod script;

@@ -1,8 +1,11 @@
 //! What several stages need to know. Nothing here asks for an effect.
 
+pub mod barrier;
+pub mod capacity;
 pub mod deadlines;
 pub mod founding;
 pub mod health;
+pub mod lifecycle;
 pub mod policy;
 pub mod presence;
 pub mod quorum;

@@ -74,10 +74,27 @@ impl DisruptionRequest {
         self.begun.is_some() && !self.cordon_only
     }
 
+    /// Sorts the most urgent request first.
+    pub(crate) fn urgency(self) -> Urgency {
+        match self.risk {
+            DisruptionReason::Scheduled { due, .. } => Urgency::Maintenance { due },
+            DisruptionReason::Operator => Urgency::Operator,
+            DisruptionReason::Rebalance | DisruptionReason::Unknown => Urgency::Rebalance,
+        }
+    }
+
     /// The maintenance that it is about, if that is known.
     pub fn event(self) -> Option<HealthEvent> {
         if let DisruptionReason::Scheduled { event, .. } = self.risk { event } else { None }
     }
+}
+
+/// The order in which disruptions get their turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    Maintenance { due: Timestamp },
+    Operator,
+    Rebalance,
 }
 
 /// AWS's word that scheduled maintenance is off, or is over.

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     DRAIN_DEADLINE_TAG, DisruptionPolicy, DisruptionReason, Fault, GroupName, InstanceId, LifecycleState,
     MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG, POOL_TAG, PoolName, REBALANCE_TAG, ROLE_TAG, Role,
-    SCHEDULED_EVENTS_TAG, Service, TargetGroup, Template, intended_tag, parse_duration,
+    SCHEDULED_EVENTS_TAG, Service, TargetGroup, Template, Wait, intended_tag, parse_duration,
 };
 
 /// An Auto Scaling group of this cluster.
@@ -134,6 +134,11 @@ impl Group {
             self.mode = Mode::Halted;
         }
         true
+    }
+
+    /// What its members wait for while it is halted.
+    pub(crate) fn halt_reason(&self) -> Wait {
+        Wait::BadSettings(self.problems.join("; "))
     }
 
     /// How many instances it has, or wants.

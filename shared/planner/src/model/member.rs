@@ -1,6 +1,8 @@
 //! The record of one instance.
+#![expect(clippy::disallowed_fields, clippy::disallowed_methods, reason = "this file defines them")]
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
@@ -317,12 +319,16 @@ impl Member {
 
     /// Brings it back, in `phase`. What Muster did to its nodes and agent stays on record until it is undone.
     pub fn come_back(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
+        self.return_from(self.departure_reason(), phase, cause, now);
+    }
+
+    /// Like [`Self::come_back`], for an absence that may not be the one on record.
+    pub(crate) fn return_from(&mut self, from: Option<DepartureReason>, phase: Phase, cause: Cause, now: Timestamp) {
         self.enter(phase, cause, now);
-        if self.departure_reason() == Some(DepartureReason::Wiped) {
+        if from == Some(DepartureReason::Wiped) {
             self.former_nodes = self.nodes.clone();
         }
-        self.returned =
-            self.departure.take().map(|departure| Return { from: departure.motive, at: now, unchecked: true });
+        (self.departure, self.returned) = (None, from.map(|from| Return { from, at: now, unchecked: true }));
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
         self.advice = self.advice.map(|advice| DisruptionRequest::new(advice.risk, advice.since));
         (self.deregistered, self.cleared, self.founder, self.seen_empty) = (false, false, false, false);
@@ -357,6 +363,16 @@ impl Member {
     pub(crate) fn is_being_disrupted(&self) -> bool {
         let is_over = matches!(self.phase, Phase::Released | Phase::Parked) || self.phase.is_finished();
         !is_over && self.advice.is_some_and(|request| request.begun.is_some())
+    }
+
+    /// Replaces its disruption request with the most urgent of those that it outranked, none of which has been acted on.
+    pub(crate) fn promote_next_request(&mut self) {
+        self.outranked.sort_by_key(|request| (request.urgency(), Reverse(request.since)));
+        self.outranked.dedup_by_key(|request| request.risk);
+        let mut ranked =
+            std::mem::take(&mut self.outranked).into_iter().map(|one| DisruptionRequest::new(one.risk, one.since));
+        self.advice = ranked.next();
+        self.outranked = ranked.collect();
     }
 
     /// Whether AWS has called off the maintenance that the request is about.
@@ -401,6 +417,11 @@ impl Member {
     /// Whether it is a server.
     pub fn is_server(&self) -> bool {
         self.roles.iter().any(|role| role.raft_group().is_some())
+    }
+
+    /// Whether it is a server, or has Raft peers. In a halted group it has no roles, so only its peers show a server.
+    pub fn may_be_server(&self) -> bool {
+        self.is_server() || !self.peers.is_empty()
     }
 
     /// Whether the registry, if there is one, should have an agent for it.

@@ -7,10 +7,13 @@ use std::{
 
 use jiff::Timestamp;
 
+use super::blocked::Blocked;
 use crate::{AgentId, Breaker, Change, GroupName, InstanceId, Member, NodeId, PeerId, Records};
 
 pub struct Cluster<'a> {
     stored: &'a Records,
+    copies: BTreeMap<InstanceId, (Member, Option<Blocked>)>,
+    order: Vec<InstanceId>,
     breakers: BTreeMap<GroupName, Breaker>,
     node_owners: OnceCell<HashMap<&'a NodeId, Vec<&'a Member>>>,
     agents: OnceCell<BTreeSet<&'a AgentId>>,
@@ -19,8 +22,8 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub fn new(stored: &'a Records) -> Self {
-        let (breakers, node_owners, agents, peers) = Default::default();
-        Self { stored, breakers, node_owners, agents, peers }
+        let (copies, order, breakers, node_owners, agents, peers) = Default::default();
+        Self { stored, copies, order, breakers, node_owners, agents, peers }
     }
 
     pub fn member(&self, instance: &InstanceId) -> Option<&Member> {
@@ -88,8 +91,30 @@ impl<'a> Cluster<'a> {
     }
 
     /// The writes. Breakers go first, so that a commit that stops half way cannot leave an abandoned launch uncounted.
-    pub fn into_changes(self, members: Vec<Member>) -> impl Iterator<Item = Change> {
-        let changed = members.into_iter().filter(|member| self.stored.members.get(&member.instance) != Some(member));
+    pub fn into_changes(self) -> impl Iterator<Item = Change> {
+        let members = self.copies.into_values().map(|(member, blocked)| match blocked {
+            Some(Blocked::Briefly) => member,
+            Some(Blocked::On(wait)) => Member { reason: Some(wait), ..member },
+            None => Member { reason: None, ..member },
+        });
+        let changed = members.filter(|member| self.stored.members.get(&member.instance) != Some(member));
         self.breakers.into_values().map(Change::Breaker).chain(changed.map(Box::new).map(Change::Member))
+    }
+
+    /// The members that this plan works on, with its changes.
+    pub fn awake(&self) -> impl Iterator<Item = &Member> {
+        self.order.iter().filter_map(|instance| self.latest(instance))
+    }
+
+    /// A member with this plan's changes.
+    pub fn latest(&self, instance: &InstanceId) -> Option<&Member> {
+        self.copies.get(instance).map(|(member, _)| member).or_else(|| self.member(instance))
+    }
+
+    pub fn put(&mut self, member: Member, has_moved: bool, blocked: Option<Blocked>) {
+        let earlier = self.copies.remove(&member.instance);
+        self.order.extend(earlier.is_none().then(|| member.instance.clone()));
+        let earlier = earlier.and_then(|(_, blocked)| blocked).filter(|_| !has_moved);
+        self.copies.insert(member.instance.clone(), (member, earlier.or(blocked)));
     }
 }

@@ -7,8 +7,10 @@
 
 mod blocked;
 mod cluster;
+mod driver;
 mod effects;
 mod reads;
+mod state;
 
 use std::{
     cell::RefCell,
@@ -20,6 +22,8 @@ use jiff::Timestamp;
 pub use self::{
     blocked::{Blocked, Step},
     cluster::Cluster,
+    driver::Next,
+    state::{DrainClock, DrainWait, Launch, Leave, ScriptTimer, State, Update, recheck_time},
 };
 use crate::{
     Change, Effect, Facts, GroupName, InstanceId, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE,
@@ -29,11 +33,7 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tally {
     Updating,
-    MovingWork,
     GivenUp,
-    Serving,
-    Away,
-    Launching,
 }
 
 /// One plan in the making.
@@ -47,7 +47,7 @@ pub struct Pass<'a> {
     effects: Vec<Effect>,
     consumed: Vec<Notice>,
     pub facts: Facts<'a>,
-    tallies: BTreeMap<(Tally, GroupName), usize>,
+    tallies: RefCell<BTreeMap<(Tally, GroupName), usize>>,
     /// The server whose turn this plan has made it.
     pub chosen_server: Option<InstanceId>,
     /// Whether this plan has chosen who starts the cluster.
@@ -83,12 +83,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn finish(self, members: Vec<Member>) -> Plan {
+    pub fn finish(self) -> Plan {
         let Requests { reads, watches, wake, keep_lease } = self.requests.into_inner();
-        let holding = keep_lease || members.iter().any(Member::has_open_hook);
+        let holding = keep_lease || self.cluster.awake().any(Member::has_open_hook);
         // A commit may stop half way, so a notice is deleted only after the record that it has changed is stored.
-        let changes =
-            self.cluster.into_changes(members).chain(self.consumed.into_iter().map(Change::Consume)).collect();
+        let changes = self.cluster.into_changes().chain(self.consumed.into_iter().map(Change::Consume)).collect();
         Plan { changes, effects: self.effects, reads, watches, wake, holding }
     }
 
@@ -128,17 +127,12 @@ impl<'a> Pass<'a> {
     }
 
     /// What a group's records count for together. A step that adds to that says so here, for the steps after it.
-    pub fn tally<N: Into<usize>>(
-        &mut self,
-        tally: Tally,
-        group: &GroupName,
-        counts: impl Fn(&Self, &Member) -> N,
-    ) -> &mut usize {
-        let key = (tally, group.clone());
-        let count = match self.tallies.get(&key) {
-            Some(count) => *count,
-            None => self.cluster.members_of(group).map(|member| counts(self, member).into()).sum(),
-        };
-        self.tallies.entry(key).or_insert(count)
+    pub fn tally(&self, tally: Tally, group: &GroupName, counts: impl Fn(&Member) -> bool, more: usize) -> usize {
+        let mut tallies = self.tallies.borrow_mut();
+        let count = tallies
+            .entry((tally, group.clone()))
+            .or_insert_with(|| self.cluster.members_of(group).filter(|member| counts(member)).count());
+        *count += more;
+        *count
     }
 }

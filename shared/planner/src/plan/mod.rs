@@ -1,110 +1,46 @@
-//! One plan for the whole cluster.
+//! One plan for the whole cluster. Each file or folder here is a stage, and no stage calls another.
 //!
-//! Every member is taken from the top on every plan, as far as what is known allows. A step that lacks an answer
-//! asks for it, so the plan also says what to read next.
+//! Every plan starts from the top and takes each member as far as what is known allows.
 
-mod advice;
-mod barrier;
-mod bootstrap;
-mod census;
 mod clean_up;
-mod drain;
-mod founder;
-mod hooks;
-mod join;
+mod cordon;
+mod direction;
+mod disruption;
+mod dry_run;
+mod launch;
 mod leave;
 mod pause;
-mod rehearse;
-mod removal;
-mod shield;
 mod signal;
-mod spot;
-mod turn;
-mod update;
-mod visit;
+mod sync;
 
-pub use self::spot::first_drains;
-use crate::{
-    Facts, Member, Mode, Phase, Plan, Wait,
-    actions::{answer, late_calls},
-    pass::{Blocked, Pass, Step},
-};
+use crate::{Facts, Plan, actions::late_calls, pass::Pass};
 
 /// Decides what happens next. It does no I/O, and the same facts always give the same plan.
 pub fn plan(facts: Facts<'_>) -> Plan {
     let mut pass = Pass::new(facts);
-    let mut members = census::take(&mut pass);
-    if pass.observed.groups.value().is_none() {
-        return pass.finish(members);
+    // Bring the records up to date with the groups' listing, the events and the hooks.
+    if sync::run(&mut pass, facts.notices).is_err() {
+        return pass.finish();
     }
     if facts.records.paused.is_some() {
-        members.iter_mut().for_each(|member| advance(&mut pass, member, pause::step));
-        return pass.finish(members);
+        pause::run(&mut pass);
+        return pass.finish();
     }
-
-    for member in &mut members {
-        advance(&mut pass, member, before_leaving);
-    }
+    // Start the departures and returns that Auto Scaling has decided on.
+    direction::run(&mut pass);
+    // In groups that are only observed, record what the later stages would do.
+    dry_run::run(&mut pass);
+    // Bootstrap and gate the launches.
+    launch::run(&mut pass);
     // Only now is it known who leaves, and all of them are cordoned before any is drained.
-    let barrier = barrier::close_all(&mut pass, &mut members);
-    members.sort_by_key(Member::leaving_since);
-    for member in members.iter_mut().filter(|member| member.phase.is_leaving() && member.managed) {
-        spot::deregister(&mut pass, member);
-        advance(&mut pass, member, |pass, member| leave::step(pass, member, &barrier));
-    }
-    for member in members.iter_mut().filter(|member| member.phase.is_leaving() && !member.managed) {
-        advance(&mut pass, member, leave::step_halted);
-    }
-    members.iter_mut().for_each(|member| signal::send(&mut pass, member));
-    late_calls::record(&pass, pass.effects(), &mut members);
-    pass.finish(members)
-}
+    let barrier = cordon::run(&mut pass);
+    // Drain and release.
+    leave::run(&mut pass, &barrier);
+    // Remove the nodes, agents and peers of instances that are gone.
+    clean_up::run(&mut pass);
+    // Tell CloudFormation how launches ended.
+    signal::run(&mut pass);
 
-/// Steps a member until it stays in a phase, and notes what it waits for there.
-fn advance<'a>(pass: &mut Pass<'a>, member: &mut Member, step: impl Fn(&mut Pass<'a>, &mut Member) -> Step) {
-    const LONGEST_PATH: usize = 8;
-    for _ in 0..LONGEST_PATH {
-        let phase = member.phase;
-        match step(pass, member) {
-            Ok(()) if member.phase != phase => continue,
-            // A leaving member's reason belongs to the steps that follow.
-            Ok(()) if phase.is_leaving() => {}
-            Ok(()) => member.reason = None,
-            Err(Blocked::On(wait)) => member.reason = Some(wait),
-            Err(Blocked::Briefly) => {}
-        }
-        return;
-    }
-}
-
-fn before_leaving(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let group = pass.group(member);
-    if member.phase.is_finished() {
-        return answer::open_hooks(pass, member).and(clean_up::look_again(pass, member));
-    }
-    if clean_up::untrack(pass, member) {
-        return Ok(());
-    }
-    if !member.managed && group.is_none_or(|group| group.mode == Mode::Observe) {
-        return rehearse::step(pass, member);
-    }
-    if member.phase == Phase::Unknown {
-        return visit::take_over(pass, member);
-    }
-    visit::follow(pass, member);
-    if member.phase.is_leaving() {
-        return Ok(());
-    }
-    let group = group.ok_or(Wait::Unlisted)?;
-    let step = match member.phase {
-        Phase::InService => return join::in_service(pass, member),
-        Phase::Parked => return visit::parked(pass, member),
-        _ if group.mode == Mode::Halted => Err(Wait::BadSettings(group.problems.join("; ")).into()),
-        Phase::Updating => return update::step(pass, member),
-        Phase::WaitingForAgent => bootstrap::await_agent(pass, member),
-        Phase::Bootstrapping => bootstrap::follow(pass, member),
-        Phase::Joining => join::gate(pass, member),
-        _ => return join::failed(pass, member),
-    };
-    join::within_limit(pass, member, step)
+    late_calls::record(&mut pass);
+    pass.finish()
 }

@@ -1,35 +1,43 @@
-//! While an operator has paused Muster, records and hooks are kept and nothing is started.
+//! Stage, instead of all later ones: while an operator has paused Muster, hooks are kept alive and nothing is started.
 
-use super::{leave, visit};
 use crate::{
     Cause, HookKind, Member, Phase, RemainingTasks, Wait,
     actions::answer,
+    checks::lifecycle,
     identity::roles,
-    pass::{Pass, Step},
+    pass::{Next, Pass, State, Step},
 };
 
-pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+pub fn run(pass: &mut Pass<'_>) {
+    pass.advance_all(wants, step);
+}
+
+/// The members that would have something done to them, were Muster not paused.
+fn wants(_: &Pass<'_>, member: &Member) -> bool {
     let is_at_rest = matches!(member.phase, Phase::InService | Phase::Parked) || member.phase.is_finished();
-    if is_at_rest && !member.has_open_hook() && member.advice.is_none() && member.reclaim.is_none() {
-        return Ok(());
-    }
-    if member.is_held_by(HookKind::Terminate) {
+    !is_at_rest || member.has_open_hook() || member.advice.is_some() || member.reclaim.is_some()
+}
+
+fn step(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> Step<Next> {
+    let is_terminating = member.is_held_by(HookKind::Terminate);
+    if is_terminating {
         roles::detect_server(pass, member);
     }
-    // A halted group has no roles, so only its peers show a server.
-    let may_be_server = member.is_server() || !member.peers.is_empty();
-    // The hook is about to end in any case, and this way the record says why.
-    if pass.is_near_hook_timeout(member) && !may_be_server {
-        if member.is_held_by(HookKind::Terminate) {
-            visit::follow(pass, member);
-            if matches!(member.phase, Phase::Cordoned | Phase::Draining) {
-                leave::give_up(pass, member, Wait::Paused);
-            }
-            member.left.get_or_insert(RemainingTasks::Unknown(Wait::Paused));
-        } else if member.phase == Phase::Joining && member.bootstrap.is_none() {
-            member.enter(Phase::InService, Cause::Unverified, pass.now);
-        }
-        drop(answer::open_hooks(pass, member));
+    if !pass.is_near_hook_timeout(member) || member.may_be_server() {
+        return Err(Wait::Paused.into());
     }
+    // The hook is about to end in any case. If Muster answers it, the record can say why.
+    if is_terminating {
+        if let Some(next) = lifecycle::transition(pass, member) {
+            return Ok(next);
+        }
+        if matches!(state, State::Leaving(leave) if leave.is_before_drained()) {
+            return Ok(Next::GiveUp(Wait::Paused));
+        }
+        member.left.get_or_insert(RemainingTasks::Unknown(Wait::Paused));
+    } else if member.phase == Phase::Joining && !member.is_bootstrapped_by_muster() {
+        return Ok(Next::Enter(State::InService, Cause::Unverified));
+    }
+    drop(answer::open_hooks(pass, member));
     Err(Wait::Paused.into())
 }

@@ -1,4 +1,4 @@
-//! Telling CloudFormation how a pool's launch ended.
+//! Stage: tells CloudFormation how a pool's launch ended. It blocks nothing.
 
 use crate::{
     Attempt, Effect, HookKind, Member, Outcome, Signal, Target,
@@ -6,13 +6,17 @@ use crate::{
     timing::{ANY_AGE, SIGNAL_EXPIRY},
 };
 
-pub fn queue(pass: &Pass<'_>, member: &mut Member, success: bool) {
-    if pass.group(member).is_some_and(|group| group.stack.is_some()) && !member.is_warming() {
-        member.signal = Some(Signal { success, since: pass.now });
+pub fn run(pass: &mut Pass<'_>) {
+    for instance in pass.select(wants) {
+        pass.update(&instance, send);
     }
 }
 
-pub fn send(pass: &mut Pass<'_>, member: &mut Member) {
+fn wants(_: &Pass<'_>, member: &Member) -> bool {
+    member.signal.is_some()
+}
+
+fn send(pass: &mut Pass<'_>, member: &mut Member) {
     let Some(Signal { success, since }) = member.signal else { return };
     let attempt = pass.observed.attempts.get(&Target::Signal(member.instance.clone()));
     let was_sent =
@@ -23,7 +27,7 @@ pub fn send(pass: &mut Pass<'_>, member: &mut Member) {
         return;
     };
     match pass.pool(&member.group, ANY_AGE) {
-        // A rolling update takes the signal as leave to terminate the next instance, so this one must be in service.
+        // A rolling update terminates the next instance as soon as it has the signal, so this one must be in service.
         Ok(Some(pool)) if pool.signals && success && member.is_held_by(HookKind::Launch) => {}
         Ok(Some(pool)) if pool.signals => {
             drop(pass.perform(Effect::Signal(stack.clone(), member.instance.clone(), success)))

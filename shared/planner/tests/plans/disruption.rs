@@ -139,11 +139,11 @@ fn a_rollout_cordons_its_old_nodes_before_work_moves() {
     cluster.group.templates.insert(id(3), "new".into());
     cluster.leaving(1, Phase::Cordoned);
     assert_snapshot!(cluster.plan(), @r"
-    store i-2
-      also changed: closing, cordon, cordoned, shielded
     store i-1
       waits: leaving instances are still to be cordoned: i-2
       deadline: 18:56:00Z
+    store i-2
+      also changed: closing, cordon, cordoned, shielded
     do: cordon node node-2
     keep the lease
     ");

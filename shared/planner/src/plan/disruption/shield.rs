@@ -16,7 +16,8 @@ use crate::{
 
 /// Marks the members that are to be closed, adding those that rested, and opens the others. Returns the groups for
 /// which a read is still awaited.
-pub fn decide(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> BTreeSet<GroupName> {
+pub fn decide(pass: &mut Pass<'_>) -> BTreeSet<GroupName> {
+    let members: Vec<_> = pass.cluster.awake().cloned().collect();
     let mut moving = BTreeMap::<_, Vec<_>>::new();
     for member in members.iter().filter(|member| moves_work(member)) {
         moving.entry(member.group.clone()).or_default().push(member);
@@ -31,16 +32,16 @@ pub fn decide(pass: &mut Pass<'_>, members: &mut Vec<Member>) -> BTreeSet<GroupN
         }
     }
 
-    let planned: BTreeSet<_> = members.iter().map(|member| member.instance.clone()).collect();
-    members.extend(doomed.difference(&planned).filter_map(|id| pass.facts.records.members.get(id)).cloned());
-    for member in members {
-        if member.phase != Phase::InService || !member.managed {
-            member.shielded = None;
-        } else if doomed.contains(&member.instance) {
-            member.shielded.get_or_insert(pass.now);
-        } else if !undecided.contains(&member.group) && member.shielded.take().is_some() && may_open(member) {
-            drop(cordon::undo(pass, member));
-        }
+    for instance in members.iter().map(|member| &member.instance).chain(&doomed).collect::<BTreeSet<_>>() {
+        pass.update(instance, |pass, member| {
+            if member.phase != Phase::InService || !member.managed {
+                member.shielded = None;
+            } else if doomed.contains(&member.instance) {
+                member.shielded.get_or_insert(pass.now);
+            } else if !undecided.contains(&member.group) && member.shielded.take().is_some() && may_open(member) {
+                drop(cordon::undo(pass, member));
+            }
+        });
     }
     undecided
 }

@@ -1,89 +1,17 @@
 //! Giving up an instance that is at risk: a rebalance recommendation, or maintenance that AWS has scheduled.
 
-use std::cmp::Reverse;
-
-use jiff::Timestamp;
-
-use super::{removal, turn};
 use crate::{
-    Cancellation, DisruptionPolicy, DisruptionReason, DisruptionRequest, Effect, Group, HookKind, LifecycleState,
-    Limit, Member, Wait,
+    DisruptionPolicy, DisruptionReason, DisruptionRequest, Effect, Group, HookKind, LifecycleState, Limit, Member,
+    Wait,
     actions::cordon,
-    checks::policy,
-    identity::roles,
+    checks::{capacity::Capacity, policy, quorum},
+    identity::{roles, servers},
     pass::{Blocked, Pass, Step, Tally},
     timing::{IMMINENT_MAINTENANCE, MAX_LAG},
 };
 
 /// How much of a group is given up at once, by choice.
 const AT_ONCE: Limit = Limit::Percent(10);
-
-/// How many further risks, and how many cancellations, a record keeps.
-const MOST_KEPT: usize = 8;
-
-pub fn take_in(pass: &Pass<'_>, member: &mut Member, risk: DisruptionReason, since: Timestamp) {
-    let new = DisruptionRequest::new(risk, since);
-    if member.phase.is_leaving()
-        || policy::of(pass, member, new) == DisruptionPolicy::Ignore
-        || member.is_cancelled(new)
-    {
-        return;
-    }
-    let begun = member.advice.and_then(|known| known.begun);
-    let is_cordoned =
-        |known: DisruptionRequest| known.cordon_only || policy::of(pass, member, known) != DisruptionPolicy::Replace;
-    let cordon_only = begun.is_some() && member.advice.is_some_and(is_cordoned);
-    let accepted = member.advice.is_some_and(|known| known.accepted);
-    let mut all = std::mem::take(&mut member.outranked);
-    all.extend(member.advice.filter(|known| known.risk != DisruptionReason::Unknown));
-    // Maintenance that is moved is announced again, and only its latest date counts.
-    let is_same = |known: &DisruptionRequest| new.event().is_some() && known.event() == new.event();
-    let latest = all.extract_if(.., |known| is_same(known)).chain([new]).max_by_key(|advice| advice.since);
-    all.extend(latest);
-    rank(member, all);
-    // A turn that has begun passes to the most urgent risk.
-    member.advice = member.advice.map(|advice| DisruptionRequest { begun, cordon_only, accepted, ..advice });
-}
-
-/// Stores that Auto Scaling accepted the member's termination, since only this holder has the answer.
-pub fn note_acceptance(pass: &Pass<'_>, member: &mut Member) {
-    if let Some(advice) = member.advice.as_mut().filter(|advice| advice.has_begun()) {
-        advice.accepted |= pass.has_succeeded(&Effect::Replace(member.instance.clone()));
-    }
-}
-
-/// Makes the most urgent of the risks the member's advice.
-fn rank(member: &mut Member, mut all: Vec<DisruptionRequest>) {
-    all.sort_by_key(|advice| {
-        let urgency = match advice.risk {
-            DisruptionReason::Scheduled { due, .. } => (0, Some(due)),
-            DisruptionReason::Operator => (1, None),
-            DisruptionReason::Rebalance | DisruptionReason::Unknown => (2, None),
-        };
-        (urgency, Reverse(advice.since))
-    });
-    all.dedup_by_key(|advice| advice.risk);
-    let mut all = all.into_iter().map(|advice| DisruptionRequest::new(advice.risk, advice.since));
-    member.advice = all.next();
-    member.outranked = all.take(MOST_KEPT).collect();
-}
-
-pub fn cancel(pass: &Pass<'_>, member: &mut Member, cancellation: Cancellation) {
-    // Its termination may have been asked for at any time until now.
-    if let Some(advice) = member.advice.as_mut().filter(|advice| cancellation.cancels(**advice)) {
-        advice.begun = advice.begun.map(|_| pass.now);
-    }
-    member.cancellations.retain(|known| *known != cancellation);
-    member.cancellations.push(cancellation);
-    member.cancellations.drain(..member.cancellations.len().saturating_sub(MOST_KEPT));
-    member.outranked.retain(|advice| !cancellation.cancels(*advice));
-}
-
-/// Forgets the member's advice, so that its next risk takes over.
-fn forget(member: &mut Member) {
-    let rest = std::mem::take(&mut member.outranked);
-    rank(member, rest);
-}
 
 /// Whether a member whose risk is over may have been terminated for it, too lately for the listing to show.
 fn may_be_terminated(pass: &Pass<'_>, member: &Member, group: &Group, advice: DisruptionRequest) -> bool {
@@ -110,7 +38,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step {
             if member.shielded.is_none() {
                 cordon::undo(pass, member)?;
             }
-            forget(member);
+            member.promote_next_request();
             step(pass, member)
         }
         DisruptionPolicy::Cordon => {
@@ -149,7 +77,7 @@ fn replace(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Disr
     }
     roles::await_server_check(pass, member, advice.since)?;
     if member.is_server() {
-        removal::await_calm(pass, member)?;
+        await_calm(pass, member)?;
     }
     take_turn(pass, member, group, advice)?;
     if !has_begun {
@@ -164,7 +92,7 @@ fn await_healthy_group(pass: &mut Pass<'_>, group: &Group, has_begun: bool) -> S
     if pass.cluster.breaker(&group.name).is_open() {
         return Err(Wait::LaunchesFailing.into());
     }
-    if has_begun || turn::is_at_full_strength(pass, group) { Ok(()) } else { Err(Wait::GroupShort.into()) }
+    if has_begun || Capacity::of(pass, group).serving >= group.size() { Ok(()) } else { Err(Wait::GroupShort.into()) }
 }
 
 fn is_imminent(pass: &Pass<'_>, advice: DisruptionRequest) -> bool {
@@ -178,11 +106,23 @@ fn take_turn(pass: &mut Pass<'_>, member: &mut Member, group: &Group, advice: Di
     let is_imminent = is_imminent(pass, advice);
     // A record that cannot be read may be of a member that has its turn.
     let unknown = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
-    let given_up = pass.tally(Tally::GivenUp, &group.name, |_, other| other.is_being_disrupted());
-    if *given_up + unknown >= AT_ONCE.of(group.size()) && !is_imminent {
+    let given_up = |more| pass.tally(Tally::GivenUp, &group.name, Member::is_being_disrupted, more);
+    if given_up(0) + unknown >= AT_ONCE.of(group.size()) && !is_imminent {
         return Err(Wait::Deferred.into());
     }
-    *given_up += 1;
+    given_up(1);
     member.advice = Some(DisruptionRequest { begun: Some(pass.now), ..advice });
     Ok(())
+}
+
+/// Holds what Muster would do to a server by choice, until nothing else is happening to any.
+pub fn await_calm(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    let has_turn = member.is_being_disrupted();
+    let goes_first =
+        |other: &&Member| (other.phase.is_leaving() && !other.unseated) || (other.is_being_disrupted() && !has_turn);
+    if let Some(other) = servers::others(pass, member).find(goes_first) {
+        return Err(Wait::ServerLeaving(other.instance.clone()).into());
+    }
+    quorum::await_launches(pass, member)?;
+    quorum::await_can_spare(pass, member)
 }

@@ -1,0 +1,130 @@
+//! Stage: brings the records up to date with the groups' listing, the stored events and the hooks.
+
+mod hooks;
+mod new_members;
+mod notices;
+mod requests;
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Cause, Group, Groups, Hook, LifecycleState, Member, Mode, Notice, Phase,
+    actions::late_calls,
+    checks::lifecycle,
+    identity::roles,
+    pass::{Blocked, Next, Pass, State, Step, recheck_time},
+    plan::disruption::live_update,
+    timing::{ANY_AGE, MAX_LAG},
+};
+
+/// Blocked if the groups have never been listed. Nothing may be touched then, since it is not known what is ours.
+pub fn run(pass: &mut Pass<'_>, notices: &[Notice]) -> Step {
+    let listing = pass.groups(ANY_AGE);
+    let Some(groups) = pass.observed.groups.value() else {
+        let blocked = listing.err().unwrap_or(Blocked::Briefly);
+        wait_for_listing(pass, notices, &blocked);
+        return Err(blocked);
+    };
+
+    let mut by_instance = BTreeMap::<_, Vec<_>>::new();
+    for notice in notices {
+        by_instance.entry(notice.instance()).or_default().push(notice);
+    }
+    let stored = pass.facts.records.members.values();
+    let awake = stored.filter(|member| by_instance.contains_key(&member.instance) || !rests(pass, groups, member));
+    let awake: Vec<_> = awake.cloned().collect();
+    awake.into_iter().for_each(|member| pass.cluster.put(member, false, None));
+    new_members::create_records(pass, groups, &by_instance);
+    for instance in pass.select(|_, _| true) {
+        let own = by_instance.remove(&instance).unwrap_or_default();
+        pass.advance(&instance, |pass, member, _| Ok(apply_listing(pass, groups, member)));
+        pass.step_once(&instance, |pass, member, state| Ok(apply_events(pass, member, state, &own)));
+    }
+
+    let unreadable = pass.cluster.unreadable();
+    for notice in by_instance.into_values().flatten().filter(|notice| !unreadable.contains_key(notice.instance())) {
+        notices::await_listing(pass, groups, notice);
+    }
+    // Nothing can be planned for an unreadable record, but its hooks are kept alive until someone fixes it.
+    if unreadable.keys().filter_map(|id| groups.listing(id)).any(|(_, state)| state.is_waiting()) {
+        pass.keep_lease();
+    }
+    Ok(())
+}
+
+fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
+    let no_registry = pass.observed.agents.value().is_some_and(Option::is_none);
+    let tied = member.host.is_some()
+        && (!member.nodes.is_empty() || !member.takes_work())
+        && (!member.agents.is_empty() || no_registry)
+        && member.peers.len() >= member.raft_groups().len();
+    let is_settled = |group| member.reason.is_none() && member.unlisted.is_none() && describes(member, group);
+    !member.has_open_hook()
+        && member.signal.is_none()
+        && member.closing.sent.or(member.opening.sent).is_none()
+        && match (member.phase, groups.listing(&member.instance)) {
+            (Phase::CleanedUp | Phase::Untracked, None) => recheck_time(member).is_none_or(|due| pass.now < due),
+            (Phase::InService, Some((group, LifecycleState::InService))) => {
+                let is_untouched = member.cordoned.is_empty()
+                    && member.shielded.is_none()
+                    && member.maintenance.is_none()
+                    && member.returned.is_none_or(|back| !back.unchecked)
+                    && !member.excluded;
+                tied && !roles::may_be_untagged_server(pass, member)
+                    && is_untouched
+                    && member.advice.is_none()
+                    && member.former_nodes.is_empty()
+                    && is_settled(group)
+                    && live_update::due(pass, member).is_none()
+            }
+            (Phase::Parked, Some((group, state))) if state.is_parked() => {
+                let may_register = state != LifecycleState::WarmStopped && roles::has_orchestrator(pass);
+                !may_register && is_settled(group) && pass.now >= member.since + MAX_LAG
+            }
+            _ => false,
+        }
+}
+
+/// Whether the record has the group's name, roles and mode.
+fn describes(member: &Member, group: &Group) -> bool {
+    let has_its_roles = member.roles == group.roles || member.roles == roles::of(member, group);
+    member.group == group.name && has_its_roles && member.managed == (group.mode == Mode::Manage)
+}
+
+/// Keeps the lease for every hook that may be open, and has the records of those hooks say why nothing happens.
+fn wait_for_listing(pass: &mut Pass<'_>, notices: &[Notice], blocked: &Blocked) {
+    if !notices.is_empty() {
+        pass.keep_lease();
+    }
+    let held: Vec<_> = pass.cluster.members().filter(|member| member.has_open_hook()).cloned().collect();
+    held.into_iter().for_each(|member| pass.cluster.put(member, false, Some(blocked.clone())));
+}
+
+fn apply_listing(pass: &Pass<'_>, groups: &Groups, member: &mut Member) -> Next {
+    late_calls::settle(pass, member);
+    requests::record_acceptance(pass, member);
+    match groups.listing(&member.instance) {
+        Some(_) if member.phase == Phase::Untracked => {
+            return Next::Return { from: member.departure_reason(), to: State::InService, cause: Cause::Found };
+        }
+        Some((group, _)) => (member.group, member.unlisted) = (group.name.clone(), None),
+        None if member.phase.is_finished() => {}
+        None => member.unlisted = member.unlisted.or(Some(pass.now)),
+    }
+    // Also for an instance that has gone: its clean-up may be waiting for a halted group's tag to be fixed.
+    if let Some(group) = groups.get(&member.group).filter(|_| member.phase != Phase::Untracked) {
+        (member.roles, member.managed) = (roles::of(member, group), group.mode == Mode::Manage);
+    }
+    Next::Stay
+}
+
+fn apply_events(pass: &mut Pass<'_>, member: &mut Member, state: &mut State, notices: &[&Notice]) -> Next {
+    let is_first_launch = member.phase.is_launching() && !member.hooks.iter().any(Hook::is_warm_launch);
+    let expects_launch_hook = is_first_launch || member.launch_hook().is_some();
+    for notice in notices {
+        notices::apply(pass, member, state, notice);
+    }
+    hooks::update(pass, member);
+    // A launch hook that is news means that the instance has been away.
+    if expects_launch_hook { Next::Stay } else { lifecycle::relaunch(pass, member).unwrap_or(Next::Stay) }
+}
