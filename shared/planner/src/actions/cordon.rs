@@ -1,7 +1,7 @@
 //! Cordoning nodes, and uncordoning those that Muster itself has cordoned.
 
 use crate::{
-    Attempt, Cordon, Effect, FailedCordons, Member, Node, Outcome, Wait,
+    Attempt, Cordon, Effect, FailedCordons, Member, Node, Nodes, Outcome, Phase, Wait,
     identity::nodes,
     pass::{Pass, Step},
     timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, MAX_LAG},
@@ -46,6 +46,18 @@ pub fn await_applied<'a>(pass: &Pass<'a>, member: &mut Member) -> Step<Vec<&'a N
 /// Whether the member's cordon has failed so often that other drains no longer wait for it.
 pub fn keeps_failing(member: &Member) -> bool {
     member.failed_cordons.is_some_and(|failed| failed.count >= MAX_FAILED_CORDONS)
+}
+
+/// Whether Muster has a cordon on record for a member in service that no disruption calls for.
+pub fn is_needless(member: &Member) -> bool {
+    let is_disrupted = member.shielded.is_some() || member.is_being_disrupted();
+    member.phase == Phase::InService && !member.cordoned.is_empty() && !is_disrupted
+}
+
+/// Whether a needless cordon has yet to be seen lifted.
+pub fn is_undo_pending(pass: &Pass<'_>, member: &Member) -> bool {
+    let is_cordoned = |all: &Nodes| member.cordoned.iter().filter_map(|id| all.get(id)).any(|node| node.cordoned);
+    is_needless(member) && pass.nodes(member.since).map_or(true, is_cordoned)
 }
 
 /// Uncordons the nodes that Muster cordoned, and blocks until a read shows them uncordoned.

@@ -1,10 +1,10 @@
-//! What the cordon stage hands to the drains.
+//! What the cordon and disruption stages hand to the drains.
 
 use std::collections::BTreeSet;
 
 use super::deadlines;
 use crate::{
-    GroupName, Member, Sample, Wait,
+    GroupName, InstanceId, Member, Wait,
     pass::{Blocked, Pass, Step},
     timing::LISTING_TIMEOUT,
 };
@@ -12,7 +12,7 @@ use crate::{
 /// What must be settled before work moves, so that it moves only once.
 pub struct Barrier {
     /// The instances that leave, now or soon, and could still be given work.
-    pub uncordoned: Sample,
+    pub uncordoned: Vec<InstanceId>,
     /// The groups of which it is not known yet whether a rollout is about to replace more instances.
     pub undecided: BTreeSet<GroupName>,
 }
@@ -20,10 +20,10 @@ pub struct Barrier {
 impl Barrier {
     /// Blocks until no leaving node can be given the member's work, or until the member is short of time.
     pub fn await_cordons(&self, pass: &Pass<'_>, member: &Member) -> Step {
-        if self.uncordoned.count == 0 || deadlines::is_short_of_time(pass, member) {
+        if self.uncordoned.is_empty() || deadlines::is_short_of_time(pass, member) {
             return Ok(());
         }
-        Err(Wait::NotCordoned(self.uncordoned.clone()).into())
+        Err(Wait::NotCordoned(self.uncordoned.iter().collect()).into())
     }
 
     /// Blocks until it is known who leaves with the member. Events come one by one, but a listing made since the

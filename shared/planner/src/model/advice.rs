@@ -95,6 +95,8 @@ pub(crate) enum Urgency {
     Maintenance { due: Timestamp },
     Operator,
     Rebalance,
+    LiveUpdate,
+    RolloutCordon,
 }
 
 /// AWS's word that scheduled maintenance is off, or is over.

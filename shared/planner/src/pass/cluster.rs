@@ -111,6 +111,11 @@ impl<'a> Cluster<'a> {
         self.copies.get(instance).map(|(member, _)| member).or_else(|| self.member(instance))
     }
 
+    /// Whether an earlier step of this plan has left the member waiting.
+    pub fn is_blocked(&self, instance: &InstanceId) -> bool {
+        self.copies.get(instance).is_some_and(|(_, blocked)| blocked.is_some())
+    }
+
     pub fn put(&mut self, member: Member, has_moved: bool, blocked: Option<Blocked>) {
         let earlier = self.copies.remove(&member.instance);
         self.order.extend(earlier.is_none().then(|| member.instance.clone()));

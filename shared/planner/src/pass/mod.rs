@@ -25,16 +25,7 @@ pub use self::{
     driver::Next,
     state::{DrainClock, DrainWait, Launch, Leave, ScriptTimer, State, Update, recheck_time},
 };
-use crate::{
-    Change, Effect, Facts, GroupName, InstanceId, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE,
-};
-
-/// The members of a group that are counted against a limit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tally {
-    Updating,
-    GivenUp,
-}
+use crate::{Change, Effect, Facts, InstanceId, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE};
 
 /// One plan in the making.
 pub struct Pass<'a> {
@@ -47,7 +38,6 @@ pub struct Pass<'a> {
     effects: Vec<Effect>,
     consumed: Vec<Notice>,
     pub facts: Facts<'a>,
-    tallies: RefCell<BTreeMap<(Tally, GroupName), usize>>,
     /// The server whose turn this plan has made it.
     pub chosen_server: Option<InstanceId>,
     /// Whether this plan has chosen who starts the cluster.
@@ -66,21 +56,9 @@ struct Requests {
 impl<'a> Pass<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
         let Facts { records, observed, settings, now, .. } = facts;
-        let (requests, effects, consumed, tallies, chosen_server, has_founder) = Default::default();
+        let (requests, effects, consumed, chosen_server, has_founder) = Default::default();
         let cluster = Cluster::new(records);
-        Self {
-            now,
-            settings,
-            observed,
-            cluster,
-            requests,
-            effects,
-            consumed,
-            facts,
-            tallies,
-            chosen_server,
-            has_founder,
-        }
+        Self { now, settings, observed, cluster, requests, effects, consumed, facts, chosen_server, has_founder }
     }
 
     pub fn finish(self) -> Plan {
@@ -124,15 +102,5 @@ impl<'a> Pass<'a> {
     /// Deletes a notice that has been dealt with.
     pub fn consume(&mut self, notice: &Notice) {
         self.consumed.push(notice.clone());
-    }
-
-    /// What a group's records count for together. A step that adds to that says so here, for the steps after it.
-    pub fn tally(&self, tally: Tally, group: &GroupName, counts: impl Fn(&Member) -> bool, more: usize) -> usize {
-        let mut tallies = self.tallies.borrow_mut();
-        let count = tallies
-            .entry((tally, group.clone()))
-            .or_insert_with(|| self.cluster.members_of(group).filter(|member| counts(member)).count());
-        *count += more;
-        *count
     }
 }

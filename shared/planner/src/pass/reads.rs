@@ -7,8 +7,8 @@ use super::{
     blocked::{Blocked, Step},
 };
 use crate::{
-    Agents, Fault, Group, GroupName, Groups, HookKind, HookSpec, InstanceId, LifecycleState, Machine, Member, NodeId,
-    Nodes, POOL_TAG, Peer, Pool, RaftGroup, Read, Seen, Task, Wait,
+    Agents, Fault, Group, GroupName, Groups, HookKind, HookSpec, InstanceId, LifecycleState, Machine, Member, Mode,
+    NodeId, Nodes, POOL_TAG, Peer, Pool, RaftGroup, Read, Seen, Task, Wait,
     timing::{ANY_AGE, GROUPS_POLL, RUN_COMMAND_POLL, SETTINGS_POLL, WATCH_MAX_AGE},
 };
 
@@ -71,6 +71,12 @@ impl<'a> Pass<'a> {
     /// The member's group, if it is still one of this cluster's.
     pub fn group(&self, member: &Member) -> Option<&'a Group> {
         self.observed.groups.value()?.get(&member.group)
+    }
+
+    /// Blocks while the member's group is no longer listed, or is halted.
+    pub fn await_managed(&self, member: &Member) -> Step {
+        let group = self.group(member).ok_or(Wait::Unlisted)?;
+        if group.mode == Mode::Halted { Err(group.halt_reason().into()) } else { Ok(()) }
     }
 
     /// Why the member's group may have instances that its listing lacks.

@@ -7,6 +7,7 @@ mod cordon;
 mod direction;
 mod disruption;
 mod dry_run;
+mod in_service;
 mod launch;
 mod leave;
 mod pause;
@@ -33,7 +34,11 @@ pub fn plan(facts: Facts<'_>) -> Plan {
     // Bootstrap and gate the launches.
     launch::run(&mut pass);
     // Only now is it known who leaves, and all of them are cordoned before any is drained.
-    let barrier = cordon::run(&mut pass);
+    let mut barrier = cordon::run(&mut pass);
+    // Choose what to replace, update or cordon, within one budget.
+    disruption::run(&mut pass, &mut barrier);
+    // Uncordon and identify the members that stay.
+    in_service::run(&mut pass);
     // Drain and release.
     leave::run(&mut pass, &barrier);
     // Remove the nodes, agents and peers of instances that are gone.

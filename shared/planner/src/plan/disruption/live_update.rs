@@ -1,45 +1,48 @@
-//! Giving running instances their pool's changed recipe, a few at a time. The first failure stops the rest.
+//! Live updates: running a pool's changed script on its instances, a few at a time. The first failure stops the rest.
 
-use super::advice;
+use super::candidate::{Candidate, Disruption};
 use crate::{
     Cause, Failure, Member, Phase, Pool, Wait,
     actions::script,
-    checks::health,
-    identity::roles,
-    pass::{Next, Pass, ScriptTimer, State, Step, Tally, Update},
+    checks::{health, lifecycle},
+    pass::{Next, Pass, ScriptTimer, State, Step, Update},
     timing::{ANY_AGE, HEALTH_POLL, UPDATE_SETTLE_TIME},
 };
 
-/// The member's pool, if it is the member's turn to be given it.
-pub fn due<'a>(pass: &Pass<'a>, member: &Member) -> Option<&'a Pool> {
-    let given = &member.bootstrap.as_ref().filter(|_| member.managed)?.recipe;
-    let pool = pass.pool(&member.group, ANY_AGE).ok()?.filter(|pool| pool.fingerprint != *given)?;
-    let has_room = pool.live_batch?.get() as usize > updating(pass, member, 0);
-    let is_known = pass.cluster.breaker_fault(&member.group).is_none();
-    (has_room && is_known && pass.cluster.breaker(&member.group).failed_recipe.as_ref() != Some(&pool.fingerprint))
-        .then_some(pool)
+pub fn candidates<'a>(pass: &Pass<'a>) -> impl Iterator<Item = Candidate<'a>> {
+    pass.cluster.awake().filter_map(|member| {
+        let disruption = Disruption::LiveUpdate(changed_pool(pass, member)?);
+        Some(Candidate { instance: member.instance.clone(), disruption })
+    })
 }
 
-fn updating(pass: &Pass<'_>, member: &Member, more: usize) -> usize {
-    pass.tally(Tally::Updating, &member.group, |other| other.phase == Phase::Updating, more)
+/// The member's pool, if it has a recipe that the member lacks and that has not failed on another.
+pub fn changed_pool<'a>(pass: &Pass<'a>, member: &Member) -> Option<&'a Pool> {
+    let given = &member.bootstrap.as_ref().filter(|_| member.managed && member.phase == Phase::InService)?.recipe;
+    let pool = pass
+        .pool(&member.group, ANY_AGE)
+        .ok()?
+        .filter(|pool| pool.live_batch.is_some() && pool.fingerprint != *given)?;
+    let may_have_failed = pass.cluster.breaker_fault(&member.group).is_some()
+        || pass.cluster.breaker(&member.group).failed_recipe.as_ref() == Some(&pool.fingerprint);
+    (!may_have_failed).then_some(pool)
 }
 
-pub fn begin(pass: &mut Pass<'_>, member: &mut Member) -> Option<Next> {
-    let pool = due(pass, member)?;
-    // The script may restart a server's agents.
-    roles::await_server_check(pass, member, member.since).ok()?;
-    if member.is_server() {
-        advice::await_calm(pass, member).ok()?;
-    }
-    updating(pass, member, 1);
+pub fn begin(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> Next {
     member.failure = None;
     script::send(pass, member, pool);
     let timer = ScriptTimer { times_out_at: Some(pass.now + pool.agent_timeout) };
-    Some(Next::Enter(State::Updating(Update::RunningScript(timer)), Cause::RecipeChanged))
+    Next::Enter(State::Updating(Update::RunningScript(timer)), Cause::RecipeChanged)
+}
+
+pub fn is_running(pass: &Pass<'_>, member: &Member) -> bool {
+    member.phase == Phase::Updating && !lifecycle::is_dry_run(pass, member)
 }
 
 /// Follows an update to its end.
-pub fn follow(pass: &mut Pass<'_>, member: &mut Member, update: &mut Update) -> Step<Next> {
+pub fn follow(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> Step<Next> {
+    let State::Updating(update) = state else { return Ok(Next::Stay) };
+    pass.await_managed(member)?;
     // No hook is open, but the next batch should not have to wait for the schedule.
     pass.keep_lease();
     member.failure = match pass.pool(&member.group, ANY_AGE)? {

@@ -1,5 +1,55 @@
-//! What Muster does by choice.
+//! Stage: everything that Muster does to healthy instances by choice.
+//!
+//! Each kind of disruption names its candidates. They are taken in order of urgency, the [`Budget`] grants or refuses
+//! each, and a command carries out what is granted. A candidate comes up again in every plan until it is done.
 
-pub mod advice;
-pub mod live_update;
-pub mod shield;
+mod budget;
+mod candidate;
+mod live_update;
+mod requests;
+mod rollout;
+
+pub use self::live_update::changed_pool;
+use self::{
+    budget::Budget,
+    candidate::{Candidate, Disruption},
+    rollout::Rollouts,
+};
+use crate::{
+    checks::barrier::Barrier,
+    pass::{Next, Pass},
+};
+
+pub fn run(pass: &mut Pass<'_>, barrier: &mut Barrier) {
+    // What has ended gives its share of the budget back first.
+    pass.advance_all(live_update::is_running, live_update::follow);
+    pass.advance_all(requests::has_request, requests::drop_ended);
+
+    let mut rollouts = Rollouts::survey(pass);
+    let mut candidates: Vec<_> =
+        requests::candidates(pass).chain(live_update::candidates(pass)).chain(rollouts.candidates()).collect();
+    candidates.sort_by_key(|candidate| candidate.disruption.urgency());
+
+    let mut budget = Budget::default();
+    for Candidate { instance, disruption } in candidates {
+        if budget.is_worth_asking(pass, &instance, disruption) {
+            pass.step_once(&instance, |pass, member, _| {
+                let granted = budget.grant(pass, member, disruption);
+                match disruption {
+                    Disruption::Replace(request) => granted.and_then(|()| requests::replace(pass, member, request)),
+                    Disruption::Cordon(request) => granted.and_then(|()| requests::cordon(pass, member, request)),
+                    // A refused update is not recorded, since that would rewrite every record of the pool.
+                    Disruption::LiveUpdate(pool) => {
+                        Ok(granted.map_or(Next::Stay, |()| live_update::begin(pass, member, pool)))
+                    }
+                    Disruption::RolloutCordon(_) => Ok(rollouts.record_grant(member, granted)),
+                }
+            });
+            // An update that has just begun starts its reads at once.
+            if matches!(disruption, Disruption::LiveUpdate(_)) {
+                pass.advance(&instance, live_update::follow);
+            }
+        }
+    }
+    rollouts.apply(pass, barrier);
+}

@@ -7,12 +7,10 @@ mod outcome;
 mod returning;
 
 use crate::{
-    Group, Member, Mode, Phase, Wait,
-    actions::{answer, cordon},
+    Member, Phase, Wait,
+    actions::answer,
     checks::lifecycle,
-    identity::binding,
     pass::{Launch, Next, Pass, State, Step},
-    plan::disruption::{advice, live_update, shield},
 };
 
 pub fn run(pass: &mut Pass<'_>) {
@@ -31,46 +29,34 @@ fn step(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> Step<Nex
     if let Some(next) = lifecycle::transition(pass, member) {
         return Ok(next);
     }
-    let group = pass.group(member).ok_or(Wait::Unlisted);
     match state {
+        State::Updating(_) | State::Leaving(_) | State::CleanedUp { .. } | State::Untracked | State::Unknown => {
+            Ok(Next::Stay)
+        }
+        State::Launching(_) | State::Failed | State::InService | State::Parked if pass.group(member).is_none() => {
+            Err(Wait::Unlisted.into())
+        }
+        State::Parked => bootstrap::start_warm_launch(pass, member),
         State::Launching(launch) => {
-            let step = await_managed(group?).and_then(|()| match launch {
+            let step = pass.await_managed(member).and_then(|()| match launch {
                 Launch::AwaitingSsmAgent { online_by } => bootstrap::await_ssm_agent(pass, member, online_by),
                 Launch::Bootstrapping(timer) => bootstrap::await_script(pass, member, timer),
                 Launch::Joining { join_by } => join::gate(pass, member, join_by),
             });
-            outcome::decide_before_hook_timeout(pass, member, step)
+            step.or_else(|blocked| outcome::decide_near_hook_timeout(pass, member, blocked))
         }
-        State::Failed => match await_managed(group?) {
+        State::Failed => match pass.await_managed(member) {
             Ok(()) => failed::step(pass, member),
-            Err(halted) => outcome::decide_before_hook_timeout(pass, member, Err(halted)),
+            Err(halted) => outcome::decide_near_hook_timeout(pass, member, halted),
         },
-        State::InService => group.map_err(Into::into).and_then(|_| in_service(pass, member)),
-        State::Updating(update) => match await_managed(group?) {
-            Ok(()) => live_update::follow(pass, member, update),
-            Err(halted) => outcome::decide_before_hook_timeout(pass, member, Err(halted)),
-        },
-        State::Parked => group.map_err(Into::into).and_then(|_| bootstrap::start_warm_launch(pass, member)),
-        State::Leaving(_) | State::CleanedUp { .. } | State::Untracked | State::Unknown => Ok(Next::Stay),
+        State::InService => complete(pass, member).map(|()| Next::Stay),
     }
 }
 
-fn await_managed(group: &Group) -> Step {
-    if group.mode == Mode::Halted { Err(group.halt_reason().into()) } else { Ok(()) }
-}
-
-/// Answers the launch hook, and undoes what is left of the member's last departure.
-fn in_service(pass: &mut Pass<'_>, member: &mut Member) -> Step<Next> {
-    let answered = answer::open_hooks(pass, member);
-    let bound = binding::complete(pass, member);
-    let checked = returning::record_leftovers(pass, member);
-    let advised = advice::step(pass, member);
-    let opened = if shield::may_open(member) { cordon::undo(pass, member) } else { Ok(()) };
-    answered
-        .and(checked)
-        .and(opened)
+/// Answers the launch hook, and undoes what is left of the member's last departure. None of these waits for another.
+fn complete(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    answer::open_hooks(pass, member)
+        .and(returning::record_leftovers(pass, member))
         .and(returning::resume_traffic(pass, member))
         .and(returning::remove_former_nodes(pass, member))
-        .and(advised)?;
-    live_update::begin(pass, member).map_or(bound.map(|()| Next::Stay), Ok)
 }

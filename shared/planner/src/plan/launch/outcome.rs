@@ -20,16 +20,16 @@ pub fn fail(pass: &Pass<'_>, member: &mut Member, failure: Failure) -> Next {
 
 /// Ends a launch that is still blocked when its hook is about to time out. Muster is responsible for a pool's instances,
 /// so it fails them. Anyone else's it fails only on proof, so they enter service.
-pub fn decide_before_hook_timeout(pass: &Pass<'_>, member: &mut Member, step: Step<Next>) -> Step<Next> {
-    match step {
-        Err(Blocked::On(wait)) if pass.is_near_hook_timeout(member) => {
+pub fn decide_near_hook_timeout(pass: &Pass<'_>, member: &mut Member, blocked: Blocked) -> Step<Next> {
+    match blocked {
+        Blocked::On(wait) if pass.is_near_hook_timeout(member) => {
             let is_adopted = member.phase == Phase::Joining && !member.is_bootstrapped_by_muster();
             Ok(match member.managed && !is_adopted {
                 true => fail(pass, member, Failure::OutOfTime(wait)),
                 false => Next::Enter(State::InService, Cause::Unverified),
             })
         }
-        step => step,
+        blocked => Err(blocked),
     }
 }
 

@@ -13,7 +13,6 @@ use crate::{
     checks::lifecycle,
     identity::roles,
     pass::{Blocked, Next, Pass, State, Step, recheck_time},
-    plan::disruption::live_update,
     timing::{ANY_AGE, MAX_LAG},
 };
 
@@ -75,7 +74,7 @@ fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
                     && member.advice.is_none()
                     && member.former_nodes.is_empty()
                     && is_settled(group)
-                    && live_update::due(pass, member).is_none()
+                    && crate::plan::disruption::changed_pool(pass, member).is_none()
             }
             (Phase::Parked, Some((group, state))) if state.is_parked() => {
                 let may_register = state != LifecycleState::WarmStopped && roles::has_orchestrator(pass);

@@ -1,20 +1,28 @@
-//! Cordoning the members that are leaving or parked.
+//! Stage: cordons every node that is leaving or parked, so that no drain moves work onto one.
+
+use std::collections::BTreeSet;
 
 use crate::{
     Cause, DepartureReason, HookKind, InstanceId, LifecycleState, Member, Node, Phase, RemainingTasks, Wait,
     actions::{cordon, late_calls},
-    checks::presence,
+    checks::{barrier::Barrier, presence},
     identity::{nodes, roles},
     pass::{Blocked, Leave, Next, Pass, Step},
     timing::ANY_AGE,
 };
 
-pub fn wants(pass: &Pass<'_>, member: &Member) -> bool {
+pub fn run(pass: &mut Pass<'_>) -> Barrier {
+    let mut uncordoned = pass.select(wants);
+    uncordoned.retain(|instance| !cordon_member(pass, instance));
+    Barrier { uncordoned, undecided: BTreeSet::new() }
+}
+
+fn wants(pass: &Pass<'_>, member: &Member) -> bool {
     member.managed && (member.phase.is_leaving() || is_parked_and_running(pass, member))
 }
 
 /// Cordons the member. Returns false while other drains have to wait for it, because it could still be given work.
-pub fn cordon(pass: &mut Pass<'_>, instance: &InstanceId) -> bool {
+fn cordon_member(pass: &mut Pass<'_>, instance: &InstanceId) -> bool {
     let mut is_safe = true;
     pass.step_once(instance, |pass, member, _| {
         let next = depart_if_uncordoned(pass, member);

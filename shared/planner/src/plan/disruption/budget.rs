@@ -1,0 +1,176 @@
+//! Every limit on what Muster does by choice.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::candidate::{Disruption, RolloutRoom};
+use crate::{
+    DisruptionRequest, Group, GroupName, HookKind, InstanceId, LifecycleState, Limit, Member, Phase, Pool, Read, Wait,
+    actions::cordon,
+    checks::{capacity::Capacity, quorum},
+    identity::{roles, servers},
+    pass::{Blocked, Pass, Step},
+    timing::{ANY_AGE, IMMINENT_MAINTENANCE, PLACEMENT_CLOCK_SKEW, UNPLACED_POLL},
+};
+
+/// How much of a group may be cordoned or replaced on request at once.
+const MAX_DISRUPTED: Limit = Limit::Percent(10);
+
+/// What may still be disrupted in this plan.
+#[derive(Default)]
+pub struct Budget {
+    groups: BTreeMap<GroupName, Usage>,
+    /// The one server that may be disrupted, once it has been chosen.
+    server: Option<InstanceId>,
+}
+
+/// What a group has used of its budget. It is counted when the group is first asked about, and grows with each grant.
+struct Usage {
+    disrupted: usize,
+    updating: usize,
+    is_at_full_strength: bool,
+}
+
+impl Budget {
+    /// Rules out cheaply what [`Self::grant`] would refuse without a word. A pool may have thousands of candidates.
+    pub fn is_worth_asking(&mut self, pass: &Pass<'_>, instance: &InstanceId, disruption: Disruption<'_>) -> bool {
+        let Some(member) = pass.cluster.latest(instance).filter(|member| member.phase == Phase::InService) else {
+            return false;
+        };
+        match disruption {
+            Disruption::Replace(_) | Disruption::Cordon(_) | Disruption::RolloutCordon(_) => true,
+            // An update would interrupt whatever else is being done to the member.
+            Disruption::LiveUpdate(pool) => {
+                pass.group(member).is_some_and(|group| self.has_batch_room(pass, group, pool))
+                    && !pass.cluster.is_blocked(instance)
+                    && !cordon::is_undo_pending(pass, member)
+            }
+        }
+    }
+
+    /// Takes the disruption out of the budget, or says why it has to wait.
+    pub fn grant(&mut self, pass: &mut Pass<'_>, member: &mut Member, disruption: Disruption<'_>) -> Step {
+        let group = pass.group(member).ok_or(Wait::Unlisted)?;
+        match disruption {
+            Disruption::Replace(request) => {
+                await_drainable(pass, member, group)?;
+                if !is_imminent(pass, request) {
+                    self.await_healthy_group(pass, group, request)?;
+                }
+                self.await_stable_servers(pass, member, request.since)?;
+                self.take_share(pass, group, request)?;
+                self.choose_if_server(member);
+            }
+            Disruption::Cordon(request) => self.take_share(pass, group, request)?,
+            Disruption::LiveUpdate(pool) => {
+                if !self.has_batch_room(pass, group, pool) {
+                    return Err(Wait::Deferred.into());
+                }
+                // The script may restart a server's agents.
+                self.await_stable_servers(pass, member, member.since)?;
+                self.usage(pass, group).updating += 1;
+                self.choose_if_server(member);
+            }
+            Disruption::RolloutCordon(room) => await_room(pass, group, room)?,
+        }
+        Ok(())
+    }
+
+    fn usage(&mut self, pass: &Pass<'_>, group: &Group) -> &mut Usage {
+        self.groups.entry(group.name.clone()).or_insert_with(|| {
+            let count =
+                |counts: fn(&Member) -> bool| pass.cluster.members_of(&group.name).filter(|one| counts(one)).count();
+            // A record that cannot be read may be of a member that is being disrupted.
+            let unreadable = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
+            Usage {
+                disrupted: count(Member::is_being_disrupted) + unreadable,
+                updating: count(|member| member.phase == Phase::Updating),
+                is_at_full_strength: Capacity::of(pass, group).serving >= group.size(),
+            }
+        })
+    }
+
+    /// Takes one member's share of [`MAX_DISRUPTED`], unless the member has it already.
+    fn take_share(&mut self, pass: &Pass<'_>, group: &Group, request: DisruptionRequest) -> Step {
+        if request.begun.is_none() {
+            let usage = self.usage(pass, group);
+            if usage.disrupted >= MAX_DISRUPTED.of(group.size()) && !is_imminent(pass, request) {
+                return Err(Wait::Deferred.into());
+            }
+            usage.disrupted += 1;
+        }
+        Ok(())
+    }
+
+    fn has_batch_room(&mut self, pass: &Pass<'_>, group: &Group, pool: &Pool) -> bool {
+        pool.live_batch.is_some_and(|batch| self.usage(pass, group).updating < batch.get() as usize)
+    }
+
+    /// A termination cannot be undone, so a healthy instance is replaced only while its group can launch another. Once
+    /// its replacement has been granted, the group may be short of the others that were granted with it.
+    fn await_healthy_group(&mut self, pass: &Pass<'_>, group: &Group, request: DisruptionRequest) -> Step {
+        if pass.cluster.breaker(&group.name).is_open() {
+            return Err(Wait::LaunchesFailing.into());
+        }
+        if request.has_begun() || self.usage(pass, group).is_at_full_strength {
+            Ok(())
+        } else {
+            Err(Wait::GroupShort.into())
+        }
+    }
+
+    /// If the member is a server, by a read that began at `as_of` or later, blocks while anything happens to another.
+    fn await_stable_servers(&self, pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp) -> Step {
+        roles::await_server_check(pass, member, as_of)?;
+        if !member.is_server() {
+            return Ok(());
+        }
+        // Two servers that both hold a share must not wait for each other. Of those, the one chosen here goes first.
+        let goes_first = |other: &&Member| {
+            (other.phase.is_leaving() && !other.unseated)
+                || (other.is_being_disrupted() && !member.is_being_disrupted())
+        };
+        let first = servers::others(pass, member).find(goes_first).map(|other| &other.instance);
+        if let Some(other) = first.or(self.server.as_ref().filter(|chosen| **chosen != member.instance)) {
+            return Err(Wait::ServerLeaving(other.clone()).into());
+        }
+        quorum::await_launches(pass, member)?;
+        quorum::await_can_spare(pass, member)
+    }
+
+    fn choose_if_server(&mut self, member: &Member) {
+        if member.is_server() {
+            self.server = Some(member.instance.clone());
+        }
+    }
+}
+
+/// Whether AWS will act so soon that no limit but the quorum is worth keeping.
+fn is_imminent(pass: &Pass<'_>, request: DisruptionRequest) -> bool {
+    request.due().is_some_and(|due| due <= pass.now + IMMINENT_MAINTENANCE)
+}
+
+/// Blocks unless a termination would stop at one of our hooks, where the member can be drained.
+fn await_drainable(pass: &Pass<'_>, member: &Member, group: &Group) -> Step {
+    if !pass.hook_specs(group)?.iter().any(|spec| spec.kind == HookKind::Terminate && spec.name.is_ours()) {
+        let why = "it cannot be replaced without losing work; add the hook muster-terminate";
+        return Err(Wait::BadSettings(why.into()).into());
+    }
+    if pass.listed_as(member) == Some(LifecycleState::InService) { Ok(()) } else { Err(Blocked::Briefly) }
+}
+
+/// Blocks unless the rollout's new nodes can take the work that is moving. Only the scheduler knows that for sure.
+/// Once it has found no room, the breaker keeps rollout cordons off until these departures are over.
+fn await_room(pass: &mut Pass<'_>, group: &Group, room: RolloutRoom) -> Step {
+    if room.new < room.leaving {
+        return Err(Wait::Deferred.into());
+    }
+    let now = pass.now;
+    let unplaced = pass.poll(Read::Unplaced, Some(&pass.observed.unplaced), ANY_AGE, UNPLACED_POLL)?;
+    if unplaced.is_some_and(|since| since >= room.cordoned_since.unwrap_or(now) - PLACEMENT_CLOCK_SKEW) {
+        pass.cluster.change_breaker(&group.name, |breaker| breaker.starved = Some(now));
+        return Err(Wait::Deferred.into());
+    }
+    Ok(())
+}
