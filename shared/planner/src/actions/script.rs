@@ -71,13 +71,11 @@ pub fn await_end(
 }
 
 /// Makes the member the founder if no cluster exists, and says whether its script is to found one.
-fn elect_founder(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) -> bool {
+fn elect_founder(pass: &Pass<'_>, member: &mut Member, pool: &Pool) -> bool {
     if !pool.may_found() || !member.phase.is_launching() || !member.nodes.is_empty() {
         return false;
     }
-    if !member.founder && founding::may_found(pass) {
-        (member.founder, pass.has_founder) = (true, true);
-    }
+    member.founder = member.founder || founding::may_found(pass);
     member.founder
 }
 
@@ -140,7 +138,7 @@ mod tests {
 
     /// How many of two new managers found a swarm, beside a third instance that is listed, on record, or both.
     fn founders(state: Option<LifecycleState>, record: Option<Member>) -> usize {
-        let mut new = [1, 2].map(|number| manager(number, Phase::Bootstrapping));
+        let new = [1, 2].map(|number| manager(number, Phase::Bootstrapping));
         let third = state.map(|state| (manager(3, Phase::Joining).instance, state));
         let listed = new.iter().map(|one| (one.instance.clone(), PendingWait)).chain(third).collect();
         let group = Group::new("managers".into(), |key| (key == crate::ROLE_TAG).then_some("swarm-manager"), listed);
@@ -160,7 +158,10 @@ mod tests {
             settings: Settings::default(),
             now: NOW,
         });
-        new.iter_mut().map(|one| usize::from(elect_founder(&mut pass, one, &pool))).sum()
+        for one in &new {
+            pass.update(&one.instance, |pass, member| _ = elect_founder(pass, member, &pool));
+        }
+        new.iter().filter(|one| pass.cluster.member(&one.instance).unwrap().founder).count()
     }
 
     #[test]

@@ -7,7 +7,7 @@ pub fn may_found(pass: &Pass<'_>) -> bool {
     // A server that has been sent its script may have joined without being seen.
     let has_run_script = |other: &Member| other.bootstrap.as_ref().is_some_and(|sent| sent.command.is_some());
     let may_have_founded = |other: &Member| other.founder || (other.is_server() && has_run_script(other));
-    !pass.has_founder && has_never_served(pass) && !living(pass).any(may_have_founded)
+    has_never_served(pass) && !living(pass).any(may_have_founded)
 }
 
 /// Whether the member was to join a cluster that has never answered. No read will ever show that it runs nothing, and

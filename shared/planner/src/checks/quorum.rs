@@ -11,16 +11,13 @@ use crate::{
 };
 
 /// Blocks until no other server is lost, and the others are a majority in each of the member's Raft groups.
-pub fn await_can_spare(pass: &mut Pass<'_>, member: &Member) -> Step {
-    let chosen = pass.chosen_server.clone().filter(|chosen| *chosen != member.instance);
+pub fn await_can_spare(pass: &Pass<'_>, member: &Member) -> Step {
     let lost = servers::others(pass, member).find(|other| is_lost(pass, other)).map(|other| other.instance.clone());
-    if let Some(other) = lost.or_else(|| unaccounted_server(pass, member)).or(chosen) {
+    if let Some(other) = lost.or_else(|| unaccounted_server(pass, member)) {
         return Err(Wait::ServerLeaving(other).into());
     }
     let majorities = member.raft_groups().into_iter().map(|raft_group| await_majority(pass, member, raft_group));
-    majorities.fold(Ok(()), Result::and)?;
-    pass.chosen_server = Some(member.instance.clone());
-    Ok(())
+    majorities.fold(Ok(()), Result::and)
 }
 
 /// Blocks while another server is launching. Once that one votes, losing the member matters less.

@@ -1,8 +1,10 @@
-//! The cluster's records, as a plan sees them.
+//! The working copy of the cluster: the stored records, with this plan's changes applied. Every stage reads this one
+//! copy, so each step sees what the steps before it have decided.
 
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
 };
 
 use jiff::Timestamp;
@@ -12,54 +14,80 @@ use crate::{AgentId, Breaker, Change, GroupName, InstanceId, Member, NodeId, Pee
 
 pub struct Cluster<'a> {
     stored: &'a Records,
-    copies: BTreeMap<InstanceId, (Member, Option<Blocked>)>,
-    order: Vec<InstanceId>,
+    members: BTreeMap<InstanceId, Entry<'a>>,
+    /// The breakers that this plan has changed.
     breakers: BTreeMap<GroupName, Breaker>,
-    node_owners: OnceCell<HashMap<&'a NodeId, Vec<&'a Member>>>,
-    agents: OnceCell<BTreeSet<&'a AgentId>>,
-    peers: OnceCell<BTreeSet<&'a PeerId>>,
+    nodes: Owners<NodeId>,
+    agents: Owners<AgentId>,
+    peers: Owners<PeerId>,
+}
+
+enum Entry<'a> {
+    /// No step has run on the member.
+    Stored(&'a Member),
+    Copied(Box<Draft>),
+}
+
+struct Draft {
+    member: Member,
+    /// What first blocked the member in its current state.
+    blocked: Option<Blocked>,
+}
+
+/// Finds members by the id of a node, an agent or a peer. It is built when it is first used. Ids are never taken out,
+/// so each hit is checked against the member.
+struct Owners<Id> {
+    ids_of: fn(&Member) -> &BTreeSet<Id>,
+    index: OnceCell<HashMap<Id, Vec<InstanceId>>>,
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(stored: &'a Records) -> Self {
-        let (copies, order, breakers, node_owners, agents, peers) = Default::default();
-        Self { stored, copies, order, breakers, node_owners, agents, peers }
+    pub(super) fn new(stored: &'a Records) -> Self {
+        Self {
+            stored,
+            members: stored.members.iter().map(|(id, member)| (id.clone(), Entry::Stored(member))).collect(),
+            breakers: BTreeMap::new(),
+            nodes: Owners { ids_of: |member| &member.nodes, index: OnceCell::new() },
+            agents: Owners { ids_of: |member| &member.agents, index: OnceCell::new() },
+            peers: Owners { ids_of: |member| &member.peers, index: OnceCell::new() },
+        }
     }
 
     pub fn member(&self, instance: &InstanceId) -> Option<&Member> {
-        self.stored.members.get(instance)
+        self.members.get(instance).map(Entry::member)
     }
 
-    /// Every member, in the order of their instance ids.
+    /// Every member, in the order of their instance ids. The one that a step is working on appears as that step found it.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.stored.members.values()
+        self.members.values().map(Entry::member)
     }
 
     pub fn members_of(&self, group: &GroupName) -> impl Iterator<Item = &Member> {
         self.members().filter(move |member| member.group == *group)
     }
 
+    /// The members that some step of this plan has run on.
+    pub fn visited(&self) -> impl Iterator<Item = &Member> {
+        self.members.values().filter(|entry| matches!(entry, Entry::Copied(_))).map(Entry::member)
+    }
+
+    /// Whether an earlier step of this plan has left the member waiting.
+    pub fn is_blocked(&self, instance: &InstanceId) -> bool {
+        matches!(self.members.get(instance), Some(Entry::Copied(draft)) if draft.blocked.is_some())
+    }
+
     /// The members that have the node on record. There are several only if an image carries a node id.
     pub fn node_owners(&self, node: &NodeId) -> impl Iterator<Item = &Member> {
-        let owners = self.node_owners.get_or_init(|| {
-            self.stored.members.values().fold(HashMap::new(), |mut owners, member| {
-                member.nodes.iter().for_each(|node| owners.entry(node).or_insert_with(Vec::new).push(member));
-                owners
-            })
-        });
-        owners.get(node).into_iter().flatten().copied()
+        self.nodes.find(self, node)
     }
 
     pub fn is_agent_bound(&self, agent: &AgentId) -> bool {
-        self.agents
-            .get_or_init(|| self.stored.members.values().flat_map(|member| &member.agents).collect())
-            .contains(agent)
+        self.agents.find(self, agent).next().is_some()
     }
 
     /// A finished member does not count, since a server's disk, and so its Raft id, may pass to its successor.
     pub fn is_peer_bound(&self, peer: &PeerId) -> bool {
-        let living = || self.stored.members.values().filter(|member| !member.phase.is_finished());
-        self.peers.get_or_init(|| living().flat_map(|member| &member.peers).collect()).contains(peer)
+        self.peers.find(self, peer).any(|member| !member.phase.is_finished())
     }
 
     /// The instances whose record cannot be read, with the reason.
@@ -90,36 +118,74 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    /// Adds the record of a new instance.
+    pub fn add(&mut self, member: Member) {
+        self.put(member, true, None);
+    }
+
+    /// Takes a member back from the driver. A transition ends whatever the member was waiting for.
+    pub(super) fn put(&mut self, member: Member, has_moved: bool, blocked: Option<Blocked>) {
+        self.nodes.add(&member);
+        self.agents.add(&member);
+        self.peers.add(&member);
+        let earlier = match self.members.remove(&member.instance) {
+            Some(Entry::Copied(draft)) if !has_moved => draft.blocked,
+            Some(Entry::Copied(_) | Entry::Stored(_)) | None => None,
+        };
+        self.members
+            .insert(member.instance.clone(), Entry::Copied(Box::new(Draft { member, blocked: earlier.or(blocked) })));
+    }
+
     /// The writes. Breakers go first, so that a commit that stops half way cannot leave an abandoned launch uncounted.
-    pub fn into_changes(self) -> impl Iterator<Item = Change> {
-        let members = self.copies.into_values().map(|(member, blocked)| match blocked {
-            Some(Blocked::Briefly) => member,
-            Some(Blocked::On(wait)) => Member { reason: Some(wait), ..member },
-            None => Member { reason: None, ..member },
-        });
+    pub(super) fn into_changes(self) -> impl Iterator<Item = Change> {
+        let members = self.members.into_values().filter_map(Entry::into_record);
         let changed = members.filter(|member| self.stored.members.get(&member.instance) != Some(member));
         self.breakers.into_values().map(Change::Breaker).chain(changed.map(Box::new).map(Change::Member))
     }
+}
 
-    /// The members that this plan works on, with its changes.
-    pub fn awake(&self) -> impl Iterator<Item = &Member> {
-        self.order.iter().filter_map(|instance| self.latest(instance))
+impl Entry<'_> {
+    fn member(&self) -> &Member {
+        match self {
+            Self::Stored(member) => member,
+            Self::Copied(draft) => &draft.member,
+        }
     }
 
-    /// A member with this plan's changes.
-    pub fn latest(&self, instance: &InstanceId) -> Option<&Member> {
-        self.copies.get(instance).map(|(member, _)| member).or_else(|| self.member(instance))
+    /// The record to store, with the first thing that blocked the member as its reason. `None` if it is unchanged.
+    fn into_record(self) -> Option<Member> {
+        let Self::Copied(draft) = self else { return None };
+        Some(match draft.blocked {
+            Some(Blocked::Briefly) => draft.member,
+            Some(Blocked::On(wait)) => Member { reason: Some(wait), ..draft.member },
+            None => Member { reason: None, ..draft.member },
+        })
+    }
+}
+
+impl<Id: Clone + Ord + Hash> Owners<Id> {
+    fn find<'c>(&'c self, cluster: &'c Cluster<'_>, id: &Id) -> impl Iterator<Item = &'c Member> {
+        let index = self.index.get_or_init(|| {
+            let mut index = HashMap::new();
+            cluster.members().for_each(|member| Self::insert(&mut index, (self.ids_of)(member), member));
+            index
+        });
+        let owners = index.get(id).into_iter().flatten().filter_map(|instance| cluster.member(instance));
+        owners.filter(move |member| (self.ids_of)(member).contains(id))
     }
 
-    /// Whether an earlier step of this plan has left the member waiting.
-    pub fn is_blocked(&self, instance: &InstanceId) -> bool {
-        self.copies.get(instance).is_some_and(|(_, blocked)| blocked.is_some())
+    fn add(&mut self, member: &Member) {
+        if let Some(index) = self.index.get_mut() {
+            Self::insert(index, (self.ids_of)(member), member);
+        }
     }
 
-    pub fn put(&mut self, member: Member, has_moved: bool, blocked: Option<Blocked>) {
-        let earlier = self.copies.remove(&member.instance);
-        self.order.extend(earlier.is_none().then(|| member.instance.clone()));
-        let earlier = earlier.and_then(|(_, blocked)| blocked).filter(|_| !has_moved);
-        self.copies.insert(member.instance.clone(), (member, earlier.or(blocked)));
+    fn insert(index: &mut HashMap<Id, Vec<InstanceId>>, ids: &BTreeSet<Id>, member: &Member) {
+        for id in ids {
+            let owners = index.entry(id.clone()).or_default();
+            if !owners.contains(&member.instance) {
+                owners.push(member.instance.clone());
+            }
+        }
     }
 }

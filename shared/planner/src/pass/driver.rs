@@ -44,7 +44,7 @@ impl Pass<'_> {
     /// The instances of the members that a stage wants. The others are not even copied, which keeps a plan for
     /// thousands of idle members cheap.
     pub fn select(&self, wants: impl Fn(&Self, &Member) -> bool) -> Vec<InstanceId> {
-        self.cluster.awake().filter(|member| wants(self, member)).map(|member| member.instance.clone()).collect()
+        self.cluster.visited().filter(|member| wants(self, member)).map(|member| member.instance.clone()).collect()
     }
 
     /// [Advances](Self::advance) every member that the stage wants.
@@ -75,7 +75,7 @@ impl Pass<'_> {
         instance: &InstanceId,
         mut step: impl FnMut(&mut Self, &mut Member, &mut State) -> Step<Next>,
     ) -> bool {
-        let Some(mut member) = self.cluster.latest(instance).cloned() else { return false };
+        let Some(mut member) = self.cluster.member(instance).cloned() else { return false };
         let mut state = State::load(&member, self.now);
         let next = step(self, &mut member, &mut state);
         state.save(&mut member);

@@ -25,7 +25,7 @@ pub use self::{
     driver::Next,
     state::{DrainClock, DrainWait, Launch, Leave, ScriptTimer, State, Update, recheck_time},
 };
-use crate::{Change, Effect, Facts, InstanceId, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE};
+use crate::{Change, Effect, Facts, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE};
 
 /// One plan in the making.
 pub struct Pass<'a> {
@@ -37,11 +37,6 @@ pub struct Pass<'a> {
     requests: RefCell<Requests>,
     effects: Vec<Effect>,
     consumed: Vec<Notice>,
-    pub facts: Facts<'a>,
-    /// The server whose turn this plan has made it.
-    pub chosen_server: Option<InstanceId>,
-    /// Whether this plan has chosen who starts the cluster.
-    pub has_founder: bool,
 }
 
 /// What the reconciler has to wait for before the next plan.
@@ -56,14 +51,13 @@ struct Requests {
 impl<'a> Pass<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
         let Facts { records, observed, settings, now, .. } = facts;
-        let (requests, effects, consumed, chosen_server, has_founder) = Default::default();
-        let cluster = Cluster::new(records);
-        Self { now, settings, observed, cluster, requests, effects, consumed, facts, chosen_server, has_founder }
+        let (requests, effects, consumed) = Default::default();
+        Self { now, settings, observed, cluster: Cluster::new(records), requests, effects, consumed }
     }
 
     pub fn finish(self) -> Plan {
         let Requests { reads, watches, wake, keep_lease } = self.requests.into_inner();
-        let holding = keep_lease || self.cluster.awake().any(Member::has_open_hook);
+        let holding = keep_lease || self.cluster.visited().any(Member::has_open_hook);
         // A commit may stop half way, so a notice is deleted only after the record that it has changed is stored.
         let changes = self.cluster.into_changes().chain(self.consumed.into_iter().map(Change::Consume)).collect();
         Plan { changes, effects: self.effects, reads, watches, wake, holding }

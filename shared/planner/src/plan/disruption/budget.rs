@@ -35,7 +35,7 @@ struct Usage {
 impl Budget {
     /// Rules out cheaply what [`Self::grant`] would refuse without a word. A pool may have thousands of candidates.
     pub fn is_worth_asking(&mut self, pass: &Pass<'_>, instance: &InstanceId, disruption: Disruption<'_>) -> bool {
-        let Some(member) = pass.cluster.latest(instance).filter(|member| member.phase == Phase::InService) else {
+        let Some(member) = pass.cluster.member(instance).filter(|member| member.phase == Phase::InService) else {
             return false;
         };
         match disruption {
@@ -121,7 +121,7 @@ impl Budget {
     }
 
     /// If the member is a server, by a read that began at `as_of` or later, blocks while anything happens to another.
-    fn await_stable_servers(&self, pass: &mut Pass<'_>, member: &mut Member, as_of: Timestamp) -> Step {
+    fn await_stable_servers(&self, pass: &Pass<'_>, member: &mut Member, as_of: Timestamp) -> Step {
         roles::await_server_check(pass, member, as_of)?;
         if !member.is_server() {
             return Ok(());

@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub fn candidates<'a>(pass: &Pass<'a>) -> impl Iterator<Item = Candidate<'a>> {
-    pass.cluster.awake().filter_map(|member| {
+    pass.cluster.visited().filter_map(|member| {
         let disruption = Disruption::LiveUpdate(changed_pool(pass, member)?);
         Some(Candidate { instance: member.instance.clone(), disruption })
     })

@@ -27,7 +27,7 @@ pub struct Rollouts {
 impl Rollouts {
     pub fn survey(pass: &Pass<'_>) -> Self {
         let mut leaving = BTreeMap::<_, Vec<_>>::new();
-        for member in pass.cluster.awake().filter(|member| is_moving_work(member)) {
+        for member in pass.cluster.visited().filter(|member| is_moving_work(member)) {
             leaving.entry(&member.group).or_default().push(member);
         }
         let mut rollouts = Self::default();
@@ -89,9 +89,7 @@ fn old_members(pass: &Pass<'_>, leaving: &[&Member]) -> Step<Vec<(InstanceId, Ro
     let listed = group.instances.iter().filter(|(_, state)| **state == LifecycleState::InService);
     let staying: Vec<_> = listed
         .filter_map(|(id, _)| pass.cluster.member(id))
-        .filter(|member| {
-            member.phase == Phase::InService && !pass.cluster.latest(&member.instance).is_some_and(Member::has_departed)
-        })
+        .filter(|member| member.phase == Phase::InService)
         .collect();
     let departures = || leaving.iter().map(|member| member.leaving_since());
     let has_lacked_room = pass.cluster.breaker(&group.name).starved >= departures().min();

@@ -20,7 +20,7 @@ use crate::{
 pub fn run(pass: &mut Pass<'_>, barrier: &Barrier) {
     let mut leaving = pass.select(wants);
     // Drain slots and the quorum's one server at a time go to whoever has waited longest.
-    leaving.sort_by_key(|instance| pass.cluster.latest(instance).map(Member::leaving_since));
+    leaving.sort_by_key(|instance| pass.cluster.member(instance).map(Member::leaving_since));
     let mut gates = DrainGates::new(barrier);
     for instance in leaving {
         pass.update(&instance, deregister_spot_instance);

@@ -29,10 +29,10 @@ pub fn run(pass: &mut Pass<'_>, notices: &[Notice]) -> Step {
     for notice in notices {
         by_instance.entry(notice.instance()).or_default().push(notice);
     }
-    let stored = pass.facts.records.members.values();
+    let stored = pass.cluster.members();
     let awake = stored.filter(|member| by_instance.contains_key(&member.instance) || !rests(pass, groups, member));
-    let awake: Vec<_> = awake.cloned().collect();
-    awake.into_iter().for_each(|member| pass.cluster.put(member, false, None));
+    let awake: Vec<_> = awake.map(|member| member.instance.clone()).collect();
+    awake.iter().for_each(|instance| pass.update(instance, |_, _| {}));
     new_members::create_records(pass, groups, &by_instance);
     for instance in pass.select(|_, _| true) {
         let own = by_instance.remove(&instance).unwrap_or_default();
@@ -95,8 +95,9 @@ fn wait_for_listing(pass: &mut Pass<'_>, notices: &[Notice], blocked: &Blocked) 
     if !notices.is_empty() {
         pass.keep_lease();
     }
-    let held: Vec<_> = pass.cluster.members().filter(|member| member.has_open_hook()).cloned().collect();
-    held.into_iter().for_each(|member| pass.cluster.put(member, false, Some(blocked.clone())));
+    let held: Vec<_> =
+        pass.cluster.members().filter(|member| member.has_open_hook()).map(|member| member.instance.clone()).collect();
+    held.iter().for_each(|instance| pass.advance(instance, |_, _, _| Err(blocked.clone())));
 }
 
 fn apply_listing(pass: &Pass<'_>, groups: &Groups, member: &mut Member) -> Next {

@@ -19,7 +19,7 @@ pub fn create_records(pass: &mut Pass<'_>, groups: &Groups, notices: &BTreeMap<&
                 let member = Member::new(instance.clone(), group.name.clone(), phase, cause, pass.now);
                 let departure = Departure { motive: DepartureReason::Warmed, since: pass.now };
                 let member = Member { departure: (phase == Phase::Parked).then_some(departure), ..member };
-                pass.cluster.put(member, false, None);
+                pass.cluster.add(member);
             }
         }
     }
