@@ -54,7 +54,8 @@ pub fn record(pass: &mut Pass<'_>) {
         return;
     }
     let sends = |member: &Member, direction| targets(member).any(|target| starting.contains(&(direction, target)));
-    for instance in pass.select(|_, _| true) {
+    let is_called = |member: &&Member| sends(member, Direction::OutOfService) || sends(member, Direction::IntoService);
+    for instance in Vec::from_iter(pass.cluster.visited().filter(is_called).map(|member| member.instance.clone())) {
         pass.update(&instance, |pass, member| {
             // An instance that is being terminated never comes back, so a late cordon does it no harm.
             let may_return = !pass.listed_as(member).is_some_and(LifecycleState::is_leaving);
@@ -72,6 +73,11 @@ fn mark_sent(pass: &Pass<'_>, calls: &mut InFlight) {
     if calls.sent.is_none_or(|last| last.at + CALL_RECORD_INTERVAL < pass.now) {
         calls.sent = Some(Sent { epoch: pass.observed.epoch, at: pass.now });
     }
+}
+
+/// Whether the member has a call on record whose answer has not come.
+pub fn has_unanswered(member: &Member) -> bool {
+    member.closing.sent.is_some() || member.opening.sent.is_some()
 }
 
 /// Replaces each recorded call that has ended with the time by which it has arrived, if it ever does.

@@ -7,6 +7,16 @@ use crate::{
     timing::{ANY_AGE, IDLE_POLL},
 };
 
+/// Whether [`complete`] has nothing to do.
+pub fn is_complete(pass: &Pass<'_>, member: &Member) -> bool {
+    let has_no_consul = pass.observed.agents.value().is_some_and(Option::is_none);
+    member.host.is_some()
+        && (!member.nodes.is_empty() || !member.takes_work())
+        && (!member.agents.is_empty() || has_no_consul)
+        && member.peers.len() >= member.raft_groups().len()
+        && !roles::may_be_untagged_server(pass, member)
+}
+
 /// Binds whichever of its host, node, agent and peers the member's record lacks. Blocked while any is missing.
 pub fn complete(pass: &Pass<'_>, member: &mut Member) -> Step {
     let host = host::record(pass, member).map(drop);

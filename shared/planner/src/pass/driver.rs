@@ -44,7 +44,7 @@ impl Pass<'_> {
     /// The instances of the members that a stage wants. The others are not even copied, which keeps a plan for
     /// thousands of idle members cheap.
     pub fn select(&self, wants: impl Fn(&Self, &Member) -> bool) -> Vec<InstanceId> {
-        self.cluster.visited().filter(|member| wants(self, member)).map(|member| member.instance.clone()).collect()
+        self.cluster.members().filter(|member| wants(self, member)).map(|member| member.instance.clone()).collect()
     }
 
     /// [Advances](Self::advance) every member that the stage wants.

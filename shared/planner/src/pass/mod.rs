@@ -23,7 +23,7 @@ pub use self::{
     blocked::{Blocked, Step},
     cluster::Cluster,
     driver::Next,
-    state::{DrainClock, DrainWait, Launch, Leave, ScriptTimer, State, Update, recheck_time},
+    state::{DrainClock, DrainWait, Launch, Leave, ScriptTimer, State, Update, is_recheck_due},
 };
 use crate::{Change, Effect, Facts, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE};
 

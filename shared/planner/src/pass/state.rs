@@ -178,7 +178,7 @@ impl State {
     }
 }
 
-/// [`State::CleanedUp`]'s timer, for a stage to choose members by.
-pub fn recheck_time(member: &Member) -> Option<Timestamp> {
-    member.deadline.filter(|_| member.phase == Phase::CleanedUp)
+/// Whether [`State::CleanedUp`]'s timer has run out. It asks for no wake-up, since the recheck is not urgent.
+pub fn is_recheck_due(member: &Member, now: Timestamp) -> bool {
+    member.phase == Phase::CleanedUp && member.deadline.is_some_and(|recheck_at| recheck_at <= now)
 }

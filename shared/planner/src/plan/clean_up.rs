@@ -9,7 +9,7 @@ use crate::{
     actions::answer,
     checks::presence::{self, Presence},
     identity::{agents, nodes, peers, roles},
-    pass::{Leave, Next, Pass, State, Step, recheck_time},
+    pass::{Leave, Next, Pass, State, Step, is_recheck_due},
     timing::{
         AGENT_REMOVAL_POLL, AGENTS_MAX_AGE, ANY_AGE, CLEAN_UP_RECHECK_DELAY, HEALTH_POLL, PEER_REMOVAL_TIMEOUT,
         PEERS_MAX_AGE,
@@ -22,9 +22,7 @@ pub fn run(pass: &mut Pass<'_>) {
 
 fn wants(pass: &Pass<'_>, member: &Member) -> bool {
     let is_terminating = member.phase == Phase::Released && member.managed && !member.is_expected_back();
-    is_terminating
-        || recheck_time(member).is_some_and(|due| pass.has_reached(due))
-        || (member.phase.is_finished() && member.has_open_hook())
+    is_terminating || is_recheck_due(member, pass.now) || (member.phase.is_finished() && member.has_open_hook())
 }
 
 fn step(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> Step<Next> {

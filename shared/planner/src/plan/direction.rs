@@ -12,8 +12,10 @@ pub fn run(pass: &mut Pass<'_>) {
     pass.advance_all(wants, step);
 }
 
-fn wants(_: &Pass<'_>, member: &Member) -> bool {
-    !member.phase.is_finished()
+fn wants(pass: &Pass<'_>, member: &Member) -> bool {
+    let may_move =
+        || member.unlisted.is_some() || member.phase == Phase::Unknown || lifecycle::transition(pass, member).is_some();
+    !member.phase.is_finished() && may_move()
 }
 
 fn step(pass: &mut Pass<'_>, member: &mut Member, _: &mut State) -> Step<Next> {

@@ -1,7 +1,7 @@
 //! Stage: in a group that Muster only observes, the record says what Muster would have done, and nothing is changed.
 
 use crate::{
-    Cause, DryRunAction, HookKind, LifecycleState, Member, Wait,
+    Cause, DryRunAction, HookKind, LifecycleState, Member, Phase, Wait,
     checks::{
         lifecycle,
         presence::{self, Presence},
@@ -17,7 +17,14 @@ pub fn run(pass: &mut Pass<'_>) {
 }
 
 fn wants(pass: &Pass<'_>, member: &Member) -> bool {
-    !member.phase.is_finished() && lifecycle::is_dry_run(pass, member)
+    let is_serving = || {
+        member.phase == Phase::InService
+            && pass.listed_as(member) == Some(LifecycleState::InService)
+            && !presence::is_known_gone(pass, member)
+    };
+    lifecycle::is_dry_run(pass, member)
+        && !member.phase.is_finished()
+        && (!is_serving() || !binding::is_complete(pass, member))
 }
 
 fn step(pass: &mut Pass<'_>, member: &mut Member, _: &mut State) -> Step<Next> {

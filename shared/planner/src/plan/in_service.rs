@@ -14,7 +14,12 @@ pub fn run(pass: &mut Pass<'_>) {
 }
 
 fn wants(pass: &Pass<'_>, member: &Member) -> bool {
-    member.phase == Phase::InService && !lifecycle::is_dry_run(pass, member) && pass.group(member).is_some()
+    // A member whose launch hook is still open has only just joined, and has yet to be looked for among the servers.
+    let has_work = || cordon::is_needless(member) || member.has_open_hook() || !binding::is_complete(pass, member);
+    member.phase == Phase::InService
+        && has_work()
+        && pass.group(member).is_some()
+        && !lifecycle::is_dry_run(pass, member)
 }
 
 fn step(pass: &mut Pass<'_>, member: &mut Member, _: &mut State) -> Step<Next> {

@@ -10,14 +10,14 @@ use crate::{
 };
 
 pub fn candidates<'a>(pass: &Pass<'a>) -> impl Iterator<Item = Candidate<'a>> {
-    pass.cluster.visited().filter_map(|member| {
+    pass.cluster.members().filter_map(|member| {
         let disruption = Disruption::LiveUpdate(changed_pool(pass, member)?);
         Some(Candidate { instance: member.instance.clone(), disruption })
     })
 }
 
 /// The member's pool, if it has a recipe that the member lacks and that has not failed on another.
-pub fn changed_pool<'a>(pass: &Pass<'a>, member: &Member) -> Option<&'a Pool> {
+fn changed_pool<'a>(pass: &Pass<'a>, member: &Member) -> Option<&'a Pool> {
     let given = &member.bootstrap.as_ref().filter(|_| member.managed && member.phase == Phase::InService)?.recipe;
     let pool = pass
         .pool(&member.group, ANY_AGE)

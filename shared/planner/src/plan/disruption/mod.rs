@@ -9,7 +9,6 @@ mod live_update;
 mod requests;
 mod rollout;
 
-pub use self::live_update::changed_pool;
 use self::{
     budget::Budget,
     candidate::{Candidate, Disruption},

@@ -38,7 +38,7 @@ pub fn drop_ended(pass: &mut Pass<'_>, member: &mut Member, _: &mut State) -> St
 }
 
 pub fn candidates<'a>(pass: &Pass<'a>) -> impl Iterator<Item = Candidate<'a>> {
-    pass.cluster.visited().filter(|member| has_request(pass, member)).filter_map(|member| {
+    pass.cluster.members().filter(|member| has_request(pass, member)).filter_map(|member| {
         let request = member.advice?;
         let disruption = match current_policy(pass, member, request) {
             DisruptionPolicy::Ignore => return None,

@@ -27,7 +27,7 @@ pub struct Rollouts {
 impl Rollouts {
     pub fn survey(pass: &Pass<'_>) -> Self {
         let mut leaving = BTreeMap::<_, Vec<_>>::new();
-        for member in pass.cluster.visited().filter(|member| is_moving_work(member)) {
+        for member in pass.cluster.members().filter(|member| is_moving_work(member)) {
             leaving.entry(&member.group).or_default().push(member);
         }
         let mut rollouts = Self::default();

@@ -18,10 +18,20 @@ pub fn run(pass: &mut Pass<'_>) {
 }
 
 fn wants(pass: &Pass<'_>, member: &Member) -> bool {
-    !member.phase.is_finished()
-        && !member.phase.is_leaving()
-        && member.phase != Phase::Unknown
-        && !lifecycle::is_dry_run(pass, member)
+    let has_work = match member.phase {
+        Phase::WaitingForAgent | Phase::Bootstrapping | Phase::Joining | Phase::Failed => true,
+        Phase::InService => member.has_open_hook() || member.unlisted.is_some() || returning::has_leftovers(member),
+        Phase::Parked => member.has_open_hook() || member.unlisted.is_some(),
+        Phase::Updating
+        | Phase::Cordoned
+        | Phase::Draining
+        | Phase::Drained
+        | Phase::Released
+        | Phase::CleanedUp
+        | Phase::Untracked
+        | Phase::Unknown => false,
+    };
+    has_work && !lifecycle::is_dry_run(pass, member)
 }
 
 fn step(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> Step<Next> {

@@ -8,6 +8,14 @@ use crate::{
     timing::ANY_AGE,
 };
 
+/// Whether anything in this file may be left to do for a member in service.
+pub fn has_leftovers(member: &Member) -> bool {
+    member.returned.is_some_and(|back| back.unchecked)
+        || member.maintenance.is_some()
+        || member.excluded
+        || !member.former_nodes.is_empty()
+}
+
 /// Muster may have missed a whole stay in the warm pool, and taken this launch for the first. A node that drained
 /// itself as it was stopped shows that.
 pub fn detect_missed_stay(pass: &Pass<'_>, member: &mut Member) -> Step {

@@ -12,8 +12,8 @@ use crate::{
     actions::late_calls,
     checks::lifecycle,
     identity::roles,
-    pass::{Blocked, Next, Pass, State, Step, recheck_time},
-    timing::{ANY_AGE, MAX_LAG},
+    pass::{Blocked, Next, Pass, State, Step, is_recheck_due},
+    timing::ANY_AGE,
 };
 
 /// Blocked if the groups have never been listed. Nothing may be touched then, since it is not known what is ours.
@@ -29,12 +29,10 @@ pub fn run(pass: &mut Pass<'_>, notices: &[Notice]) -> Step {
     for notice in notices {
         by_instance.entry(notice.instance()).or_default().push(notice);
     }
-    let stored = pass.cluster.members();
-    let awake = stored.filter(|member| by_instance.contains_key(&member.instance) || !rests(pass, groups, member));
-    let awake: Vec<_> = awake.map(|member| member.instance.clone()).collect();
-    awake.iter().for_each(|instance| pass.update(instance, |_, _| {}));
     new_members::create_records(pass, groups, &by_instance);
-    for instance in pass.select(|_, _| true) {
+    for instance in
+        pass.select(|pass, member| by_instance.contains_key(&member.instance) || wants(pass, groups, member))
+    {
         let own = by_instance.remove(&instance).unwrap_or_default();
         pass.advance(&instance, |pass, member, _| Ok(apply_listing(pass, groups, member)));
         pass.step_once(&instance, |pass, member, state| Ok(apply_events(pass, member, state, &own)));
@@ -51,37 +49,24 @@ pub fn run(pass: &mut Pass<'_>, notices: &[Notice]) -> Step {
     Ok(())
 }
 
-fn rests(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
-    let no_registry = pass.observed.agents.value().is_some_and(Option::is_none);
-    let tied = member.host.is_some()
-        && (!member.nodes.is_empty() || !member.takes_work())
-        && (!member.agents.is_empty() || no_registry)
-        && member.peers.len() >= member.raft_groups().len();
-    let is_settled = |group| member.reason.is_none() && member.unlisted.is_none() && describes(member, group);
-    !member.has_open_hook()
-        && member.signal.is_none()
-        && member.closing.sent.or(member.opening.sent).is_none()
-        && match (member.phase, groups.listing(&member.instance)) {
-            (Phase::CleanedUp | Phase::Untracked, None) => recheck_time(member).is_none_or(|due| pass.now < due),
-            (Phase::InService, Some((group, LifecycleState::InService))) => {
-                let is_untouched = member.cordoned.is_empty()
-                    && member.shielded.is_none()
-                    && member.maintenance.is_none()
-                    && member.returned.is_none_or(|back| !back.unchecked)
-                    && !member.excluded;
-                tied && !roles::may_be_untagged_server(pass, member)
-                    && is_untouched
-                    && member.advice.is_none()
-                    && member.former_nodes.is_empty()
-                    && is_settled(group)
-                    && crate::plan::disruption::changed_pool(pass, member).is_none()
-            }
-            (Phase::Parked, Some((group, state))) if state.is_parked() => {
-                let may_register = state != LifecycleState::WarmStopped && roles::has_orchestrator(pass);
-                !may_register && is_settled(group) && pass.now >= member.since + MAX_LAG
-            }
-            _ => false,
-        }
+/// The members whose record may be out of date.
+fn wants(pass: &Pass<'_>, groups: &Groups, member: &Member) -> bool {
+    !matches_listing(groups, member)
+        || member.has_open_hook()
+        || late_calls::has_unanswered(member)
+        || member.is_being_disrupted()
+        // Its group's mode may have changed since it was cleaned up.
+        || is_recheck_due(member, pass.now)
+        // Its reason is cleared at the end of the plan, unless a stage blocks it again.
+        || member.reason.is_some()
+}
+
+/// Whether the member is in a phase that can last, and its group's listing says the same.
+fn matches_listing(groups: &Groups, member: &Member) -> bool {
+    let Some((group, listed)) = groups.listing(&member.instance) else { return member.phase.is_finished() };
+    let is_in_service = member.phase == Phase::InService && listed == LifecycleState::InService;
+    let is_parked = member.phase == Phase::Parked && listed.is_parked();
+    (is_in_service || is_parked) && member.unlisted.is_none() && describes(member, group)
 }
 
 /// Whether the record has the group's name, roles and mode.
