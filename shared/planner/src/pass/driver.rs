@@ -2,8 +2,8 @@
 #![expect(clippy::disallowed_fields, clippy::disallowed_methods, reason = "this is the driver that the lints protect")]
 
 use super::{
-    Pass,
     blocked::Step,
+    context::Pass,
     state::{Launch, Leave, State},
 };
 use crate::{Cause, DepartureReason, InstanceId, Member, Phase, RemainingTasks, Wait, timing::REPLAN_DELAY};

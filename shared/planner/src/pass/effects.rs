@@ -5,8 +5,8 @@
 use jiff::SignedDuration;
 
 use super::{
-    Pass,
     blocked::{Blocked, Step},
+    context::Pass,
 };
 use crate::{
     Attempt, Effect, Outcome, Wait,

@@ -7,94 +7,15 @@
 
 mod blocked;
 mod cluster;
+mod context;
 mod driver;
 mod effects;
 mod reads;
 mod state;
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-};
-
-use jiff::Timestamp;
-
 pub use self::{
     blocked::{Blocked, Step},
-    cluster::Cluster,
+    context::Pass,
     driver::Next,
     state::{DrainClock, DrainWait, Launch, Leave, ScriptTimer, State, Update, is_recheck_due},
 };
-use crate::{Change, Effect, Facts, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE};
-
-/// One plan in the making.
-pub struct Pass<'a> {
-    pub now: Timestamp,
-    pub settings: Settings,
-    pub observed: &'a Observed,
-    pub cluster: Cluster<'a>,
-    /// What has been looked for and found missing.
-    requests: RefCell<Requests>,
-    effects: Vec<Effect>,
-    consumed: Vec<Notice>,
-}
-
-/// What the reconciler has to wait for before the next plan.
-#[derive(Default)]
-struct Requests {
-    reads: BTreeMap<Read, Timestamp>,
-    watches: BTreeSet<Read>,
-    wake: Option<Timestamp>,
-    keep_lease: bool,
-}
-
-impl<'a> Pass<'a> {
-    pub fn new(facts: Facts<'a>) -> Self {
-        let Facts { records, observed, settings, now, .. } = facts;
-        let (requests, effects, consumed) = Default::default();
-        Self { now, settings, observed, cluster: Cluster::new(records), requests, effects, consumed }
-    }
-
-    pub fn finish(self) -> Plan {
-        let Requests { reads, watches, wake, keep_lease } = self.requests.into_inner();
-        let holding = keep_lease || self.cluster.visited().any(Member::has_open_hook);
-        // A commit may stop half way, so a notice is deleted only after the record that it has changed is stored.
-        let changes = self.cluster.into_changes().chain(self.consumed.into_iter().map(Change::Consume)).collect();
-        Plan { changes, effects: self.effects, reads, watches, wake, holding }
-    }
-
-    /// Keeps this invocation running, since the next scheduled one would come too late.
-    pub fn keep_lease(&self) {
-        self.requests.borrow_mut().keep_lease = true;
-    }
-
-    /// Asks for another plan at `time`, if that is still to come.
-    pub fn wake_at(&self, time: Timestamp) {
-        if self.now < time {
-            let wake = &mut self.requests.borrow_mut().wake;
-            *wake = Some(wake.map_or(time, |wake| wake.min(time)));
-        }
-    }
-
-    /// Whether `time` has come. If not, there will be a plan when it does.
-    pub fn has_reached(&self, time: Timestamp) -> bool {
-        self.wake_at(time);
-        self.now >= time
-    }
-
-    /// Whether the member's hooks are so close to their global timeout that they must be answered now.
-    pub fn is_near_hook_timeout(&self, member: &Member) -> bool {
-        member.limit().is_some_and(|limit| self.has_reached(limit))
-    }
-
-    /// How recent a read must be to decide a wait. Once the deadline has passed, only a read made after it can show
-    /// that the wait has failed.
-    pub fn evidence_time(&self, deadline: Timestamp) -> Timestamp {
-        if self.has_reached(deadline) { deadline } else { ANY_AGE }
-    }
-
-    /// Deletes a notice that has been dealt with.
-    pub fn consume(&mut self, notice: &Notice) {
-        self.consumed.push(notice.clone());
-    }
-}

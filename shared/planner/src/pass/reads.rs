@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Pass,
     blocked::{Blocked, Step},
+    context::Pass,
 };
 use crate::{
     Agents, Fault, Group, GroupName, Groups, HookKind, HookSpec, InstanceId, LifecycleState, Machine, Member, Mode,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::candidate::{Disruption, RolloutRoom};
+use super::candidate::{Candidate, Disruption, RolloutRoom};
 use crate::{
     DisruptionRequest, Group, GroupName, HookKind, InstanceId, LifecycleState, Limit, Member, Phase, Pool, Read, Wait,
     actions::cordon,
@@ -18,23 +18,46 @@ use crate::{
 const MAX_DISRUPTED: Limit = Limit::Percent(10);
 
 /// What may still be disrupted in this plan.
-#[derive(Default)]
 pub struct Budget {
     groups: BTreeMap<GroupName, Usage>,
     /// The one server that may be disrupted, once it has been chosen.
     server: Option<InstanceId>,
 }
 
-/// What a group has used of its budget. It is counted when the group is first asked about, and grows with each grant.
+/// What a group has used of its budget. It grows with each grant.
+#[derive(Clone, Copy, Default)]
 struct Usage {
     disrupted: usize,
     updating: usize,
     is_at_full_strength: bool,
 }
 
+impl Usage {
+    fn count(pass: &Pass<'_>, group: &Group) -> Self {
+        let count =
+            |counts: fn(&Member) -> bool| pass.cluster.members_of(&group.name).filter(|one| counts(one)).count();
+        // A record that cannot be read may be of a member that is being disrupted.
+        let unreadable = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
+        Self {
+            disrupted: count(Member::is_being_disrupted) + unreadable,
+            updating: count(|member| member.phase == Phase::Updating),
+            is_at_full_strength: Capacity::of(pass, group).serving >= group.size(),
+        }
+    }
+}
+
 impl Budget {
+    /// Counts what the candidates' groups have used so far.
+    pub fn new(pass: &Pass<'_>, candidates: &[Candidate<'_>]) -> Self {
+        let mut groups = BTreeMap::new();
+        for group in candidates.iter().filter_map(|candidate| pass.group(pass.cluster.member(&candidate.instance)?)) {
+            groups.entry(group.name.clone()).or_insert_with(|| Usage::count(pass, group));
+        }
+        Self { groups, server: None }
+    }
+
     /// Rules out cheaply what [`Self::grant`] would refuse without a word. A pool may have thousands of candidates.
-    pub fn is_worth_asking(&mut self, pass: &Pass<'_>, instance: &InstanceId, disruption: Disruption<'_>) -> bool {
+    pub fn is_worth_asking(&self, pass: &Pass<'_>, instance: &InstanceId, disruption: Disruption<'_>) -> bool {
         let Some(member) = pass.cluster.member(instance).filter(|member| member.phase == Phase::InService) else {
             return false;
         };
@@ -42,7 +65,7 @@ impl Budget {
             Disruption::Replace(_) | Disruption::Cordon(_) | Disruption::RolloutCordon(_) => true,
             // An update would interrupt whatever else is being done to the member.
             Disruption::LiveUpdate(pool) => {
-                pass.group(member).is_some_and(|group| self.has_batch_room(pass, group, pool))
+                pass.group(member).is_some_and(|group| self.has_batch_room(group, pool))
                     && !pass.cluster.is_blocked(instance)
                     && !cordon::is_undo_pending(pass, member)
             }
@@ -64,12 +87,12 @@ impl Budget {
             }
             Disruption::Cordon(request) => self.take_share(pass, group, request)?,
             Disruption::LiveUpdate(pool) => {
-                if !self.has_batch_room(pass, group, pool) {
+                if !self.has_batch_room(group, pool) {
                     return Err(Wait::Deferred.into());
                 }
                 // The script may restart a server's agents.
                 self.await_stable_servers(pass, member, member.since)?;
-                self.usage(pass, group).updating += 1;
+                self.usage_mut(group).updating += 1;
                 self.choose_if_server(member);
             }
             Disruption::RolloutCordon(room) => await_room(pass, group, room)?,
@@ -77,24 +100,18 @@ impl Budget {
         Ok(())
     }
 
-    fn usage(&mut self, pass: &Pass<'_>, group: &Group) -> &mut Usage {
-        self.groups.entry(group.name.clone()).or_insert_with(|| {
-            let count =
-                |counts: fn(&Member) -> bool| pass.cluster.members_of(&group.name).filter(|one| counts(one)).count();
-            // A record that cannot be read may be of a member that is being disrupted.
-            let unreadable = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
-            Usage {
-                disrupted: count(Member::is_being_disrupted) + unreadable,
-                updating: count(|member| member.phase == Phase::Updating),
-                is_at_full_strength: Capacity::of(pass, group).serving >= group.size(),
-            }
-        })
+    fn usage(&self, group: &Group) -> Usage {
+        self.groups.get(&group.name).copied().unwrap_or_default()
+    }
+
+    fn usage_mut(&mut self, group: &Group) -> &mut Usage {
+        self.groups.entry(group.name.clone()).or_default()
     }
 
     /// Takes one member's share of [`MAX_DISRUPTED`], unless the member has it already.
     fn take_share(&mut self, pass: &Pass<'_>, group: &Group, request: DisruptionRequest) -> Step {
         if request.begun.is_none() {
-            let usage = self.usage(pass, group);
+            let usage = self.usage_mut(group);
             if usage.disrupted >= MAX_DISRUPTED.of(group.size()) && !is_imminent(pass, request) {
                 return Err(Wait::Deferred.into());
             }
@@ -103,21 +120,17 @@ impl Budget {
         Ok(())
     }
 
-    fn has_batch_room(&mut self, pass: &Pass<'_>, group: &Group, pool: &Pool) -> bool {
-        pool.live_batch.is_some_and(|batch| self.usage(pass, group).updating < batch.get() as usize)
+    fn has_batch_room(&self, group: &Group, pool: &Pool) -> bool {
+        pool.live_batch.is_some_and(|batch| self.usage(group).updating < batch.get() as usize)
     }
 
     /// A termination cannot be undone, so a healthy instance is replaced only while its group can launch another. Once
     /// its replacement has been granted, the group may be short of the others that were granted with it.
-    fn await_healthy_group(&mut self, pass: &Pass<'_>, group: &Group, request: DisruptionRequest) -> Step {
+    fn await_healthy_group(&self, pass: &Pass<'_>, group: &Group, request: DisruptionRequest) -> Step {
         if pass.cluster.breaker(&group.name).is_open() {
             return Err(Wait::LaunchesFailing.into());
         }
-        if request.has_begun() || self.usage(pass, group).is_at_full_strength {
-            Ok(())
-        } else {
-            Err(Wait::GroupShort.into())
-        }
+        if request.has_begun() || self.usage(group).is_at_full_strength { Ok(()) } else { Err(Wait::GroupShort.into()) }
     }
 
     /// If the member is a server, by a read that began at `as_of` or later, blocks while anything happens to another.

@@ -52,7 +52,7 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> St
     if let Some(script) = member.bootstrap.as_ref().filter(|_| member.failure.is_some()) {
         pass.cluster.change_breaker(&member.group, |breaker| breaker.failed_recipe = Some(script.recipe.clone()));
     }
-    // Its place is free only once this is on record.
+    // The launch stage has already run, and may have something to do for a member that is back in service.
     pass.wake_at(pass.now + HEALTH_POLL);
     Ok(Next::Enter(State::InService, if member.failure.is_some() { Cause::UpdateFailed } else { Cause::Updated }))
 }

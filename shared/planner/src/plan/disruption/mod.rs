@@ -29,7 +29,7 @@ pub fn run(pass: &mut Pass<'_>, barrier: &mut Barrier) {
         requests::candidates(pass).chain(live_update::candidates(pass)).chain(rollouts.candidates()).collect();
     candidates.sort_by_key(|candidate| candidate.disruption.urgency());
 
-    let mut budget = Budget::default();
+    let mut budget = Budget::new(pass, &candidates);
     for Candidate { instance, disruption } in candidates {
         if budget.is_worth_asking(pass, &instance, disruption) {
             pass.step_once(&instance, |pass, member, _| {

@@ -43,7 +43,7 @@ pub fn candidates<'a>(pass: &Pass<'a>) -> impl Iterator<Item = Candidate<'a>> {
         let disruption = match current_policy(pass, member, request) {
             DisruptionPolicy::Ignore => return None,
             DisruptionPolicy::Cordon => Disruption::Cordon(request),
-            // It is still being uncordoned, above.
+            // `drop_ended` is still uncordoning it.
             DisruptionPolicy::Replace if request.cordon_only && !has_cordon_request(pass, member) => return None,
             DisruptionPolicy::Replace => Disruption::Replace(request),
         };

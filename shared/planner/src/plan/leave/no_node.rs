@@ -41,7 +41,7 @@ fn await_drain_deadline(pass: &Pass<'_>, member: &Member, wait: &mut DrainWait, 
 }
 
 fn await_registration(pass: &Pass<'_>, member: &mut Member, wait: &mut DrainWait) -> Step<Next> {
-    let grace_ends = member.since + grace_for(pass, member)?;
+    let grace_ends = member.since + choose_grace(pass, member)?;
     wait.ends_by = Some(grace_ends);
     if !pass.has_reached(grace_ends) {
         return Err(Wait::NodeMayRegister.into());
@@ -51,8 +51,8 @@ fn await_registration(pass: &Pass<'_>, member: &mut Member, wait: &mut DrainWait
     Ok(Next::leave(Leave::Drained, Cause::NoNode))
 }
 
-/// How long to wait for a node to register.
-fn grace_for(pass: &Pass<'_>, member: &mut Member) -> Step<SignedDuration> {
+/// Chooses how long to wait for a node to register.
+fn choose_grace(pass: &Pass<'_>, member: &mut Member) -> Step<SignedDuration> {
     // A failed launch has had its time to join, and a launch into the warm pool is watched after its release.
     let has_had_its_time = member.is_warming() || (member.failure.is_some() && member.is_held_by(HookKind::Launch));
     let may_register = if !member.nodes.is_empty() {
