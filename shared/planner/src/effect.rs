@@ -9,7 +9,7 @@ use crate::{
     StackResource, TargetGroup, Verdict,
 };
 
-/// A change to the world. Each is safe to repeat, and follows the commit of its intent.
+/// A call that changes AWS or the cluster. Each is safe to repeat, and is sent only after the plan's writes are stored.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
     /// Answer a hook.
@@ -37,13 +37,13 @@ pub enum Effect {
     },
     /// Make this server the leader.
     HandOver(RaftGroup, PeerId),
-    /// Take a server that is gone, or that [resigns](crate::Peer::resigns), out of its peer set.
+    /// Remove the Raft peer of a server that is gone, or demote one that [allows it](crate::Peer::resigns).
     RemovePeer(RaftGroup, PeerId),
     /// Tell CloudFormation whether a launch succeeded.
     Signal(StackResource, InstanceId, bool),
-    /// Close a node to new work.
+    /// Cordon a node.
     Cordon(NodeId),
-    /// End a node's drain, and open it to work again.
+    /// End a node's drain, and uncordon it.
     Restore(NodeId),
     /// Exclude a node from the orchestrator's load balancers, or with `false` undo that.
     Exclude(NodeId, bool),

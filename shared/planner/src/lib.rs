@@ -1,4 +1,15 @@
 //! Muster's model, and the pure function that makes every decision: [`plan`].
+//!
+//! The code is in layers, and each uses only those listed after it:
+//!
+//! | Folder | Job |
+//! | --- | --- |
+//! | `plan/` | The stages, which `plan/mod.rs` runs in order |
+//! | `actions/` | Changes that several stages make: cordon, answer a hook, run a script |
+//! | `checks/` | Questions that several stages ask: is it dead, healthy, short of time, needed for the quorum |
+//! | `identity/` | Which nodes, agents and Raft peers belong to an instance |
+//! | `pass/` | One plan in the making: the working copy, reads, effects, the typed state and its driver |
+//! | `model/` | What is stored, and what can be read |
 
 mod actions;
 mod checks;
@@ -6,23 +17,23 @@ mod deprecated;
 mod effect;
 mod facts;
 mod identity;
+mod indexes;
 mod metrics;
 mod model;
 mod observed;
 mod pass;
 mod plan;
 mod preview;
-mod roster;
 mod spot;
 pub mod timing;
 
 pub use deprecated::*;
 pub use effect::*;
 pub use facts::*;
+pub use indexes::*;
 pub use metrics::*;
 pub use model::*;
 pub use observed::*;
 pub use plan::plan;
 pub use preview::*;
-pub use roster::*;
 pub use spot::first_drains;

@@ -21,11 +21,11 @@ pub enum Metric {
     ScheduledPasses,
     /// Seconds that the oldest open hook has waited.
     OldestHook,
-    /// Hooks that wait on trouble, or have used half of their time.
+    /// Hooks that wait for something that only an operator can fix, or have used half of their time.
     StuckHooks,
     /// Groups whose breaker is open.
     OpenBreakers,
-    /// Servers that are waiting for leave to go.
+    /// Servers that are waiting until the quorum can spare them.
     HeldServers,
 }
 
@@ -36,14 +36,14 @@ impl Metric {
     }
 }
 
-/// How the cluster stands.
+/// The figures that describe the cluster as it is now.
 pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Metric, f64)> {
     let hooks = || records.members.values().flat_map(|member| member.open_hooks().map(move |hook| (member, hook)));
     let oldest = hooks().map(|(_, hook)| now.duration_since(hook.since)).fold(SignedDuration::ZERO, Ord::max);
     // The hook of an instance whose record or group cannot be read gets no further than its notice.
-    let is_stranded = |notice: &&Notice| matches!(notice, Notice::Hook { at, .. } if *at + STUCK_HOOK_AGE <= now);
+    let is_unapplied = |notice: &&Notice| matches!(notice, Notice::Hook { at, .. } if *at + STUCK_HOOK_AGE <= now);
     let stuck = hooks().filter(|(member, hook)| is_stuck(member, hook, now)).count()
-        + notices.iter().filter(is_stranded).count();
+        + notices.iter().filter(is_unapplied).count();
     let open =
         records.breakers.values().filter(|breaker| breaker.is_open()).count() + records.unreadable_breakers.len();
     vec![
@@ -55,12 +55,12 @@ pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Met
 }
 
 fn is_stuck(member: &Member, hook: &Hook, now: Timestamp) -> bool {
-    let is_trouble = matches!(
+    let needs_operator = matches!(
         member.reason,
         Some(Wait::Unreadable(_) | Wait::Refused(_) | Wait::BadSettings(_) | Wait::BreakerUnreadable(_) | Wait::Paused)
     );
     let waited = now.duration_since(hook.since);
-    (is_trouble && waited >= STUCK_HOOK_AGE) || hook.limit.is_some_and(|limit| waited >= limit.duration_since(now))
+    (needs_operator && waited >= STUCK_HOOK_AGE) || hook.limit.is_some_and(|limit| waited >= limit.duration_since(now))
 }
 
 fn is_held_server(member: &Member) -> bool {
@@ -69,7 +69,7 @@ fn is_held_server(member: &Member) -> bool {
         && member.reason.as_ref().is_some_and(|why| *why != Wait::HookNotFired)
 }
 
-/// What a change to a record measures.
+/// The figures that follow from one change to a record.
 pub fn measurements(before: Option<&Member>, member: &Member) -> Vec<(Metric, f64)> {
     let launch = member.history.iter().rfind(|step| matches!(step.cause, Cause::Launched | Cause::Returned));
     // Nobody saw when a drain ended during a pause.

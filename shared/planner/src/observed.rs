@@ -34,7 +34,7 @@ pub enum Read {
     Nodes,
     /// What runs on a node.
     Tasks(NodeId),
-    /// What a node lacks of a gate.
+    /// Which parts of a pool's gate are not healthy on a node.
     Unhealthy(NodeId, Gate),
     /// When work last found no room, if it still waits for some.
     Unplaced,
@@ -42,9 +42,9 @@ pub enum Read {
     Agents,
     /// What the registry sends to the agent with this id and name.
     Traffic(AgentId, String),
-    /// A Raft group's servers.
+    /// A Raft group's peers, with their health, as its leader sees them.
     Peers(RaftGroup),
-    /// Which servers a Raft group's gossip knows, without their health.
+    /// The servers of a Raft group that gossip knows, without their health.
     Servers(RaftGroup),
 }
 
@@ -64,7 +64,7 @@ impl<T> Default for Seen<T> {
 }
 
 impl<T> Seen<T> {
-    /// Takes in the result of a read that began at `asked`.
+    /// Stores the result of a read that began at `asked`, unless a later one has already succeeded.
     pub fn update(&mut self, result: Result<T, Fault>, asked: Timestamp) {
         match result {
             Ok(_) if self.last.as_ref().is_some_and(|(_, newest)| *newest > asked) => {}

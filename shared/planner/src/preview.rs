@@ -1,8 +1,8 @@
-//! Whose nodes and agents an instance would be found to have, from one look.
+//! Which nodes and agents the planner would bind to an instance, judged from one read. `muster preview` shows it.
 
 use crate::{Agent, Agents, InstanceId, Machine, Node, NodeStatus, Nodes};
 
-/// What would be tied to an instance.
+/// What would be bound to an instance.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Preview<'a> {
     /// Its nodes.
@@ -13,7 +13,7 @@ pub struct Preview<'a> {
     pub is_by_name: bool,
 }
 
-/// Matches an instance as the planner would, were all to stay as it is.
+/// Matches an instance as the planner would, if nothing changed meanwhile.
 pub fn preview_instance<'a>(
     instance: &InstanceId,
     machine: Option<&Machine>,

@@ -16,13 +16,13 @@ pub struct Node {
     pub name: String,
     /// The instance that the node itself says it runs on, by attribute or else by name.
     pub instance: Option<InstanceId>,
-    /// Whether it is heard from.
+    /// Whether the servers hear from it.
     pub status: NodeStatus,
-    /// Whether it is closed to new work.
+    /// Whether it is cordoned, and so is given no new work.
     pub cordoned: bool,
     /// The drain under way, whoever began it.
     pub drain: Option<Drain>,
-    /// When its latest drain began, if that is or was not Muster's.
+    /// When its latest drain began, if someone other than Muster began it.
     pub foreign_drain: Option<Timestamp>,
     /// Whether its latest drain is one that its own agent began as it shut down. That is no foreign drain.
     pub drained_itself: bool,
@@ -39,7 +39,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node that is open to work, and of which nothing more is known.
+    /// An uncordoned node of which nothing more is known.
     pub fn new(id: NodeId, name: String, status: NodeStatus) -> Self {
         Self {
             id,
@@ -128,11 +128,12 @@ pub struct Task {
     pub name: String,
     /// Whether it serves the node's other tasks, and so stops last.
     pub system: bool,
-    /// Whether a drain starts nothing elsewhere for it: batch work, or a volume that is still attached.
+    /// Whether it is not rescheduled when its node is drained: batch work, or a volume that is still attached.
     pub stays_put: bool,
     /// Whether the orchestrator has ordered it to stop, or has given it up for lost.
     pub stopping: bool,
-    /// Whether the drain has to be sent again until it is stopping, since the orchestrator does not try by itself.
+    /// Whether the drain has to be sent again until the task is stopping, since the orchestrator does not retry an
+    /// eviction.
     pub needs_prompting: bool,
 }
 
@@ -156,7 +157,7 @@ pub struct Agent {
     pub alive: bool,
 }
 
-/// What the registry sends to an agent's instance.
+/// The traffic that the registry sends to an agent's instance.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// Whether it has, or may have, services that the orchestrator does not look after.

@@ -1,16 +1,17 @@
-//! What a member's record holds of its way out, and of its way back.
+//! What a member's record holds about its departure and its return.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Scope;
 
-/// Why a member leaves, and since when. Unlike a phase, it does not start over.
+/// Why a member leaves, and since when. It lasts through all the phases of the departure, also if the drain starts
+/// over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Departure {
-    /// Why.
+    /// Why the member leaves.
     pub motive: DepartureReason,
-    /// Since when.
+    /// When Muster learnt that it leaves.
     pub since: Timestamp,
 }
 
@@ -22,9 +23,9 @@ pub enum DepartureReason {
     Abandoned,
     /// It is being terminated, or is dead.
     Terminated,
-    /// It goes into the warm pool.
+    /// It is going into the warm pool.
     Warmed,
-    /// It goes into standby.
+    /// It is going into standby.
     Standby,
     /// Its root volume is being replaced.
     Wiped,
@@ -40,19 +41,20 @@ impl DepartureReason {
     }
 }
 
-/// Muster's closing a member's nodes.
+/// Muster's latest cordon of a member's nodes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cordon {
     /// About when it was last sent.
     pub at: Timestamp,
-    /// The node's [latest foreign drain](crate::Node::foreign_drain) then. A later one makes the cordon its author's.
+    /// When [someone else last drained the node](crate::Node::foreign_drain), as of this cordon. If they drain it
+    /// later, the cordon becomes theirs.
     pub foreign_drain: Option<Timestamp>,
 }
 
 /// Calls to cordon a member's node that have failed in a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FailedCordons {
-    /// How many.
+    /// How many have failed.
     pub count: u32,
     /// When the last one ended.
     pub last: Timestamp,
@@ -63,27 +65,27 @@ pub struct FailedCordons {
 pub struct DrainProgress {
     /// Which tasks are being stopped.
     pub scope: Scope,
-    /// Since when the deadline has stood still, because the drain cannot be seen to be in force.
+    /// Since when the deadline's clock has been stopped, because no read shows the drain to be in force.
     pub paused: Option<Timestamp>,
 }
 
-/// Muster's putting a member's agent into maintenance.
+/// Consul's maintenance mode, as Muster has asked for it on a member's agent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Maintenance {
-    /// When it was first sent.
+    /// When the call was first sent.
     pub sent: Option<Timestamp>,
-    /// When it was first seen to be in force.
+    /// When the maintenance was first seen to be in force.
     pub seen: Option<Timestamp>,
 }
 
-/// A member's coming back.
+/// A member's return from the warm pool, from standby or from a new root volume.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Return {
     /// Why it had left.
     pub from: DepartureReason,
     /// When Muster learnt that it is back.
     pub at: Timestamp,
-    /// Whether its node has yet to be looked at, for a cordon or a label that is not on record.
+    /// Whether its node has yet to be checked for a cordon or a load balancer exclusion that is not on record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unchecked: bool,
 }
@@ -110,11 +112,11 @@ impl InFlight {
     }
 }
 
-/// Who sent a call, and when.
+/// A call that has been sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sent {
     /// The epoch of the sender's lease.
     pub epoch: u64,
-    /// When.
+    /// When it was sent.
     pub at: Timestamp,
 }

@@ -63,7 +63,7 @@ impl Group {
         let tag = |key: &str| tag(key).map(str::trim).filter(|value| !value.is_empty());
         let mut tags = Tags { value: &tag, problems: Vec::new() };
         let duration = |text: &str| parse_duration(text).map_err(|why| why.to_string());
-        let remedies = [("ignore", Ignore), ("replace", Replace), ("cordon", Cordon)];
+        let policies = [("ignore", Ignore), ("replace", Replace), ("cordon", Cordon)];
         let modes = [("manage", Mode::Manage), ("observe", Mode::Observe)];
 
         let roles = tags.read(ROLE_TAG, "nomad-client", Role::parse_all);
@@ -83,10 +83,10 @@ impl Group {
             max_drains: tags.read_or(MAX_DRAINS_TAG, "none", parse_limit).unwrap_or(Limit::None),
             maintenance_delay: tags.read_or(MAINTENANCE_DELAY_TAG, "15s", duration).unwrap_or_default(),
             on_rebalance: tags
-                .read_or(REBALANCE_TAG, "ignore", |text| one_of(text, "choice", &remedies))
+                .read_or(REBALANCE_TAG, "ignore", |text| one_of(text, "choice", &policies))
                 .unwrap_or(Ignore),
             on_scheduled_event: tags
-                .read_or(SCHEDULED_EVENTS_TAG, "replace", |text| one_of(text, "choice", &remedies[..2]))
+                .read_or(SCHEDULED_EVENTS_TAG, "replace", |text| one_of(text, "choice", &policies[..2]))
                 .unwrap_or(Replace),
             problems: tags.problems,
             desired: None,
@@ -119,7 +119,8 @@ impl Group {
         }
     }
 
-    /// Halts it if it has a role of another orchestrator, where its nodes would seem not to exist. Says whether it has.
+    /// Halts the group if its role belongs to another orchestrator, whose nodes this function cannot see. Returns
+    /// whether it does.
     pub fn confine_to(&mut self, orchestrator: Service) -> bool {
         let is_foreign = |role: &&Role| role.orchestrator().is_some_and(|its| its != orchestrator);
         let Some(role) = self.roles.iter().find(is_foreign) else { return false };
@@ -146,7 +147,7 @@ impl Group {
         self.desired.unwrap_or(self.instances.len())
     }
 
-    /// What it does about a risk.
+    /// What its tags say to do for this reason.
     pub fn remedy(&self, risk: DisruptionReason) -> DisruptionPolicy {
         match risk {
             DisruptionReason::Rebalance => self.on_rebalance,
@@ -214,9 +215,9 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
 /// An instance refresh or a rolling update that is under way.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rollout {
-    /// It spares instances that arrived after this.
+    /// If set, instances that arrived after this time are not replaced.
     pub began: Option<Timestamp>,
-    /// It spares those that were launched from this.
+    /// If set, instances that were launched from this template are not replaced.
     pub spares: Option<Template>,
 }
 

@@ -32,11 +32,11 @@ impl HookKind {
     }
 }
 
-/// Where a hook leads.
+/// Where an instance goes once its hook has been answered.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HookDestination {
-    /// A launch into service, or a termination.
+    /// Into service after a launch hook, and to its termination after a terminate hook.
     #[default]
     Usual,
     /// Into the warm pool.
@@ -71,7 +71,8 @@ impl HookSpec {
 pub enum Verdict {
     /// Go on.
     Continue,
-    /// Terminate and replace the instance. Never said to a terminate hook: it would cut others' hooks short.
+    /// Terminate and replace the instance. Never the answer to a terminate hook, since it would cut others' hooks
+    /// short.
     Abandon,
 }
 
@@ -84,7 +85,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Addresses one pending lifecycle action.
+/// Identifies one pending lifecycle action to Auto Scaling.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Action {
     /// The instance that waits.
@@ -104,14 +105,14 @@ pub struct Hook {
     pub name: HookName,
     /// The transition that it holds up.
     pub kind: HookKind,
-    /// Where it leads.
+    /// Where the instance goes next.
     #[serde(default)]
     pub course: HookDestination,
     /// The token, if the event came.
     pub token: Option<HookToken>,
     /// When the wait began, or was first seen.
     pub since: Timestamp,
-    /// When it is answered whatever else holds, a little ahead of its global timeout.
+    /// When it is answered whatever the member still waits for, a little ahead of its global timeout.
     pub limit: Option<Timestamp>,
     /// How it ended; `None` while it is open.
     pub end: Option<HookEnd>,

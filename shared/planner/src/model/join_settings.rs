@@ -1,8 +1,8 @@
-//! The settings of a bootstrap that joins by invitation, which the orchestrator gives as each instance needs it.
+//! The settings of a bootstrap that needs a join token, which the orchestrator supplies at each launch.
 
 use serde::{Deserialize, Serialize};
 
-/// The settings of a bootstrap that joins by invitation.
+/// The settings of a swarm's bootstrap.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JoinSettings {
     /// What only a server has.

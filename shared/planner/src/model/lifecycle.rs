@@ -55,7 +55,7 @@ impl LifecycleState {
         matches!(self, Self::Warming | Self::WarmingWait | Self::WarmRunning | Self::WarmStopped)
     }
 
-    /// Whether it rests out of service.
+    /// Whether it has arrived in the warm pool or in standby.
     pub fn is_parked(self) -> bool {
         matches!(self, Self::WarmRunning | Self::WarmStopped | Self::Standby)
     }
@@ -74,12 +74,12 @@ impl LifecycleState {
         self == Self::WarmingWait || self.waits_for() == Some(kind)
     }
 
-    /// Whether any hook is.
+    /// Whether any hook is holding it.
     pub fn is_waiting(self) -> bool {
         self == Self::WarmingWait || self.waits_for().is_some()
     }
 
-    /// Where the hook that holds it leads.
+    /// Where it goes once the hook that holds it has been answered.
     pub fn course(self) -> HookDestination {
         match self {
             Self::WarmingWait => HookDestination::WarmPool,

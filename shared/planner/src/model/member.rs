@@ -4,7 +4,6 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    fmt,
 };
 
 use jiff::Timestamp;
@@ -13,97 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Action, AgentId, Cancellation, Cause, CommandId, Cordon, Departure, DepartureReason, DisruptionRequest,
     DrainProgress, DryRunAction, FailedCordons, Failure, Fingerprint, GroupName, Hook, HookKind, Host, InFlight,
-    InstanceId, Maintenance, Node, NodeId, Notice, PeerId, RaftGroup, RemainingTasks, Return, Role, Scope, Wait,
+    InstanceId, Maintenance, Node, NodeId, Notice, PeerId, Phase, RaftGroup, RemainingTasks, Return, Role, Scope,
+    Transition, Wait,
 };
 
 /// How many transitions a record keeps.
 pub const HISTORY_LENGTH: usize = 24;
-
-/// Where an instance is on its way into or out of the cluster.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    /// Launched; its SSM agent is not online yet.
-    WaitingForAgent,
-    /// Its pool's script is being sent, or runs.
-    Bootstrapping,
-    /// Its node and its agent are awaited.
-    Joining,
-    /// A working member.
-    InService,
-    /// A working member that is being given its pool's changed recipe.
-    Updating,
-    /// Its launch failed. It leaves as soon as the breaker lets it.
-    Failed,
-    /// Leaving: its nodes, and those of all others that leave, are being closed to new work.
-    Cordoned,
-    /// Its tasks are moving or stopping.
-    Draining,
-    /// Nothing runs on it, or its time is up. Its hooks are answered.
-    Drained,
-    /// No hook of ours holds it; EC2 has yet to say that it is gone.
-    Released,
-    /// Out of service, in the warm pool or in standby. Its nodes stay closed until it returns.
-    Parked,
-    /// Gone, and removed from the cluster.
-    CleanedUp,
-    /// Alive, but no longer in a group of this cluster.
-    Untracked,
-    /// A phase that a later release has stored. The record stays as it is until the instance leaves or launches.
-    #[serde(other)]
-    Unknown,
-}
-
-impl Phase {
-    /// Whether the instance is on its way in.
-    pub fn is_launching(self) -> bool {
-        matches!(self, Self::WaitingForAgent | Self::Bootstrapping | Self::Joining)
-    }
-
-    /// Whether the instance is on its way out.
-    pub fn is_leaving(self) -> bool {
-        matches!(self, Self::Cordoned | Self::Draining | Self::Drained | Self::Released)
-    }
-
-    /// Whether the record only waits to expire.
-    pub fn is_finished(self) -> bool {
-        matches!(self, Self::CleanedUp | Self::Untracked)
-    }
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::WaitingForAgent => "waiting for agent",
-            Self::Bootstrapping => "bootstrapping",
-            Self::Joining => "joining",
-            Self::InService => "in service",
-            Self::Updating => "updating",
-            Self::Failed => "failed",
-            Self::Cordoned => "cordoned",
-            Self::Draining => "draining",
-            Self::Drained => "drained",
-            Self::Released => "released",
-            Self::Parked => "parked",
-            Self::CleanedUp => "cleaned up",
-            Self::Untracked => "untracked",
-            Self::Unknown => "unknown",
-        })
-    }
-}
-
-/// One entry of a member's history.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Transition {
-    /// Counts up from 0, so that a reader can tell what is new after older entries were dropped.
-    pub number: u32,
-    /// When.
-    pub at: Timestamp,
-    /// The phase entered.
-    pub phase: Phase,
-    /// Why.
-    pub cause: Cause,
-}
 
 /// How far a member's bootstrap has come.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,68 +37,70 @@ pub struct Bootstrap {
 pub struct Signal {
     /// Whether the launch succeeded.
     pub success: bool,
-    /// When that became known.
+    /// When the launch's outcome became known.
     pub since: Timestamp,
 }
 
-/// The record of one instance.
+/// The record of one instance, as the table stores it. The fields' names are part of the stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     /// The instance.
     pub instance: InstanceId,
     /// Its group.
     pub group: GroupName,
-    /// What it runs.
+    /// What the instance runs: the roles in its group's tag, and any that it has been seen in.
     pub roles: BTreeSet<Role>,
-    /// Whether its group, when last seen, let Muster change things.
+    /// Whether its group, when last listed, let Muster make changes. False in an observed or a halted group.
     pub managed: bool,
-    /// Where it is.
+    /// Where it is on its way into or out of the cluster.
     pub phase: Phase,
-    /// When it got there.
+    /// When it entered that phase.
     pub since: Timestamp,
-    /// When the phase's wait runs out.
+    /// The current phase's timer: the SSM agent's, script's or join's timeout during a launch or an update; the end of
+    /// the wait or of the drain during a departure; then the limit for removing Raft peers, and the time of the clean-
+    /// up's recheck.
     pub deadline: Option<Timestamp>,
-    /// What it waits for.
+    /// What the member waits for, as shown to the operator.
     pub reason: Option<Wait>,
-    /// Its nodes. A wiped disk gives one instance several.
+    /// The orchestrator's nodes that are bound to it. A replaced root volume gives one instance several.
     pub nodes: BTreeSet<NodeId>,
-    /// When the last of them was first seen.
+    /// When the latest of those nodes was first seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tied: Option<Timestamp>,
-    /// Those that it had before its root volume was replaced.
+    /// The nodes that it had before its root volume was replaced.
     #[serde(default)]
     pub former_nodes: BTreeSet<NodeId>,
-    /// Its agents in the registry.
+    /// The Consul agents that are bound to it.
     pub agents: BTreeSet<AgentId>,
-    /// Its ids as a server.
+    /// The Raft peers that are bound to it, if it is a server.
     #[serde(default)]
     pub peers: BTreeSet<PeerId>,
-    /// The ids of nodes and agents that have its host name and may be its own, with when each was first seen.
+    /// The ids of nodes, agents and peers that may be its own but are not bound yet, with when each was first seen.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub candidates: BTreeMap<String, Timestamp>,
-    /// What EC2 said of it.
+    /// Its launch time, address and host name, from EC2.
     pub host: Option<Host>,
     /// Our hooks, open and ended.
     pub hooks: Vec<Hook>,
-    /// Its bootstrap, in a pool.
+    /// The last pool script that Muster sent it. `None` for an adopted instance.
     pub bootstrap: Option<Bootstrap>,
-    /// Whether it was chosen to start the cluster, which every other member joins.
+    /// Whether it was chosen to start the swarm, which every other member then joins.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub founder: bool,
-    /// The signal that is still to be sent.
+    /// The CloudFormation signal that is still to be sent.
     pub signal: Option<Signal>,
     /// Why its launch, or its last update, failed.
     pub failure: Option<Failure>,
-    /// Why it leaves.
+    /// Why it is leaving or has left, and since when.
     pub departure: Option<Departure>,
     /// When EC2 takes it back, once it has had a Spot warning.
     pub reclaim: Option<Timestamp>,
-    /// The nodes that Muster, and not someone else, has closed to new work.
+    /// The nodes that Muster, and not someone else, has cordoned. Only these are ever uncordoned.
     pub cordoned: BTreeSet<NodeId>,
-    /// The last time that it did.
+    /// Muster's latest cordon of those nodes.
     #[serde(default)]
     pub cordon: Option<Cordon>,
-    /// How often that has failed since it last worked.
+    /// How often in a row the call to cordon its node has failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_cordons: Option<FailedCordons>,
     /// Whether someone else had cordoned its node when it last left. That cordon is never lifted.
@@ -193,22 +109,22 @@ pub struct Member {
     /// Muster's cordons, drains and maintenance calls that may still arrive.
     #[serde(default, skip_serializing_if = "InFlight::is_unused")]
     pub closing: InFlight,
-    /// The calls that undo those, likewise.
+    /// Muster's uncordons, and its other calls that put a node back into service, that may still arrive.
     #[serde(default, skip_serializing_if = "InFlight::is_unused")]
     pub opening: InFlight,
     /// Whether Muster has excluded its nodes from the orchestrator's load balancers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub excluded: bool,
-    /// Whether its node, cordoned and still heard from, has shown no task since it began to leave.
+    /// Whether its node has been seen cordoned, connected and without tasks during this departure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub seen_empty: bool,
-    /// Since when its nodes are closed because a rollout will soon replace it.
+    /// Since when it has a rollout cordon, because a refresh or rolling update will soon replace it.
     #[serde(default)]
     pub shielded: Option<Timestamp>,
-    /// The risk that it runs.
+    /// The most urgent request to replace or cordon it.
     #[serde(default)]
     pub advice: Option<DisruptionRequest>,
-    /// Its less urgent risks. One of them takes over if [`Self::advice`] is cancelled.
+    /// Its less urgent requests. One of them takes over if [`Self::advice`] ends.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outranked: Vec<DisruptionRequest>,
     /// The latest cancellations of its scheduled maintenance, kept since an announcement may arrive after them.
@@ -217,24 +133,24 @@ pub struct Member {
     /// Whether it has been taken out of its group's target groups.
     #[serde(default)]
     pub deregistered: bool,
-    /// Its agent's maintenance.
+    /// The Consul maintenance mode that Muster has put its agent into.
     #[serde(default)]
     pub maintenance: Option<Maintenance>,
-    /// Whether this server has been given leave to go. From then on it counts as lost.
+    /// Whether this server's removal has been approved. From then on it counts as lost to the quorum.
     #[serde(default)]
     pub cleared: bool,
-    /// Whether it is gone and out of its peer sets, and so no longer does.
+    /// Whether this server is gone and its Raft peers are removed, so that it no longer counts as lost.
     #[serde(default)]
     pub unseated: bool,
-    /// When it last came back.
+    /// Its latest return from the warm pool, from standby or from a new root volume.
     #[serde(default)]
     pub returned: Option<Return>,
     /// The deadline that an operator has given its drain.
     #[serde(default)]
     pub extended: Option<Timestamp>,
-    /// Its drain.
+    /// How far its drain has come.
     pub evacuation: Option<DrainProgress>,
-    /// What may still have run when its time was up.
+    /// What may still have been running when Muster stopped waiting for its drain.
     pub left: Option<RemainingTasks>,
     /// What Muster would have done, were the group not only observed.
     pub rehearsals: Vec<DryRunAction>,
@@ -300,7 +216,7 @@ impl Member {
         }
     }
 
-    /// Moves to `phase`, which starts with no deadline and nothing to wait for.
+    /// Moves the member to `phase`, which starts with no timer and nothing to wait for.
     pub fn enter(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
         let number = self.history.last().map_or(0, |last| last.number.saturating_add(1));
         self.history.push(Transition { number, at: now, phase, cause });
@@ -309,15 +225,15 @@ impl Member {
         (self.deadline, self.reason, self.expires_at) = (None, None, None);
     }
 
-    /// Starts it on its way out, in `phase`.
-    pub fn depart(&mut self, motive: DepartureReason, phase: Phase, cause: Cause, now: Timestamp) {
+    /// Starts a departure in `phase`, and forgets what an earlier one recorded.
+    pub fn depart(&mut self, reason: DepartureReason, phase: Phase, cause: Cause, now: Timestamp) {
         self.enter(phase, cause, now);
-        self.departure = Some(Departure { motive, since: now });
+        self.departure = Some(Departure { motive: reason, since: now });
         (self.evacuation, self.left, self.failed_cordons, self.seen_empty) = (None, None, None, false);
         self.maintenance = self.maintenance.map(|_| Maintenance::default());
     }
 
-    /// Brings it back, in `phase`. What Muster did to its nodes and agent stays on record until it is undone.
+    /// Ends the departure, in `phase`. What Muster did to the nodes and the agent stays on record until it is undone.
     pub fn come_back(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
         self.return_from(self.departure_reason(), phase, cause, now);
     }
@@ -330,11 +246,11 @@ impl Member {
         }
         (self.departure, self.returned) = (None, from.map(|from| Return { from, at: now, unchecked: true }));
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
-        self.advice = self.advice.map(|advice| DisruptionRequest::new(advice.risk, advice.since));
+        self.advice = self.advice.map(|request| DisruptionRequest::new(request.risk, request.since));
         (self.deregistered, self.cleared, self.founder, self.seen_empty) = (false, false, false, false);
     }
 
-    /// Why it leaves, if it does.
+    /// Why the member is leaving or has left, if so.
     pub fn departure_reason(&self) -> Option<DepartureReason> {
         self.departure.map(|departure| departure.motive)
     }
@@ -385,12 +301,12 @@ impl Member {
         self.open_hooks().find(|hook| hook.kind == HookKind::Launch && !hook.is_warm_launch())
     }
 
-    /// When it last started or came back, if EC2 has said.
+    /// When the instance was launched or last came back, if EC2 has described it.
     pub fn arrived(&self) -> Option<Timestamp> {
         self.host.as_ref().map(|host| self.returned.map_or(host.launched, |back| back.at.max(host.launched)))
     }
 
-    /// Whether the node is its own. An image made from a member carries its node id to other instances.
+    /// Whether the node is the member's. An image made from a member carries its node id to other instances.
     pub fn owns(&self, node: &Node) -> bool {
         node.instance.as_ref().map_or(self.nodes.contains(&node.id), |instance| *instance == self.instance)
     }
@@ -403,7 +319,7 @@ impl Member {
         node.reconnected.max(node.registered.filter(|registered| Some(*registered) > known_since))
     }
 
-    /// The servers that it is one of.
+    /// The Raft groups in which it is a server.
     pub fn raft_groups(&self) -> Vec<RaftGroup> {
         self.roles.iter().filter_map(|role| role.raft_group()).collect()
     }
@@ -414,7 +330,7 @@ impl Member {
         role.map_or_else(|| raft_group.to_string(), |role| role.service().to_string())
     }
 
-    /// Whether it is a server.
+    /// Whether it is a server of Nomad or Consul, or a swarm's manager.
     pub fn is_server(&self) -> bool {
         self.roles.iter().any(|role| role.raft_group().is_some())
     }
@@ -440,7 +356,7 @@ impl Member {
         self.history.iter().filter(move |transition| Some(transition.number) > last)
     }
 
-    /// When it began to leave, or else entered its phase.
+    /// When its departure began or, if it is not leaving, when it entered its phase.
     pub fn leaving_since(&self) -> Timestamp {
         self.departure.map_or(self.since, |departure| departure.since)
     }
@@ -465,12 +381,12 @@ impl Member {
         self.open_hooks().any(|hook| hook.kind == kind)
     }
 
-    /// When its open hooks must be answered, whatever else holds.
+    /// When its open hooks must be answered, whatever it still waits for.
     pub fn limit(&self) -> Option<Timestamp> {
         self.open_hooks().filter_map(|hook| hook.limit).min()
     }
 
-    /// Addresses one of its hooks.
+    /// The lifecycle action by which Auto Scaling knows one of its hooks.
     pub fn action(&self, hook: &Hook) -> Action {
         Action {
             instance: self.instance.clone(),
@@ -485,7 +401,7 @@ impl Member {
         match notice {
             Notice::Interrupted { .. } => self.reclaim.is_some() || self.phase.is_finished(),
             Notice::Advised { risk, at, .. } => {
-                let is_repeat = self.advice.is_some_and(|advice| advice.risk == *risk && advice.since >= *at);
+                let is_repeat = self.advice.is_some_and(|request| request.risk == *risk && request.since >= *at);
                 is_repeat || self.phase.is_finished()
             }
             Notice::Cancelled { .. } | Notice::Extended { .. } | Notice::Ended { .. } => self.phase.is_finished(),

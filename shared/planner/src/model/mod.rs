@@ -1,9 +1,9 @@
 //! What Muster stores, and what it can learn about the world.
 
-mod advice;
 mod cluster;
 mod command;
 mod departure;
+mod disruption;
 mod fault;
 mod finding;
 mod group;
@@ -14,6 +14,8 @@ mod lifecycle;
 mod machine;
 mod member;
 mod node_settings;
+mod notice;
+mod phase;
 mod pool;
 mod quorum;
 mod reason;
@@ -22,10 +24,10 @@ mod role;
 mod settings;
 mod tag;
 
-pub use advice::*;
 pub use cluster::*;
 pub use command::*;
 pub use departure::*;
+pub use disruption::*;
 pub use fault::*;
 pub use finding::*;
 pub use group::*;
@@ -36,6 +38,8 @@ pub use lifecycle::*;
 pub use machine::*;
 pub use member::*;
 pub use node_settings::*;
+pub use notice::*;
+pub use phase::*;
 pub use pool::*;
 pub use quorum::*;
 pub use reason::*;

@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use crate::{InstanceId, PeerId};
 
-/// A set of servers that decides by majority.
+/// A set of servers that decides by majority. A host may be a server in both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RaftGroup {
     /// The orchestrator's servers.
@@ -39,7 +39,7 @@ pub struct Peer {
     pub voter: bool,
     /// Whether it leads.
     pub leader: bool,
-    /// Whether it can be taken out of the peer set while it runs, and so is before it goes.
+    /// Whether it can be demoted while it runs, as a swarm's manager can. If so, that is done before its release.
     pub resigns: bool,
 }
 
@@ -49,7 +49,7 @@ impl Peer {
         self.name.split('.').next()?.parse().ok()
     }
 
-    /// Whether the majority can rest on it.
+    /// Whether it can be counted on for the majority.
     pub fn is_healthy_voter(&self) -> bool {
         self.alive && self.healthy && self.voter
     }

@@ -76,7 +76,7 @@ impl Role {
         matches!(self, Self::NomadClient | Self::ConsulClient | Self::ConsulServer)
     }
 
-    /// The servers that it is one of.
+    /// The Raft group in which such an instance is a server.
     pub fn raft_group(self) -> Option<RaftGroup> {
         match self {
             Self::NomadServer | Self::SwarmManager => Some(RaftGroup::Orchestrator),

@@ -1,27 +1,27 @@
-//! Reasons to give an instance up before anyone takes it.
+//! Requests to replace or cordon a healthy instance before someone else takes it.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::stable_hash;
 
-/// A reason to give an instance up.
+/// A reason to replace or cordon a healthy instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "risk", rename_all = "snake_case")]
 pub enum DisruptionReason {
-    /// EC2 may soon take the Spot instance back.
+    /// EC2 has recommended a rebalance, since it may soon take the Spot instance back.
     Rebalance,
-    /// AWS will stop or reboot it.
+    /// AWS has scheduled maintenance that will stop or reboot the instance.
     Scheduled {
-        /// When, at the earliest.
+        /// When the maintenance begins, at the earliest.
         due: Timestamp,
         /// Which maintenance this is, if the event said.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         event: Option<HealthEvent>,
     },
-    /// An operator wants it replaced.
+    /// An operator has run `muster replace`.
     Operator,
-    /// One that a later release has stored. This release does nothing about it.
+    /// A reason that a later release has stored. This release does nothing about it.
     #[serde(other)]
     Unknown,
 }
@@ -37,17 +37,17 @@ impl HealthEvent {
     }
 }
 
-/// A [`DisruptionReason`] that a member runs, and what has been done about it.
+/// A request to disrupt a member, and what has been done about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DisruptionRequest {
-    /// The risk.
+    /// Why it is requested.
     #[serde(flatten)]
     pub risk: DisruptionReason,
     /// When it was announced.
     pub since: Timestamp,
-    /// When the member's turn came.
+    /// When the budget granted it.
     pub begun: Option<Timestamp>,
-    /// Whether that was only a turn to be cordoned, for a lesser risk. Its replacement then has yet to be allowed.
+    /// Whether the grant was only for a cordon, on a less urgent request. The replacement has yet to be granted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordon_only: bool,
     /// Whether Auto Scaling is known to have accepted Muster's call to terminate the instance.
@@ -56,7 +56,7 @@ pub struct DisruptionRequest {
 }
 
 impl DisruptionRequest {
-    /// When AWS acts. A date that had passed when it was announced says nothing of that.
+    /// When AWS will act. A date that had already passed when it was announced is ignored.
     pub fn due(self) -> Option<Timestamp> {
         match self.risk {
             DisruptionReason::Scheduled { due, .. } if due > self.since => Some(due),
@@ -64,12 +64,12 @@ impl DisruptionRequest {
         }
     }
 
-    /// DisruptionRequest that has not been acted on.
+    /// A request that has not been acted on.
     pub fn new(risk: DisruptionReason, since: Timestamp) -> Self {
         Self { risk, since, begun: None, cordon_only: false, accepted: false }
     }
 
-    /// Whether the member has had its turn to be replaced, if that is what the risk calls for.
+    /// Whether the budget has granted what this request calls for.
     pub fn has_begun(self) -> bool {
         self.begun.is_some() && !self.cordon_only
     }
@@ -99,7 +99,7 @@ pub(crate) enum Urgency {
     RolloutCordon,
 }
 
-/// AWS's word that scheduled maintenance is off, or is over.
+/// AWS's announcement that scheduled maintenance is cancelled, or is over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cancellation {
     /// When the maintenance was to begin, if the event said.
@@ -112,14 +112,14 @@ pub struct Cancellation {
 }
 
 impl Cancellation {
-    /// Whether it calls this advice off. Without ids that goes by date: an instance may have several, and one may be
-    /// announced anew.
-    pub fn cancels(self, advice: DisruptionRequest) -> bool {
-        let is_same_date = self.due.zip(advice.due()).is_none_or(|(cancelled, due)| cancelled == due);
-        match self.event.zip(advice.event()) {
+    /// Whether it cancels this request. Without event ids that goes by date, since an instance may have several events,
+    /// and one may be announced anew.
+    pub fn cancels(self, request: DisruptionRequest) -> bool {
+        let is_same_date = self.due.zip(request.due()).is_none_or(|(cancelled, due)| cancelled == due);
+        match self.event.zip(request.event()) {
             Some((cancelled, event)) => cancelled == event,
             None => {
-                matches!(advice.risk, DisruptionReason::Scheduled { .. }) && advice.since <= self.at && is_same_date
+                matches!(request.risk, DisruptionReason::Scheduled { .. }) && request.since <= self.at && is_same_date
             }
         }
     }
@@ -130,7 +130,7 @@ impl Cancellation {
 pub enum DisruptionPolicy {
     /// Nothing.
     Ignore,
-    /// Give the node no new work for a while.
+    /// Cordon the node for a while.
     Cordon,
     /// Have a new instance take its place.
     Replace,
