@@ -1,7 +1,9 @@
 //! What Muster does to healthy instances by choice.
 
 use insta::assert_snapshot;
-use muster_planner::{Bootstrap, DisruptionPolicy, DisruptionReason, DisruptionRequest, Phase, Pool, Rollout};
+use muster_planner::{
+    Bootstrap, DisruptionPolicy, DisruptionReason, DisruptionRequest, HookKind, LifecycleState, Phase, Pool, Rollout,
+};
 
 use crate::example::{Example, ago, ahead, id, seen};
 
@@ -144,6 +146,49 @@ fn a_rollout_cordons_its_old_nodes_before_work_moves() {
       deadline: 18:56:00Z
     store i-2
       also changed: closing, cordon, cordoned, shielded
+    do: cordon node node-2
+    keep the lease
+    ");
+}
+
+#[test]
+fn the_budget_goes_to_the_most_urgent_request() {
+    let mut cluster = Example::clients(3);
+    cluster.announce(1, DisruptionReason::Operator);
+    cluster.announce(2, maintenance_in(14));
+    cluster.announce(3, maintenance_in(2));
+    assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      waits: it is to be given up, but a tenth of its group is ahead of it
+      also changed: advice
+    store i-2
+      waits: it is to be given up, but a tenth of its group is ahead of it
+      also changed: advice
+    store i-3
+      also changed: advice
+    delete notice i-1#replace
+    delete notice i-2#scheduled#2027-01-29T12:00:00Z
+    delete notice i-3#scheduled#2027-01-17T12:00:00Z
+    do: replace i-3
+    release the lease
+    ");
+}
+
+#[test]
+fn a_departure_that_begins_in_this_plan_already_makes_its_group_short() {
+    let mut cluster = Example::clients(3);
+    cluster.announce(1, DisruptionReason::Operator);
+    cluster.fire_hook(2, HookKind::Terminate);
+    cluster.list(2, LifecycleState::InService);
+    assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      waits: it is to be replaced, once its group is at full strength
+      also changed: advice
+    store i-2
+      -> cordoned: Auto Scaling is terminating it
+      also changed: closing, cordon, cordoned, departure, hooks
+    delete notice i-1#replace
+    delete notice i-2#muster-terminate#t
     do: cordon node node-2
     keep the lease
     ");

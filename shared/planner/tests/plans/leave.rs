@@ -196,3 +196,25 @@ fn the_record_is_finished_once_the_node_is_removed() {
     release the lease
     ");
 }
+
+#[test]
+fn a_drain_slot_passes_on_in_the_plan_that_frees_it() {
+    let mut cluster = Example::clients(3);
+    cluster.group.max_drains = Limit::Count(1);
+    cluster.draining(1, ago(121));
+    cluster.run(1, &["api-stopping"]);
+    cluster.leaving(2, Phase::Cordoned);
+    cluster.run(2, &["api"]);
+    assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      -> drained: its time is up
+      left: these tasks had not ended: api-stopping
+    store i-2
+      -> draining: every leaving node is cordoned
+      deadline: 13:00:00Z
+      also changed: evacuation
+    do: answer CONTINUE to muster-terminate of i-1
+    do: drain node node-2 by 13:00:00Z
+    keep the lease
+    ");
+}
