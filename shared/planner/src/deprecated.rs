@@ -1,5 +1,7 @@
 //! The names that earlier releases exported. Enums are re-exported, since a type alias would not let a caller import
-//! their variants.
+//! their variants. The compiler does not warn of a deprecated re-export.
+
+use jiff::Timestamp;
 
 use crate::{Agents, DepartureReason, InstanceId, Machine, Member, Nodes, RaftGroup, Role};
 #[deprecated(note = "renamed: see the item that this points to")]
@@ -40,6 +42,12 @@ impl Member {
     #[deprecated(note = "use `departure_reason`")]
     pub fn motive(&self) -> Option<DepartureReason> {
         self.departure_reason()
+    }
+
+    /// The earlier name of [`Self::answer_by`].
+    #[deprecated(note = "use `answer_by`")]
+    pub fn limit(&self) -> Option<Timestamp> {
+        self.answer_by()
     }
 
     /// The earlier name of [`Self::raft_groups`].

@@ -52,7 +52,7 @@ pub async fn run(session: &Session, Args { instance }: Args) -> Result<()> {
     document["timeline"] = member.history.iter().map(step).collect();
     document["nodes"] = json!(member.nodes);
     document["held_by"] = json!(held_by);
-    document["hook_limit"] = json!(member.limit());
+    document["hook_limit"] = json!(member.answer_by());
     document["reclaim"] = json!(member.reclaim);
     document["left"] = json!(member.left.as_ref().map(reason));
     document["observed"] = Value::from_iter(member.rehearsals.iter().map(reason));
@@ -77,7 +77,7 @@ fn facts(member: &Member, held_by: &[String], now: Timestamp) -> Vec<(&'static s
     add("Left", texts(&member.left));
     add("Observed", texts(&member.rehearsals));
     add("Deadline", when(member.deadline.filter(|_| member.phase != Phase::CleanedUp)));
-    add("Hook ends", when(member.limit()));
+    add("Hook ends", when(member.answer_by()));
     add("Spot reclaim", when(member.reclaim));
     facts
 }

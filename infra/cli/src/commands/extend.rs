@@ -37,7 +37,7 @@ pub async fn run(session: &Session, Args { instance, by, consent }: Args) -> Res
     );
 
     let wanted = deadline.max(member.extended.unwrap_or(now)) + by;
-    let until = member.limit().map_or(wanted, |limit| limit.min(wanted));
+    let until = member.answer_by().map_or(wanted, |limit| limit.min(wanted));
     if until < wanted {
         session.console.warn(
             "Auto Scaling ends a hook after 100 heartbeat timeouts, so it gets less, and its stop grace before that",

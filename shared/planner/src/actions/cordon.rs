@@ -2,7 +2,7 @@
 
 use crate::{
     Attempt, Cordon, Effect, FailedCordons, Member, Node, Nodes, Outcome, Phase, Wait,
-    identity::nodes,
+    identity::{binding, nodes},
     pass::{Pass, Step},
     timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, MAX_LAG},
 };
@@ -13,6 +13,10 @@ const MAX_FAILED_CORDONS: u32 = 6;
 
 /// Cordons the member's nodes, and blocks until a read shows them cordoned.
 pub fn apply(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    // A node that is known only by host name is cordoned as soon as it can be bound, and is not waited for until then.
+    if !binding::is_complete(pass, member) {
+        drop(binding::complete(pass, member));
+    }
     let own = nodes::bind_current(pass, member, ANY_AGE)?;
     apply_to(pass, member, &own)
 }

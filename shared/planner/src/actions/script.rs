@@ -27,7 +27,7 @@ pub fn send(pass: &mut Pass<'_>, member: &mut Member, pool: &Pool) {
 }
 
 /// Follows the script, sending it again if need be. Blocks until it has ended, and returns why it failed, if it did.
-pub fn await_end(
+pub fn run_to_end(
     pass: &mut Pass<'_>,
     member: &mut Member,
     timer: &mut ScriptTimer,
@@ -52,7 +52,7 @@ pub fn await_end(
         return match script.command {
             Some(_) if is_overdue => Ok(Some(Failure::ScriptTimedOut)),
             Some(_) => Err(Wait::ScriptRunning.into()),
-            None => await_command(pass, member, pool, script.sent, is_overdue).map(Some),
+            None => resend_until_listed(pass, member, pool, script.sent, is_overdue).map(Some),
         };
     };
     let has_just_started = script.command.replace(run.command.clone()).is_none();
@@ -81,7 +81,7 @@ fn elect_founder(pass: &Pass<'_>, member: &mut Member, pool: &Pool) -> bool {
 
 /// Run Command lists no command. The listing may lag, the call may have been refused, or a holder may have crashed
 /// before it sent the call. Blocks until that has become a failure.
-fn await_command(
+fn resend_until_listed(
     pass: &mut Pass<'_>,
     member: &mut Member,
     pool: &Pool,

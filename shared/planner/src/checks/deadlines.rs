@@ -20,7 +20,7 @@ pub fn latest(pass: &Pass<'_>, member: &Member, scope: Scope) -> Option<Timestam
         Scope::Work => 2,
         Scope::Everything => 1,
     };
-    let by_hook = member.limit().map(|limit| limit - pass.settings.stop_grace * stop_graces);
+    let by_hook = member.answer_by().map(|limit| limit - pass.settings.stop_grace * stop_graces);
     by_hook.into_iter().chain(member.reclaim.map(|reclaim| before_reclaim(reclaim, scope))).min()
 }
 

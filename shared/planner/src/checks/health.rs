@@ -13,15 +13,20 @@ use crate::{
 };
 
 /// Both of the checks below.
-pub fn check(pass: &Pass<'_>, member: &mut Member, as_of: Timestamp, poll: SignedDuration) -> Step<Option<Wait>> {
-    match check_joined(pass, member, as_of, poll)? {
+pub fn bind_and_check(
+    pass: &Pass<'_>,
+    member: &mut Member,
+    as_of: Timestamp,
+    poll: SignedDuration,
+) -> Step<Option<Wait>> {
+    match bind_and_check_joined(pass, member, as_of, poll)? {
         None => check_pool_gate(pass, member, as_of, poll),
         lack => Ok(lack),
     }
 }
 
 /// Binds the member's node, Consul agent and Raft peers, and checks that they are ready, alive and voting.
-pub fn check_joined(
+pub fn bind_and_check_joined(
     pass: &Pass<'_>,
     member: &mut Member,
     as_of: Timestamp,

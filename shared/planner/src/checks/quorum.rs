@@ -53,6 +53,7 @@ fn await_majority(pass: &Pass<'_>, member: &Member, raft_group: RaftGroup) -> St
     if remaining > voters / 2 { Ok(()) } else { Err(Wait::Quorum(member.name_of(raft_group)).into()) }
 }
 
+/// For a server that was terminated, this ends in the clean-up stage, when `remove_peers` sets `unseated`.
 fn is_lost(pass: &Pass<'_>, server: &Member) -> bool {
     if server.unseated {
         return false;

@@ -60,7 +60,7 @@ pub struct Member {
     /// the wait or of the drain during a departure; then the limit for removing Raft peers, and the time of the clean-
     /// up's recheck.
     pub deadline: Option<Timestamp>,
-    /// What the member waits for, as shown to the operator.
+    /// What the member waits for, as shown to the operator. The planner reads it only to tell that it was queued.
     pub reason: Option<Wait>,
     /// The orchestrator's nodes that are bound to it. A replaced root volume gives one instance several.
     pub nodes: BTreeSet<NodeId>,
@@ -139,7 +139,7 @@ pub struct Member {
     /// Whether this server's removal has been approved. From then on it counts as lost to the quorum.
     #[serde(default)]
     pub cleared: bool,
-    /// Whether this server is gone and its Raft peers are removed, so that it no longer counts as lost.
+    /// Whether this server is gone and its Raft peers are removed or given up on, so that it no longer counts as lost.
     #[serde(default)]
     pub unseated: bool,
     /// Its latest return from the warm pool, from standby or from a new root volume.
@@ -233,12 +233,12 @@ impl Member {
         self.maintenance = self.maintenance.map(|_| Maintenance::default());
     }
 
-    /// Ends the departure, in `phase`. What Muster did to the nodes and the agent stays on record until it is undone.
+    /// Ends the departure that is on record, in `phase`.
     pub fn come_back(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
         self.return_from(self.departure_reason(), phase, cause, now);
     }
 
-    /// Like [`Self::come_back`], for an absence that may not be the one on record.
+    /// Ends an absence, in `phase`. What Muster did to the nodes and the agent stays on record until it is undone.
     pub(crate) fn return_from(&mut self, from: Option<DepartureReason>, phase: Phase, cause: Cause, now: Timestamp) {
         self.enter(phase, cause, now);
         if from == Some(DepartureReason::Wiped) {
@@ -382,7 +382,7 @@ impl Member {
     }
 
     /// When its open hooks must be answered, whatever it still waits for.
-    pub fn limit(&self) -> Option<Timestamp> {
+    pub fn answer_by(&self) -> Option<Timestamp> {
         self.open_hooks().filter_map(|hook| hook.limit).min()
     }
 

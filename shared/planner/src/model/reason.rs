@@ -86,7 +86,7 @@ sentences! {
         EnteringMaintenance = "its Consul agent is being put into maintenance",
         MaintenanceDelay = "its Consul agent is in maintenance, and traffic is being given time to stop",
         ServerJoining(InstanceId) = "the server {0} is about to join, and goes first",
-        ServerLeaving(InstanceId) = "servers leave one at a time, and {0} is not gone yet",
+        ServerLeaving(InstanceId) = "servers leave one at a time, and {0} has not finished leaving",
         ServerDraining(InstanceId) = "all servers are leaving, and {0} needs the others until its tasks have ended",
         Quorum(String) = "without it, too few of {0}'s servers would be healthy voters; add a server, or mend one",
         PeerRemains(String) = "{0} still counts it among its servers",

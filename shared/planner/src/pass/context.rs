@@ -67,7 +67,7 @@ impl<'a> Pass<'a> {
 
     /// Whether the member's hooks are so close to their global timeout that they must be answered now.
     pub fn is_near_hook_timeout(&self, member: &Member) -> bool {
-        member.limit().is_some_and(|limit| self.has_reached(limit))
+        member.answer_by().is_some_and(|limit| self.has_reached(limit))
     }
 
     /// How recent a read must be to decide a wait. Once the deadline has passed, only a read made after it can show

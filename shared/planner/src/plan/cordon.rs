@@ -24,12 +24,14 @@ fn wants(pass: &Pass<'_>, member: &Member) -> bool {
 /// Cordons the member. Returns false while other drains have to wait for it, because it could still be given work.
 fn cordon_member(pass: &mut Pass<'_>, instance: &InstanceId) -> bool {
     let mut is_safe = true;
-    pass.step_once(instance, |pass, member, _| {
-        let next = depart_if_uncordoned(pass, member);
-        // EC2 may never list the instance, and until it does, no node is known to be its own.
-        is_safe = matches!(next, Ok(_) | Err(Blocked::On(Wait::NotDescribed)));
-        Ok(next.unwrap_or(Next::Stay))
-    });
+    if pass.cluster.member(instance).is_some_and(|member| member.phase == Phase::Parked) {
+        pass.step_once(instance, |pass, member, _| {
+            let next = depart_if_uncordoned(pass, member);
+            // EC2 may never list the instance, and until it does, no node is known to be its own.
+            is_safe = matches!(next, Ok(_) | Err(Blocked::On(Wait::NotDescribed)));
+            Ok(next.unwrap_or(Next::Stay))
+        });
+    }
     pass.step_once(instance, |pass, member, _| {
         let (is_cordoned, next) = cordon_leaving(pass, member);
         is_safe &= is_cordoned;
@@ -47,7 +49,7 @@ fn is_parked_and_running(pass: &Pass<'_>, member: &Member) -> bool {
 
 /// Sends a parked member through its departure again if it has a node that takes work.
 fn depart_if_uncordoned(pass: &Pass<'_>, member: &mut Member) -> Step<Next> {
-    let Some(reason) = member.departure_reason().filter(|_| member.phase == Phase::Parked) else {
+    let Some(reason) = member.departure_reason() else {
         return Ok(Next::Stay);
     };
     if roles::has_orchestrator(pass) {

@@ -17,14 +17,14 @@ pub fn run(pass: &mut Pass<'_>) {
 }
 
 fn wants(pass: &Pass<'_>, member: &Member) -> bool {
-    let is_serving = || {
-        member.phase == Phase::InService
-            && pass.listed_as(member) == Some(LifecycleState::InService)
-            && !presence::is_known_gone(pass, member)
+    let is_at_rest = || match pass.listed_as(member) {
+        Some(LifecycleState::InService) => member.phase == Phase::InService && binding::is_complete(pass, member),
+        Some(LifecycleState::WarmStopped) => member.phase == Phase::Parked,
+        _ => false,
     };
     lifecycle::is_dry_run(pass, member)
         && !member.phase.is_finished()
-        && (!is_serving() || !binding::is_complete(pass, member))
+        && (!is_at_rest() || presence::is_known_gone(pass, member))
 }
 
 fn step(pass: &mut Pass<'_>, member: &mut Member, _: &mut State) -> Step<Next> {

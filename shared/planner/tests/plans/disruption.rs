@@ -193,3 +193,23 @@ fn a_departure_that_begins_in_this_plan_already_makes_its_group_short() {
     keep the lease
     ");
 }
+
+#[test]
+fn an_urgent_request_keeps_its_place_while_its_reads_are_under_way() {
+    let mut cluster = Example::clients(3);
+    cluster.group.on_rebalance = DisruptionPolicy::Cordon;
+    cluster.announce(1, DisruptionReason::Rebalance);
+    cluster.announce(2, maintenance_in(2));
+    cluster.observed.hooks.clear();
+    assert_snapshot!(cluster.plan(), @r#"
+    store i-1
+      waits: it is to be given up, but a tenth of its group is ahead of it
+      also changed: advice
+    store i-2
+      also changed: advice
+    delete notice i-1#rebalance
+    delete notice i-2#scheduled#2027-01-17T12:00:00Z
+    read: Hooks("web")
+    release the lease
+    "#);
+}

@@ -14,7 +14,7 @@ fn of_two_leaving_servers_only_one_is_released() {
     store i-1
       also changed: cleared
     store i-2
-      waits: servers leave one at a time, and i-1 is not gone yet
+      waits: servers leave one at a time, and i-1 has not finished leaving
     do: answer CONTINUE to muster-terminate of i-1
     keep the lease
     ");

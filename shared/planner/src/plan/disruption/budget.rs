@@ -32,28 +32,22 @@ struct Usage {
     is_at_full_strength: bool,
 }
 
-impl Usage {
-    fn count(pass: &Pass<'_>, group: &Group) -> Self {
-        let count =
-            |counts: fn(&Member) -> bool| pass.cluster.members_of(&group.name).filter(|one| counts(one)).count();
-        // A record that cannot be read may be of a member that is being disrupted.
-        let unreadable = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
-        Self {
-            disrupted: count(Member::is_being_disrupted) + unreadable,
-            updating: count(|member| member.phase == Phase::Updating),
-            is_at_full_strength: Capacity::of(pass, group).serving >= group.size(),
-        }
-    }
-}
-
 impl Budget {
     /// Counts what the candidates' groups have used so far.
     pub fn new(pass: &Pass<'_>, candidates: &[Candidate<'_>]) -> Self {
-        let mut groups = BTreeMap::new();
-        for group in candidates.iter().filter_map(|candidate| pass.group(pass.cluster.member(&candidate.instance)?)) {
-            groups.entry(group.name.clone()).or_insert_with(|| Usage::count(pass, group));
+        let mut budget = Self { groups: BTreeMap::new(), server: None };
+        let groups = candidates.iter().filter_map(|candidate| pass.group(pass.cluster.member(&candidate.instance)?));
+        for group in BTreeMap::from_iter(groups.map(|group| (&group.name, group))).into_values() {
+            let usage = budget.usage_mut(group);
+            usage.is_at_full_strength = Capacity::of(pass, group).serving >= group.size();
+            // A record that cannot be read may be of a member that is being disrupted.
+            usage.disrupted = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
+            for member in pass.cluster.members_of(&group.name) {
+                usage.disrupted += usize::from(member.is_being_disrupted());
+                usage.updating += usize::from(member.phase == Phase::Updating);
+            }
         }
-        Self { groups, server: None }
+        budget
     }
 
     /// Rules out cheaply what [`Self::grant`] would refuse without a word. A pool may have thousands of candidates.
@@ -72,32 +66,52 @@ impl Budget {
         }
     }
 
-    /// Takes the disruption out of the budget, or says why it has to wait.
-    pub fn grant(&mut self, pass: &mut Pass<'_>, member: &mut Member, disruption: Disruption<'_>) -> Step {
+    /// Takes the disruption out of the budget. Returns false if there is no room for it and nothing to tell the operator.
+    pub fn grant(&mut self, pass: &mut Pass<'_>, member: &mut Member, disruption: Disruption<'_>) -> Step<bool> {
         let group = pass.group(member).ok_or(Wait::Unlisted)?;
         match disruption {
+            // Auto Scaling has yet to put it into service, or has other plans for it.
+            Disruption::Replace(_) if pass.listed_as(member) != Some(LifecycleState::InService) => {
+                return Err(Blocked::Briefly);
+            }
             Disruption::Replace(request) => {
-                await_drainable(pass, member, group)?;
-                if !is_imminent(pass, request) {
-                    self.await_healthy_group(pass, group, request)?;
+                let allowed = self.await_replaceable(pass, member, group, request);
+                if let Err(Blocked::On(wait)) = allowed {
+                    return Err(wait.into());
                 }
-                self.await_stable_servers(pass, member, request.since)?;
-                self.take_share(pass, group, request)?;
+                // Also while a read is under way, or a less urgent request that needs no read would get the share.
+                allowed.and(self.take_share(pass, group, request))?;
                 self.choose_if_server(member);
             }
             Disruption::Cordon(request) => self.take_share(pass, group, request)?,
-            Disruption::LiveUpdate(pool) => {
-                if !self.has_batch_room(group, pool) {
-                    return Err(Wait::Deferred.into());
-                }
+            Disruption::LiveUpdate(pool) if !self.has_batch_room(group, pool) => return Ok(false),
+            Disruption::LiveUpdate(_) => {
                 // The script may restart a server's agents.
                 self.await_stable_servers(pass, member, member.since)?;
                 self.usage_mut(group).updating += 1;
                 self.choose_if_server(member);
             }
-            Disruption::RolloutCordon(room) => await_room(pass, group, room)?,
+            Disruption::RolloutCordon(room) => return claim_room(pass, group, room),
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// What a replacement needs besides its share of the group.
+    fn await_replaceable(
+        &self,
+        pass: &Pass<'_>,
+        member: &mut Member,
+        group: &Group,
+        request: DisruptionRequest,
+    ) -> Step {
+        if !pass.hook_specs(group)?.iter().any(|spec| spec.kind == HookKind::Terminate && spec.name.is_ours()) {
+            let why = "it cannot be replaced without losing work; add the hook muster-terminate";
+            return Err(Wait::BadSettings(why.into()).into());
+        }
+        if !is_imminent(pass, request) {
+            self.await_healthy_group(pass, group, request)?;
+        }
+        self.await_stable_servers(pass, member, request.since)
     }
 
     fn usage(&self, group: &Group) -> Usage {
@@ -159,31 +173,22 @@ impl Budget {
     }
 }
 
-/// Whether AWS will act so soon that no limit but the quorum is worth keeping.
+/// Whether AWS will act so soon that the request skips the breaker, the group's strength and [`MAX_DISRUPTED`].
 fn is_imminent(pass: &Pass<'_>, request: DisruptionRequest) -> bool {
     request.due().is_some_and(|due| due <= pass.now + IMMINENT_MAINTENANCE)
 }
 
-/// Blocks unless a termination would stop at one of our hooks, where the member can be drained.
-fn await_drainable(pass: &Pass<'_>, member: &Member, group: &Group) -> Step {
-    if !pass.hook_specs(group)?.iter().any(|spec| spec.kind == HookKind::Terminate && spec.name.is_ours()) {
-        let why = "it cannot be replaced without losing work; add the hook muster-terminate";
-        return Err(Wait::BadSettings(why.into()).into());
-    }
-    if pass.listed_as(member) == Some(LifecycleState::InService) { Ok(()) } else { Err(Blocked::Briefly) }
-}
-
-/// Blocks unless the rollout's new nodes can take the work that is moving. Only the scheduler knows that for sure.
-/// Once it has found no room, the breaker keeps rollout cordons off until these departures are over.
-fn await_room(pass: &mut Pass<'_>, group: &Group, room: RolloutRoom) -> Step {
+/// Says whether the rollout's new nodes can take the work that is moving. Only the scheduler knows that for sure. Once
+/// it has found no room, that is stored in the breaker, which keeps rollout cordons off until these departures are over.
+fn claim_room(pass: &mut Pass<'_>, group: &Group, room: RolloutRoom) -> Step<bool> {
     if room.new < room.leaving {
-        return Err(Wait::Deferred.into());
+        return Ok(false);
     }
     let now = pass.now;
     let unplaced = pass.poll(Read::Unplaced, Some(&pass.observed.unplaced), ANY_AGE, UNPLACED_POLL)?;
-    if unplaced.is_some_and(|since| since >= room.cordoned_since.unwrap_or(now) - PLACEMENT_CLOCK_SKEW) {
+    let is_full = unplaced.is_some_and(|since| since >= room.cordoned_since.unwrap_or(now) - PLACEMENT_CLOCK_SKEW);
+    if is_full {
         pass.cluster.change_breaker(&group.name, |breaker| breaker.starved = Some(now));
-        return Err(Wait::Deferred.into());
     }
-    Ok(())
+    Ok(!is_full)
 }

@@ -46,7 +46,7 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> St
     // No hook is open, but the next batch should not have to wait for the schedule.
     pass.keep_lease();
     member.failure = match pass.pool(&member.group, ANY_AGE)? {
-        Some(pool) => await_end(pass, member, update, pool)?,
+        Some(pool) => run_to_end(pass, member, update, pool)?,
         None => None,
     };
     if let Some(script) = member.bootstrap.as_ref().filter(|_| member.failure.is_some()) {
@@ -58,9 +58,9 @@ pub fn follow(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> St
 }
 
 /// Blocks until the script has ended and the member is still healthy, or else returns the failure.
-fn await_end(pass: &mut Pass<'_>, member: &mut Member, update: &mut Update, pool: &Pool) -> Step<Option<Failure>> {
+fn run_to_end(pass: &mut Pass<'_>, member: &mut Member, update: &mut Update, pool: &Pool) -> Step<Option<Failure>> {
     let succeeded_at = match update {
-        Update::RunningScript(timer) => match script::await_end(pass, member, timer, pool)? {
+        Update::RunningScript(timer) => match script::run_to_end(pass, member, timer, pool)? {
             None => pass.now,
             failure => return Ok(failure),
         },
@@ -73,7 +73,7 @@ fn await_end(pass: &mut Pass<'_>, member: &mut Member, update: &mut Update, pool
         return Err(Wait::Settling.into());
     }
     let as_of = pass.evidence_time(healthy_by).max(settled);
-    match health::check(pass, member, as_of, HEALTH_POLL)? {
+    match health::bind_and_check(pass, member, as_of, HEALTH_POLL)? {
         None => Ok(None),
         Some(wait) if pass.has_reached(healthy_by) => Ok(Some(Failure::NeverJoined(wait))),
         Some(wait) => Err(wait.into()),

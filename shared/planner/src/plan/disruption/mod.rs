@@ -31,23 +31,24 @@ pub fn run(pass: &mut Pass<'_>, barrier: &mut Barrier) {
 
     let mut budget = Budget::new(pass, &candidates);
     for Candidate { instance, disruption } in candidates {
-        if budget.is_worth_asking(pass, &instance, disruption) {
-            pass.step_once(&instance, |pass, member, _| {
-                let granted = budget.grant(pass, member, disruption);
-                match disruption {
-                    Disruption::Replace(request) => granted.and_then(|()| requests::replace(pass, member, request)),
-                    Disruption::Cordon(request) => granted.and_then(|()| requests::cordon(pass, member, request)),
-                    // A refused update is not recorded, since that would rewrite every record of the pool.
-                    Disruption::LiveUpdate(pool) => {
-                        Ok(granted.map_or(Next::Stay, |()| live_update::begin(pass, member, pool)))
-                    }
-                    Disruption::RolloutCordon(_) => Ok(rollouts.record_grant(member, granted)),
+        if !budget.is_worth_asking(pass, &instance, disruption) {
+            continue;
+        }
+        let has_begun_update =
+            pass.step_once(&instance, |pass, member, _| match (budget.grant(pass, member, disruption), disruption) {
+                (Ok(true), Disruption::Replace(request)) => requests::replace(pass, member, request),
+                (Ok(true), Disruption::Cordon(request)) => requests::cordon(pass, member, request),
+                (Ok(true), Disruption::LiveUpdate(pool)) => Ok(live_update::begin(pass, member, pool)),
+                (granted, Disruption::RolloutCordon(_)) => {
+                    rollouts.record_grant(member, granted);
+                    Ok(Next::Stay)
                 }
+                // Why an update waits is not stored, since that would rewrite every record of the pool.
+                (Ok(false), _) | (Err(_), Disruption::LiveUpdate(_)) => Ok(Next::Stay),
+                (Err(blocked), Disruption::Replace(_) | Disruption::Cordon(_)) => Err(blocked),
             });
-            // An update that has just begun starts its reads at once.
-            if matches!(disruption, Disruption::LiveUpdate(_)) {
-                pass.advance(&instance, live_update::follow);
-            }
+        if has_begun_update {
+            pass.advance(&instance, live_update::follow);
         }
     }
     rollouts.apply(pass, barrier);

@@ -5,7 +5,6 @@ use crate::{
     DisruptionPolicy, DisruptionReason, DisruptionRequest, Effect, Member, Phase,
     actions::cordon,
     checks::policy,
-    identity::binding,
     pass::{Next, Pass, State, Step},
     timing::MAX_LAG,
 };
@@ -62,8 +61,6 @@ pub fn replace(pass: &mut Pass<'_>, member: &mut Member, request: DisruptionRequ
 
 pub fn cordon(pass: &mut Pass<'_>, member: &mut Member, request: DisruptionRequest) -> Step<Next> {
     member.advice = Some(DisruptionRequest { begun: request.begun.or(Some(pass.now)), ..request });
-    // A node that is known only by host name is cordoned as soon as it can be bound.
-    drop(binding::complete(pass, member));
     cordon::apply(pass, member).map(|()| Next::Stay)
 }
 

@@ -10,7 +10,7 @@ use crate::{
     DepartureReason, Group, GroupName, InstanceId, LifecycleState, Member, NodeStatus, Phase, Read, Rollout,
     actions::cordon,
     checks::barrier::Barrier,
-    pass::{Blocked, Next, Pass, Step},
+    pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, IDLE_POLL},
 };
 
@@ -49,13 +49,12 @@ impl Rollouts {
     }
 
     /// Notes the budget's answer. A refusal is no reason for the member to wait, so it is not stored.
-    pub fn record_grant(&mut self, member: &Member, granted: Step) -> Next {
+    pub fn record_grant(&mut self, member: &Member, granted: Step<bool>) {
         match granted {
-            Ok(()) => drop(self.granted.insert(member.instance.clone())),
+            Ok(true) => drop(self.granted.insert(member.instance.clone())),
             Err(Blocked::Briefly) => drop(self.undecided.insert(member.group.clone())),
-            Err(Blocked::On(_)) => {}
+            Ok(false) | Err(Blocked::On(_)) => {}
         }
-        Next::Stay
     }
 
     /// Cordons the granted members, and makes the drains wait for that. The others lose their mark, so that the next

@@ -42,7 +42,7 @@ pub fn await_ssm_agent(pass: &mut Pass<'_>, member: &mut Member, online_by: &mut
 
 pub fn await_script(pass: &mut Pass<'_>, member: &mut Member, timer: &mut ScriptTimer) -> Step<Next> {
     let Some(pool) = settings_of(pass, member)? else { return Ok(skip_script(member)) };
-    Ok(match script::await_end(pass, member, timer, &pool)? {
+    Ok(match script::run_to_end(pass, member, timer, &pool)? {
         Some(failure) => outcome::fail(pass, member, failure),
         None if member.is_warming() => PREPARED,
         None => Next::launch(Launch::Joining { join_by: Some(pass.now + pool.join_timeout) }, Cause::ScriptSucceeded),

@@ -37,7 +37,7 @@ pub fn prepare_and_check(
     as_of: Timestamp,
     poll: SignedDuration,
 ) -> Step<Option<Wait>> {
-    if let Some(lack) = health::check_joined(pass, member, as_of, poll)? {
+    if let Some(lack) = health::bind_and_check_joined(pass, member, as_of, poll)? {
         return Ok(Some(lack));
     }
     returning::detect_missed_stay(pass, member)?;

@@ -77,6 +77,7 @@ fn finish(
         member.left = None;
         return Ok(Next::leave(Leave::Drained, Cause::Empty));
     };
+    // With no task listed, there is nothing for a drain to be in force on. The clock runs all the same.
     clock.start(pass, member);
     // A node that has just reconnected learns only now that its tasks are to stop, so it gets a further stop grace.
     let stop_graces = if doubt == Wait::NodeReconnected { 2 } else { 1 };

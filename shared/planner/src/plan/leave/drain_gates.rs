@@ -32,6 +32,9 @@ impl<'b> DrainGates<'b> {
     }
 
     /// Passes the gates in order. The first that blocks gives the member its reason.
+    ///
+    /// Every optional gate must let a member pass that [is short of time](deadlines::is_short_of_time). A member that is
+    /// still blocked here near its hook's timeout is released without a drain.
     pub fn await_all(&mut self, pass: &Pass<'_>, member: &mut Member, wait: &mut DrainWait) -> Step<Next> {
         // Asked for first, so that the listing is read while the cordon is on its way.
         let listing = self.barrier.await_listing(pass, member);
@@ -75,7 +78,7 @@ impl<'b> DrainGates<'b> {
         Err(Wait::Replacement.into())
     }
 
-    /// Takes one of the group's `muster:max-drains` slots. A member with no work to move needs none.
+    /// Takes one of the group's `muster:max-drains` slots. A member that arrives with no work to move needs none.
     fn acquire_slot<'a>(&mut self, pass: &Pass<'a>, member: &Member, own: &[&'a Node], was_queued: bool) -> Step {
         let Some(group) = pass.group(member).filter(|group| group.max_drains != Limit::None) else { return Ok(()) };
         let slots = group.max_drains.of(group.size());
@@ -83,16 +86,16 @@ impl<'b> DrainGates<'b> {
         let count_in_use = || pass.cluster.members_of(&group.name).filter(|other| uses_slot(pass, other)).count();
         let in_use = self.slots_in_use.entry(group.name.clone()).or_insert_with(count_in_use);
         if *in_use < slots || cannot_wait {
-            *in_use += usize::from(cannot_wait || has_work_to_move(pass, own)?);
+            let needs_slot = cannot_wait || has_work_to_move(pass, own)?;
+            *in_use += usize::from(needs_slot);
             return Ok(());
         }
-        // The tasks of a long queue are not watched. They stay where they are, unless someone else drains the node.
-        let is_untouched = own.iter().all(|node| node.foreign_drain < Some(member.since - MAX_LAG));
-        if (was_queued && is_untouched) || has_work_to_move(pass, own)? {
-            Err(Wait::Queued(slots).into())
-        } else {
-            Ok(())
-        }
+        // A queued member is assumed to still have its work, which saves a watch for each node of a long queue. That does
+        // not hold if someone else has drained it since it was cordoned, give or take the lag of a read.
+        let was_drained =
+            own.iter().any(|node| node.foreign_drain.is_some_and(|began| began >= member.since - MAX_LAG));
+        let needs_slot = (was_queued && !was_drained) || has_work_to_move(pass, own)?;
+        if needs_slot { Err(Wait::Queued(slots).into()) } else { Ok(()) }
     }
 }
 

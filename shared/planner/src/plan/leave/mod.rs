@@ -18,12 +18,14 @@ use crate::{
 };
 
 pub fn run(pass: &mut Pass<'_>, barrier: &Barrier) {
+    for instance in pass.select(|pass, member| wants(pass, member) && member.reclaim.is_some()) {
+        pass.update(&instance, deregister_spot_instance);
+    }
     let mut leaving = pass.select(wants);
     // Drain slots and the quorum's one server at a time go to whoever has waited longest.
     leaving.sort_by_key(|instance| pass.cluster.member(instance).map(Member::leaving_since));
     let mut gates = DrainGates::new(barrier);
     for instance in leaving {
-        pass.update(&instance, deregister_spot_instance);
         pass.advance(&instance, |pass, member, state| {
             let State::Leaving(leave) = state else { return Ok(Next::Stay) };
             step(pass, member, leave, &mut gates)

@@ -21,6 +21,9 @@ pub fn give_up_near_hook_timeout(pass: &Pass<'_>, member: &Member, blocked: Bloc
 }
 
 /// Releases a drained member whose instance still runs.
+///
+/// No caller gives up on this step. So every wait but the quorum's must itself end when the hook
+/// [is near its timeout](Pass::is_near_hook_timeout), or the hook goes unanswered.
 pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step<Next> {
     let (listed, is_held) = (pass.listed_as(member), member.has_open_hook());
     if is_held && member.left.is_none() {
@@ -32,7 +35,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step<Next> {
         await_unproven_node(pass, member)?;
     }
     if is_held || listed == Some(LifecycleState::Retained) {
-        server::await_approval(pass, member)?;
+        server::approve_removal(pass, member)?;
     }
     if needs_maintenance(pass, member) {
         maintenance::enable(pass, member).inspect_err(|_| pass.keep_lease())?;

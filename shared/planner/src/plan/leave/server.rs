@@ -10,7 +10,7 @@ use crate::{
 
 /// Blocks until the quorum can spare the member, if it is a server. No deadline overrides that, and it is checked again
 /// in every plan until the hook has been answered.
-pub fn await_approval(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+pub fn approve_removal(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     let check = roles::await_server_check(pass, member, member.leaving_since().max(pass.now - SERVERS_MAX_AGE));
     if !pass.is_near_hook_timeout(member) {
         check?;

@@ -80,9 +80,7 @@ fn wait_for_listing(pass: &mut Pass<'_>, notices: &[Notice], blocked: &Blocked) 
     if !notices.is_empty() {
         pass.keep_lease();
     }
-    let held: Vec<_> =
-        pass.cluster.members().filter(|member| member.has_open_hook()).map(|member| member.instance.clone()).collect();
-    held.iter().for_each(|instance| pass.advance(instance, |_, _, _| Err(blocked.clone())));
+    pass.advance_all(|_, member| member.has_open_hook(), |_, _, _| Err(blocked.clone()));
 }
 
 fn apply_listing(pass: &Pass<'_>, groups: &Groups, member: &mut Member) -> Next {
