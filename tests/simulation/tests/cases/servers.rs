@@ -42,6 +42,19 @@ fn servers_are_guarded_though_their_tags_call_them_clients() -> Result {
 }
 
 #[test]
+fn at_a_capacity_of_zero_a_server_that_stays_holds_the_others_only_if_it_has_a_node() -> Result {
+    for takes_work in [false, true] {
+        let group = GroupSpec { has_mistyped_role_key: true, takes_work, ..servers(RaftGroup::Orchestrator) };
+        let simulation = cluster(group, 3)?;
+        simulation.world().scale_to_zero(0);
+        (0..2).for_each(|index| simulation.world().terminate(index));
+        let have_left = simulation.run_until(mins(10), |world| is_released(world, 0) && is_released(world, 1))?;
+        assert_eq!(have_left, !takes_work);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_server_whose_record_cannot_be_read_counts_as_lost() -> Result {
     let simulation = cluster(servers(RaftGroup::Orchestrator), 5)?;
     simulation.world().set_record_damaged(0, true);

@@ -3,7 +3,7 @@
 use crate::{
     DepartureReason, Effect, Member, Peer, Phase, RaftGroup, Target, Wait,
     checks::{deadlines, quorum},
-    identity::{host, peers, roles, servers},
+    identity::{host, nodes, peers, roles, servers},
     pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, HEALTH_POLL, SERVERS_MAX_AGE},
 };
@@ -39,13 +39,22 @@ pub fn approve_removal(pass: &mut Pass<'_>, member: &mut Member) -> Step {
 
 /// Servers that also run work need each other's votes to see that work end, even when all of them are leaving.
 fn await_other_drains(pass: &Pass<'_>, member: &Member) -> Step {
-    let has_work = |other: &&Member| {
-        other.takes_work() && matches!(other.phase, Phase::InService | Phase::Cordoned | Phase::Draining)
-    };
-    match servers::others(pass, member).find(has_work) {
+    match servers::others(pass, member).find(|other| may_run_tasks(pass, other)) {
         Some(other) if !pass.is_near_hook_timeout(member) => Err(Wait::ServerDraining(other.instance.clone()).into()),
         _ => Ok(()),
     }
+}
+
+/// A server in service may never leave, if it is protected from scale-in. So its tags alone do not make the others
+/// wait: it must have a node, or one that may be its own.
+fn may_run_tasks(pass: &Pass<'_>, server: &Member) -> bool {
+    let may_have_node = || {
+        !server.nodes.is_empty()
+            || nodes::has_live_candidate(pass, server)
+            || matches!(pass.nodes(ANY_AGE), Err(Blocked::Briefly))
+    };
+    let is_leaving = matches!(server.phase, Phase::Cordoned | Phase::Draining);
+    server.takes_work() && (is_leaving || (server.phase == Phase::InService && may_have_node()))
 }
 
 /// Whether the member is certainly in none of its Raft groups. A server may advertise another address than EC2 knows,
