@@ -57,8 +57,8 @@ pub struct Member {
     /// When it entered that phase.
     pub since: Timestamp,
     /// The current phase's timer: the SSM agent's, script's or join's timeout during a launch or an update; the end of
-    /// the wait or of the drain during a departure; then the limit for removing Raft peers, and the time of the clean-
-    /// up's recheck.
+    /// the wait or of the drain during a departure; then the limit for removing Raft peers, and the time of the
+    /// clean-up's recheck.
     pub deadline: Option<Timestamp>,
     /// What the member waits for, as shown to the operator. The planner reads it only to tell that it was queued.
     pub reason: Option<Wait>,

@@ -128,12 +128,12 @@ impl<'a> Cluster<'a> {
         self.nodes.add(&member);
         self.agents.add(&member);
         self.peers.add(&member);
-        let earlier = match self.members.remove(&member.instance) {
-            Some(Entry::Copied(draft)) if !has_moved => draft.blocked,
-            Some(Entry::Copied(_) | Entry::Stored(_)) | None => None,
-        };
-        self.members
-            .insert(member.instance.clone(), Entry::Copied(Box::new(Draft { member, blocked: earlier.or(blocked) })));
+        if let Some(Entry::Copied(draft)) = self.members.get_mut(&member.instance) {
+            draft.member = member;
+            draft.blocked = draft.blocked.take().filter(|_| !has_moved).or(blocked);
+        } else {
+            self.members.insert(member.instance.clone(), Entry::Copied(Box::new(Draft { member, blocked })));
+        }
     }
 
     /// The writes. Breakers go first, so that a commit that stops half way cannot leave an abandoned launch uncounted.

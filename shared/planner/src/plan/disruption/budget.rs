@@ -104,7 +104,8 @@ impl Budget {
         group: &Group,
         request: DisruptionRequest,
     ) -> Step {
-        if !pass.hook_specs(group)?.iter().any(|spec| spec.kind == HookKind::Terminate && spec.name.is_ours()) {
+        pass.hook_specs(group)?;
+        if pass.our_hook_specs(group, HookKind::Terminate).next().is_none() {
             let why = "it cannot be replaced without losing work; add the hook muster-terminate";
             return Err(Wait::BadSettings(why.into()).into());
         }

@@ -25,8 +25,8 @@ pub fn drop_ended(pass: &mut Pass<'_>, member: &mut Member, _: &mut State) -> St
                 uncordon(pass, member)?;
                 member.promote_next_request();
             }
-            // The member was cordoned for a lesser request, which is over. Its replacement may have to wait for long.
-            DisruptionPolicy::Replace if request.cordon_only && !has_cordon_request(pass, member) => {
+            // Its replacement may have to wait for long.
+            DisruptionPolicy::Replace if has_outlived_cordon(pass, member, request) => {
                 uncordon(pass, member)?;
                 member.advice = Some(DisruptionRequest::new(request.risk, request.since));
             }
@@ -43,7 +43,7 @@ pub fn candidates<'a>(pass: &Pass<'a>) -> impl Iterator<Item = Candidate<'a>> {
             DisruptionPolicy::Ignore => return None,
             DisruptionPolicy::Cordon => Disruption::Cordon(request),
             // `drop_ended` is still uncordoning it.
-            DisruptionPolicy::Replace if request.cordon_only && !has_cordon_request(pass, member) => return None,
+            DisruptionPolicy::Replace if has_outlived_cordon(pass, member, request) => return None,
             DisruptionPolicy::Replace => Disruption::Replace(request),
         };
         Some(Candidate { instance: member.instance.clone(), disruption })
@@ -68,8 +68,10 @@ fn current_policy(pass: &Pass<'_>, member: &Member, request: DisruptionRequest) 
     if member.is_cancelled(request) { DisruptionPolicy::Ignore } else { policy::of(pass, member, request) }
 }
 
-fn has_cordon_request(pass: &Pass<'_>, member: &Member) -> bool {
-    member.outranked.iter().any(|request| policy::of(pass, member, *request) == DisruptionPolicy::Cordon)
+/// Whether the member was cordoned only for a lesser request, which is now over.
+fn has_outlived_cordon(pass: &Pass<'_>, member: &Member, request: DisruptionRequest) -> bool {
+    request.cordon_only
+        && !member.outranked.iter().any(|lesser| policy::of(pass, member, *lesser) == DisruptionPolicy::Cordon)
 }
 
 /// Whether the member may have been terminated for a request that is now over, too recently for the listing to show.
