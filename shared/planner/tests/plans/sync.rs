@@ -45,6 +45,35 @@ fn a_notice_about_a_stranger_is_dropped() {
     ");
 }
 
+/// An event has said that instance 1 ended, but EC2 still lists it as running.
+fn ended_but_listed_as_running(seconds_ago: i64) -> Example {
+    let mut cluster = Example::clients(1);
+    let running = cluster.observed.machines.clone();
+    cluster.terminated(1);
+    cluster.observed.machines = running;
+    cluster.notices.push(Notice::Ended { instance: id(1), at: ago(seconds_ago) });
+    cluster
+}
+
+#[test]
+fn the_holder_stays_until_ec2_confirms_that_an_instance_has_ended() {
+    assert_snapshot!(ended_but_listed_as_running(0).plan(), @r"
+    store i-1
+      waits: EC2 does not say yet that it is gone
+    keep the lease
+    ");
+}
+
+#[test]
+fn the_holder_does_not_stay_for_an_end_that_ec2_goes_on_denying() {
+    assert_snapshot!(ended_but_listed_as_running(30).plan(), @r"
+    store i-1
+      waits: EC2 does not say yet that it is gone
+    delete notice i-1#ended
+    release the lease
+    ");
+}
+
 #[test]
 fn nothing_is_touched_while_the_groups_cannot_be_read() {
     let mut cluster = Example::clients(1);

@@ -60,9 +60,17 @@ fn may_be_managed_soon(pass: &Pass<'_>, member: &Member, notice: &Notice) -> boo
 /// Whether EC2, asked well after an event said that the instance had ended, does not list it as terminated.
 fn is_denied_by_ec2(pass: &Pass<'_>, member: &Member, event_time: Timestamp) -> bool {
     let Ok(machine) = pass.machine(&member.instance, event_time, NOTICE_CONFIRM_POLL) else { return false };
+    if machine.is_some_and(|machine| machine.state == MachineState::Terminated) {
+        return false;
+    }
     let asked = pass.observed.machines.get(&member.instance).and_then(|seen| seen.asked());
-    machine.is_none_or(|machine| machine.state != MachineState::Terminated)
-        && asked >= Some(event_time + NOTICE_CONFIRM_TIMEOUT)
+    let is_denied = asked >= Some(event_time + NOTICE_CONFIRM_TIMEOUT);
+    // EC2 may lag, and an event's time is rounded down to the second, so this answer may predate the termination. No
+    // further event will come, so a holder that left now would leave the next read to the schedule.
+    if !is_denied {
+        pass.keep_lease();
+    }
+    is_denied
 }
 
 /// Applies `muster extend`. Nothing can extend a Spot warning.
