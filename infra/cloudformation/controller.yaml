@@ -424,6 +424,12 @@ Resources:
                   - dynamodb:Query
                   - dynamodb:UpdateItem
                 Resource: !GetAtt Table.Arn
+              - Sid: SendOwnEvents
+                Effect: Allow
+                Action: events:PutEvents
+                Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+                Condition:
+                  StringEquals: {"events:source": muster}
               - Sid: KeepFailedEvents
                 Effect: Allow
                 Action: sqs:SendMessage
@@ -841,6 +847,22 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
 
+  BlockedDrainAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub A drain in ${ClusterName} waits for room or health. See ${DocsUrl}operations.md#a-blocked-drain
+      Namespace: Muster
+      MetricName: BlockedDrains
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      # Short, since the drain's deadline is coming.
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
   ForcedDrainAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -936,6 +958,7 @@ Resources:
             "title": "Waiting for an operator", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
               ["Muster", "StuckHooks", "cluster", "${ClusterName}"],
               ["Muster", "OpenBreakers", "cluster", "${ClusterName}"],
+              ["Muster", "BlockedDrains", "cluster", "${ClusterName}"],
               ["Muster", "HeldServers", "cluster", "${ClusterName}"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Forced drains and abandoned launches", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [

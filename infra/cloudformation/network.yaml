@@ -471,6 +471,17 @@ Resources:
       SecurityGroupIds: [!Ref EndpointSecurityGroup]
       SubnetIds: [!Ref PrivateSubnet1, !Ref PrivateSubnet2, !If [HasZone3, !Ref PrivateSubnet3, !Ref AWS::NoValue]]
 
+  EventBridgeInterface:
+    Type: AWS::EC2::VPCEndpoint
+    Condition: HasEndpoints
+    Properties:
+      VpcId: !Ref Vpc
+      ServiceName: !Sub com.amazonaws.${AWS::Region}.events
+      VpcEndpointType: Interface
+      PrivateDnsEnabled: true
+      SecurityGroupIds: [!Ref EndpointSecurityGroup]
+      SubnetIds: [!Ref PrivateSubnet1, !Ref PrivateSubnet2, !If [HasZone3, !Ref PrivateSubnet3, !Ref AWS::NoValue]]
+
   SecretsManagerInterface:
     Type: AWS::EC2::VPCEndpoint
     Condition: HasEndpoints

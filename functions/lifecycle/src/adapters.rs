@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use muster_aws::{
-    AutoScaling, Aws, CloudFormation, Ec2, LoadBalancers, Product, RunCommand, SecretStores, Table, TaggedServers,
+    AutoScaling, Aws, CloudFormation, Ec2, EventBus, LoadBalancers, Product, RunCommand, SecretStores, Table,
+    TaggedServers,
 };
 use muster_consul::Consul;
 use muster_function::Env;
@@ -25,6 +26,7 @@ pub struct Adapters {
     commands: RunCommand,
     stacks: CloudFormation,
     balancers: LoadBalancers,
+    pub events: EventBus,
     /// The client, or why its settings cannot be used.
     pub orchestrator: Result<Box<dyn Checked>, Fault>,
     /// The client, or why its settings cannot be used.
@@ -46,6 +48,7 @@ impl Adapters {
             commands: RunCommand::new(&aws, &config.cluster),
             stacks: CloudFormation::new(&aws),
             balancers: LoadBalancers::new(&aws),
+            events: EventBus::new(&aws, &config.cluster),
             orchestrator: connect(&aws, &config.cluster, env)
                 .map_err(|why| misconfigured(config.settings.orchestrator, why)),
             consul: Consul::new(env, secrets, servers).map_err(|why| misconfigured(Service::Consul, why)),
@@ -67,6 +70,7 @@ impl Adapters {
             commands: &self.commands,
             stacks: &self.stacks,
             balancers: &self.balancers,
+            announcer: Some(&self.events),
             orchestrator: self.orchestrator.as_ref().map(|client| &**client as _),
             registry: self.consul.as_ref().map(|client| client as _),
         }

@@ -2,7 +2,7 @@
 //!
 //! It changes nothing and takes no lease, so it can run beside a pass.
 
-use muster_planner::{DoctorReport, Finding, InstanceId, RaftGroup, Service};
+use muster_planner::{DoctorReport, Finding, InstanceId, Level, RaftGroup, Service};
 use muster_reconciler::ports::PortSet;
 use serde_json::Value;
 
@@ -30,10 +30,11 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> DoctorReport {
             Err(fault) => vec![Finding::failed("consul", fault)],
         }
     };
-    let (table, scaling, ec2, orchestrator, consul) = futures::join!(
+    let (table, scaling, ec2, events, orchestrator, consul) = futures::join!(
         in_time("table", table(ports)),
         in_time("auto scaling", scaling(ports, config.settings.orchestrator)),
         in_time("ec2", ec2(ports)),
+        in_time("events", events(adapters)),
         in_time(&check, orchestrator),
         in_time("consul", consul),
     );
@@ -41,7 +42,7 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> DoctorReport {
         cluster: config.cluster.clone(),
         release: env!("CARGO_PKG_VERSION").into(),
         stop_grace: config.settings.stop_grace,
-        findings: [settings(config), table, scaling, ec2, orchestrator, consul].concat(),
+        findings: [settings(config), table, scaling, ec2, events, orchestrator, consul].concat(),
     }
 }
 
@@ -66,6 +67,16 @@ async fn table(PortSet { store, .. }: PortSet<'_>) -> Vec<Finding> {
 async fn ec2(ports: PortSet<'_>) -> Vec<Finding> {
     let any = Vec::from_iter(ANY_INSTANCE.parse::<InstanceId>());
     vec![Finding::of("ec2", &ports.compute.machines(&any).await, "the function reads instances")]
+}
+
+/// Drains work without events, so this is a warning at most.
+async fn events(adapters: &Adapters) -> Vec<Finding> {
+    let finding = Finding::of("events", &adapters.events.probe().await, "the function may send events");
+    if finding.level == Level::Ok {
+        return vec![finding];
+    }
+    let what = format!("no event says when work is cut short: {}", finding.what);
+    vec![Finding { level: Level::Warning, what, ..finding }]
 }
 
 /// The groups, and then the right that only a group of the orchestrator's servers calls for.

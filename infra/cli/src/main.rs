@@ -2,6 +2,7 @@
 
 mod commands;
 mod console;
+mod departure;
 mod exit;
 mod orchestrators;
 mod release;

@@ -4,8 +4,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail};
-use muster_aws::{Adoption, AnyGroup, AutoScaling, Aws, CloudFormation, Functions, NoAccess, Table};
-use muster_planner::{GroupName, InstanceId, Member};
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use muster_aws::{Adoption, AnyGroup, AutoScaling, Aws, CloudFormation, Functions, NoAccess, Table, caller};
+use muster_planner::{GroupName, InstanceId, Member, Notice, OperatorCommand};
 use muster_reconciler::ports::Store;
 use tokio::sync::OnceCell;
 
@@ -105,6 +107,26 @@ impl Session {
     pub async fn member(&self, instance: &InstanceId) -> Result<Member> {
         let (member, cluster) = (self.table().await?.member(instance).await?, self.cluster().await?);
         member.with_context(|| format!("{instance} is not an instance of {cluster}; `muster status --all` lists those"))
+    }
+
+    /// Puts on record who gives the command for these instances. The command goes ahead even if that fails.
+    pub async fn sign(&self, command: OperatorCommand, instances: impl IntoIterator<Item = InstanceId>) {
+        let store = async {
+            let (table, at) = (self.table().await?, Timestamp::now());
+            let login = || format!("login {}", std::env::var("USER").as_deref().unwrap_or("unknown"));
+            let by = caller(self.aws().await?).await.unwrap_or_else(login);
+            let notices = Vec::from_iter(instances.into_iter().map(|instance| Notice::Requested {
+                instance,
+                at,
+                command,
+                by: by.clone(),
+            }));
+            try_join_all(notices.iter().map(|notice| table.add_notice(notice))).await?;
+            anyhow::Ok(table.bump().await?)
+        };
+        if let Err(why) = store.await {
+            self.console.warn(&format!("the record will not say who asked for this: {why:#}"));
+        }
     }
 
     pub async fn start_pass(&self) -> Result<()> {

@@ -16,6 +16,10 @@ pub fn finding(item: &UnreadableItem) -> Finding {
         }
         ItemKind::Pause => ("the pause item keeps Muster paused".into(), "run `muster resume`".into()),
         ItemKind::Notice => (format!("the event {key} is not acted on"), format!("{redeploy}{clear}")),
+        ItemKind::Surge => {
+            let effect = format!("the job of {key} may have one copy too many, and gets no surge");
+            (effect, format!("{redeploy}check the job's count and {clear}"))
+        }
         ItemKind::Pool => {
             let first = if item.is_newer { redeploy } else { "update its Custom::MusterPool, or " };
             (format!("launches into the pool {name} wait"), format!("{first}{clear} and then store the pool again"))
@@ -36,6 +40,7 @@ pub fn clearing(UnreadableItem { key, kind, name, is_newer, .. }: &UnreadableIte
         ItemKind::Breaker => format!("{name} abandons the launches that it holds, and goes on with any update"),
         ItemKind::Pause => "the pause ends".into(),
         ItemKind::Notice => "a hook is found without its event, but a Spot warning or a Health event is lost".into(),
+        ItemKind::Surge => "the job's count stays as it is".into(),
         ItemKind::Pool => format!("no instance of {name} is bootstrapped until its Custom::MusterPool is updated"),
         ItemKind::Wake | ItemKind::Lease => return format!("replace {key}, as the next pass would"),
     };

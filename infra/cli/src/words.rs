@@ -1,11 +1,11 @@
 //! Times and reasons, as an operator reads them.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Member, Phase, Wait};
+use muster_planner::{Member, Phase, Surge, Wait};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::orchestrators::Kind;
+use crate::{departure, orchestrators::Kind};
 
 /// A duration in its largest unit or two.
 pub fn span(duration: SignedDuration) -> String {
@@ -38,6 +38,14 @@ pub fn reason(reason: &(impl Serialize + ToString)) -> Value {
     value
 }
 
+/// That a job has an extra copy.
+pub fn raised(Surge { job, group, count, instance, since, .. }: &Surge) -> String {
+    format!(
+        "{job}.{group} has had an extra copy since {}, to move off {instance}; its own count is {count}",
+        time(*since)
+    )
+}
+
 /// What the operator can do about a member's wait.
 pub fn advice(member: &Member) -> String {
     let (id, kind) = (&member.instance, Kind::of(&member.roles));
@@ -49,6 +57,17 @@ pub fn advice(member: &Member) -> String {
                 kind.show_tasks()
             );
         }
+        Some(Wait::NoRoom(_)) => {
+            return format!(
+                "Add a node that suits the job, or make room. It is stopped at the deadline in any case.\nFor more time: `muster extend {id}`\nNot to wait for room: tag its group muster:no-room = drain"
+            );
+        }
+        Some(Wait::CopyFailing(_) | Wait::SurgeFailed(_)) => {
+            return format!(
+                "See why with `nomad job status`. Nomad judges a copy only once, so stop an unhealthy one after you have fixed the cause.\nFor more time: `muster extend {id}`"
+            );
+        }
+        Some(Wait::Deploying(_)) => "Wait, or end the deployment with `nomad deployment promote` or `fail`.",
         Some(Wait::NodeSilent(_) | Wait::NodeDown | Wait::Namesake(_)) => {
             return format!("Check the instance's agent. If nothing on it matters: `muster release {id}`.");
         }
@@ -81,8 +100,8 @@ pub fn advice(member: &Member) -> String {
         None if member.phase == Phase::Failed => {
             return format!("It has no hook to abandon. Mend it, or have its group terminate {id}.");
         }
-        None => "Nothing.",
-        Some(_) => "Nothing: this passes by itself.",
+        None => departure::follow_up(member).unwrap_or("Nothing."),
+        Some(_) => departure::follow_up(member).unwrap_or("Nothing: this passes by itself."),
     };
     text.to_owned()
 }

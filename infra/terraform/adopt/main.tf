@@ -20,6 +20,7 @@ locals {
     "muster:role"              = var.role
     "muster:drain-deadline"    = var.drain_deadline
     "muster:max-drains"        = var.max_drains
+    "muster:no-room"           = var.no_room
     "muster:maintenance-delay" = var.maintenance_delay
     "muster:rebalance"         = var.rebalance
     "muster:scheduled-events"  = var.scheduled_events

@@ -67,6 +67,17 @@ variable "max_drains" {
   }
 }
 
+variable "no_room" {
+  description = "What a drain does while a service fits on no other node: wait, which is Muster's default, or drain."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.no_room == null || can(regex("^(wait|drain)$", var.no_room))
+    error_message = "Use wait or drain."
+  }
+}
+
 variable "maintenance_delay" {
   description = "How long a Consul agent with services of its own is in maintenance before the release. Muster's default is 15s."
   type        = string

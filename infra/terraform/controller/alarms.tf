@@ -5,6 +5,7 @@ locals {
   alarm_defaults = {
     namespace    = "Muster"
     dimensions   = { cluster = var.cluster_name }
+    period       = 300
     periods      = 1
     comparison   = "GreaterThanOrEqualToThreshold"
     missing_data = "notBreaching"
@@ -16,6 +17,14 @@ locals {
       section   = "a-stuck-hook"
       metric    = "StuckHooks"
       statistic = "Maximum"
+    }
+    # The period is short, since the drain's deadline is coming.
+    blocked-drain = {
+      what      = "A drain in ${var.cluster_name} waits for room or health"
+      section   = "a-blocked-drain"
+      metric    = "BlockedDrains"
+      statistic = "Maximum"
+      period    = 60
     }
     forced-drain = {
       what      = "A drain in ${var.cluster_name} ran out of time"
@@ -58,7 +67,7 @@ locals {
   graphs = [
     { title = "Seconds to join and to drain", stat = "Maximum", own = ["TimeToJoin", "TimeToDrain"] },
     { title = "Seconds that the oldest hook has waited", stat = "Maximum", own = ["OldestHook"] },
-    { title = "Waiting for an operator", stat = "Maximum", own = ["StuckHooks", "OpenBreakers", "HeldServers"] },
+    { title = "Waiting for an operator", stat = "Maximum", own = ["StuckHooks", "OpenBreakers", "BlockedDrains", "HeldServers"] },
     { title = "Forced drains and abandoned launches", stat = "Sum", own = ["ForcedDrains", "AbandonedLaunches"] },
     {
       title = "Passes and failures"
@@ -104,7 +113,7 @@ resource "aws_cloudwatch_metric_alarm" "alarm" {
   metric_name         = each.value.metric
   dimensions          = each.value.dimensions
   statistic           = each.value.statistic
-  period              = 300
+  period              = each.value.period
   evaluation_periods  = each.value.periods
   comparison_operator = each.value.comparison
   threshold           = 1

@@ -43,6 +43,11 @@ locals {
       ]
       Resource = [aws_dynamodb_table.records.arn]
     }
+    SendOwnEvents = {
+      Action    = ["events:PutEvents"]
+      Resource  = ["${local.arn}:events:${local.region}:${local.account}:event-bus/default"]
+      Condition = { StringEquals = { "events:source" = "muster" } }
+    }
     KeepFailedEvents = {
       Action   = ["sqs:SendMessage"]
       Resource = [aws_sqs_queue.dead_letters.arn]

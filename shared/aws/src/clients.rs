@@ -46,6 +46,9 @@ const WITHIN_LEASE: Patience = Patience {
     ..USUAL
 };
 
+/// For what an operator's command can do without.
+const BRIEF: Patience = Patience { attempt: Duration::from_secs(2), tries: Some(1), ..USUAL };
+
 /// A search by name can take EC2 many seconds, and so can a function.
 const SEARCH: Patience = Patience {
     attempt: Duration::from_secs(30),
@@ -96,6 +99,7 @@ struct Clients {
     secrets_manager: OnceCell<aws_sdk_secretsmanager::Client>,
     ssm: OnceCell<aws_sdk_ssm::Client>,
     ssm_secrets: OnceCell<aws_sdk_ssm::Client>,
+    sts: OnceCell<aws_sdk_sts::Client>,
 }
 
 /// Defines the method that builds a client on first use. The SDKs' builders share no trait, hence a macro.
@@ -201,6 +205,7 @@ impl Aws {
             secrets_manager: OnceCell::new(),
             ssm: OnceCell::new(),
             ssm_secrets: OnceCell::new(),
+            sts: OnceCell::new(),
         }))
     }
 
@@ -216,6 +221,7 @@ impl Aws {
     client!(secrets_manager, aws_sdk_secretsmanager, USUAL, TokenBucket::default());
     client!(ssm, aws_sdk_ssm, USUAL, TokenBucket::default());
     client!(ssm_secrets, aws_sdk_ssm, THROTTLED, TokenBucket::unlimited());
+    client!(sts, aws_sdk_sts, BRIEF, TokenBucket::default());
 
     // Failing reads use up a retry quota. Heartbeats and lease renewals must still get their retries.
     client!(lifecycle_actions, aws_sdk_autoscaling, USUAL, TokenBucket::unlimited());

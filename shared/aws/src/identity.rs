@@ -1,4 +1,5 @@
-//! The token with which an IAM identity calls EKS: a signed request for `GetCallerIdentity`, which EKS makes for itself.
+//! The caller's IAM identity: its name, and the token with which it calls EKS. That is a signed request for
+//! `GetCallerIdentity`, which EKS makes for itself.
 
 use std::{
     error::Error,
@@ -21,6 +22,11 @@ use crate::Aws;
 
 /// EKS goes by the time of signing instead, but refuses more than 15 minutes here.
 const EXPIRY: Duration = Duration::from_secs(60);
+
+/// The ARN of the role session or user whose credentials the SDK has, if STS answers. The call needs no right.
+pub async fn caller(aws: &Aws) -> Option<String> {
+    aws.sts().get_caller_identity().send().await.ok()?.arn
+}
 
 /// The role or user whose credentials the SDK has.
 pub struct IamIdentity(pub Aws);

@@ -8,6 +8,7 @@ mod change_sets;
 mod clients;
 mod commands;
 mod compute;
+mod events;
 mod functions;
 mod identity;
 mod images;
@@ -30,8 +31,9 @@ pub use change_sets::{Change, ChangeSet, ChangeSets, Effect, Proposal, Stack, St
 pub use clients::{Aws, NoAccess};
 pub use commands::RunCommand;
 pub use compute::Ec2;
+pub use events::EventBus;
 pub use functions::Functions;
-pub use identity::IamIdentity;
+pub use identity::{IamIdentity, caller};
 pub use images::Amis;
 pub use parameters::{ClusterSafe, SecureParameters};
 pub use rules::{Rule, rules_of};

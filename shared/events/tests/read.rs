@@ -248,7 +248,7 @@ fn published_samples_are_read_as_their_names_say() {
             }
             Ok(Event::Notice(Notice::Advised { .. })) => name.contains("rebalance"),
             Ok(Event::Notices(_)) => name.contains("health-scheduled"),
-            Ok(Event::Notice(Notice::Cancelled { .. } | Notice::Extended { .. })) => false,
+            Ok(Event::Notice(Notice::Cancelled { .. } | Notice::Extended { .. } | Notice::Requested { .. })) => false,
             Ok(Event::Notice(Notice::Ended { .. })) => name.contains("terminate-successful"),
             Ok(Event::Notice(Notice::Interrupted { .. })) => name.contains("spot-interruption"),
             Ok(Event::Ignored(_)) => name.contains("test-notification"),

@@ -94,18 +94,25 @@ impl Connection {
             Ok(response) => return Ok(Ok(response)),
             Err(error) => error,
         };
-        let is_said = |phrase: &&str| matches!(&error, Error::Failed(failure) if failure.says(&[*phrase]));
-        phrases.iter().copied().find(is_said).map(Err).ok_or_else(|| self.fault(error, &request))
+        phrase_of(&error, phrases).map(Err).ok_or_else(|| self.fault(error, &request))
     }
 
     /// Makes a call that can be done without, and says whether the token and the server's version allowed it. An error
     /// that holds one of the `phrases` is success.
     pub(crate) async fn send_if_allowed(&self, request: Request<'_>, phrases: &[&str]) -> Result<bool, Fault> {
+        Ok(self.send_if_allowed_or_phrase(request, phrases).await?.unwrap_or(true))
+    }
+
+    /// Says whether the token and the server's version allowed a call, or else which of the `phrases` its error holds.
+    pub async fn send_if_allowed_or_phrase<'p>(
+        &self,
+        request: Request<'_>,
+        phrases: &[&'p str],
+    ) -> Result<Result<bool, &'p str>, Fault> {
         match self.call(&request, lane_of(&request), phrases).await {
-            Ok(_) => Ok(true),
-            Err(Error::Failed(failure)) if failure.says(phrases) => Ok(true),
-            Err(Error::Failed(failure)) if failure.rules_out_call() => Ok(false),
-            Err(error) => Err(self.fault(error, &request)),
+            Ok(_) => Ok(Ok(true)),
+            Err(Error::Failed(failure)) if failure.rules_out_call() && !failure.says(phrases) => Ok(Ok(false)),
+            Err(error) => phrase_of(&error, phrases).map(Err).ok_or_else(|| self.fault(error, &request)),
         }
     }
 
@@ -194,6 +201,10 @@ impl Connection {
             Error::Failed(failure) => failure.into_fault(self.product, &self.settings, request),
         }
     }
+}
+
+fn phrase_of<'p>(error: &Error, phrases: &[&'p str]) -> Option<&'p str> {
+    phrases.iter().copied().find(|phrase| matches!(error, Error::Failed(failure) if failure.says(&[*phrase])))
 }
 
 fn lane_of(request: &Request<'_>) -> Lane {

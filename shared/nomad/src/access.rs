@@ -3,13 +3,15 @@
 //! Nomad leaves out those in namespaces that a token may not read, and gives no sign of it. So the token and its
 //! policies are read instead, which any token may do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use muster_http::{Connection, Latest, Request};
 use muster_planner::{Fault, FaultKind, Service};
 use muster_reconciler::ports::Result;
 use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::rights::Rights;
 
 const FIX: &str =
     r#"give NOMAD_TOKEN `namespace "*" { capabilities = ["read-job"] }`, and read-job in each narrower rule"#;
@@ -19,6 +21,7 @@ const FIX: &str =
 pub(crate) struct Proof {
     accessor: String,
     modify_indexes: Vec<u64>,
+    rights: Rights,
 }
 
 #[derive(Default)]
@@ -27,6 +30,11 @@ pub(crate) struct Access(Latest<Result<Proof>>);
 impl Access {
     pub fn last_proof(&self) -> Option<Proof> {
         self.0.peek()?.ok()
+    }
+
+    /// What the token may do now, given that it sees everything.
+    pub async fn rights(&self, connection: &Connection) -> Result<Rights> {
+        Ok(self.prove(connection).await?.rights)
     }
 
     /// Examines the token as it is now. Callers who come together share the reads.
@@ -107,7 +115,8 @@ async fn examine(connection: &Connection) -> Result<Proof> {
         return Ok(Proof::default());
     };
     let token: Token = response.json()?;
-    let mut proof = Proof { accessor: token.accessor, modify_indexes: vec![token.modify_index] };
+    let mut proof =
+        Proof { accessor: token.accessor, modify_indexes: vec![token.modify_index], rights: Rights::default() };
     if token.r#type == "management" || proof.accessor == "acls-disabled" {
         return Ok(proof);
     }
@@ -119,8 +128,10 @@ async fn examine(connection: &Connection) -> Result<Proof> {
     }
     let policies = read_each::<Policy>(connection, "policy", names.iter()).await?;
     proof.modify_indexes.extend(policies.iter().map(|policy| policy.modify_index));
+    let rules = policies.into_iter().flat_map(|policy| policy.rules.namespaces);
+    proof.rights = Rights::of(rules.map(|rule| (rule.name, rule.capabilities)));
 
-    match blind_spot(policies.iter().flat_map(|policy| &policy.rules.namespaces)) {
+    match proof.rights.lacking(&["read-job"]) {
         None => Ok(proof),
         Some(pattern) => {
             let detail =
@@ -139,15 +150,4 @@ async fn read_each<T: DeserializeOwned>(
     let deleted = ["ACL policy not found", "ACL role not found"];
     let reads = names.map(|name| connection.send_unless(Request::get(&["acl", kind, name]), &deleted));
     try_join_all(reads).await?.iter().flatten().map(|response| response.json()).collect()
-}
-
-/// A namespace pattern in which jobs cannot be read, if there is one.
-///
-/// Nomad merges the rules that have the same pattern, where a denial wins, and then applies only the closest pattern.
-fn blind_spot<'a>(rules: impl Iterator<Item = &'a NamespaceRule>) -> Option<&'a str> {
-    let mut merged = BTreeMap::from([("*", BTreeSet::new())]);
-    for rule in rules {
-        merged.entry(&rule.name).or_default().extend(rule.capabilities.iter().map(String::as_str));
-    }
-    merged.into_iter().find(|(_, can)| can.contains("deny") || !can.contains("read-job")).map(|(pattern, _)| pattern)
 }

@@ -8,7 +8,7 @@ use muster_http::{Connection, Fold, NOMAD, Raft, Request, Response, Secrets, Ser
 use muster_planner::{Drain, Fault, FaultKind, Gate, Node, NodeId, Peer, PeerId, Service, Task};
 use muster_reconciler::ports::{
     Cursor, Quorum, Result, WATCH_WAIT,
-    orchestrator::{OrchestratorCore, ServerVersion},
+    orchestrator::{OrchestratorCore, ServerVersion, WorkControl},
 };
 use serde_json::json;
 use tokio::time::sleep;
@@ -23,6 +23,7 @@ use crate::{
     node::{Details, NODE_READ},
     servers,
     tasks::Histories,
+    workload::{JobCache, NodeCache},
 };
 
 const NODE_WRITE: &str = r#"node { policy = "write" }"#;
@@ -40,6 +41,8 @@ pub struct Nomad {
     pub(crate) access: Access,
     pub(crate) histories: Histories,
     pub(crate) copies: Copies,
+    pub(crate) node_specs: NodeCache,
+    pub(crate) jobs: JobCache,
     page_size: u32,
 }
 
@@ -57,6 +60,8 @@ impl Nomad {
             access: Access::default(),
             histories: Histories::default(),
             copies: Copies::default(),
+            node_specs: NodeCache::default(),
+            jobs: JobCache::default(),
             page_size: DEFAULT_PAGE_SIZE,
         })
     }
@@ -81,7 +86,7 @@ impl Nomad {
         self.connection.send_unless(request.needs(NODE_WRITE), NO_SUCH_NODE).await.map(drop)
     }
 
-    async fn all_pages<'a, T>(
+    pub(crate) async fn all_pages<'a, T>(
         &self,
         request: impl Fn() -> Request<'a>,
         items_of: impl Fn(&Response) -> Result<Vec<T>>,
@@ -185,6 +190,10 @@ impl OrchestratorCore for Nomad {
     }
 
     fn quorum(&self) -> Option<&dyn Quorum> {
+        Some(self)
+    }
+
+    fn work_control(&self) -> Option<&dyn WorkControl> {
         Some(self)
     }
 

@@ -11,9 +11,11 @@ mod health;
 mod listing;
 mod node;
 mod reconnection;
+mod rights;
 mod servers;
 mod tasks;
 mod volume;
+mod workload;
 
 pub use client::Nomad;
 

@@ -148,7 +148,7 @@ fn status(text: &str) -> NodeStatus {
     }
 }
 
-async fn read(connection: &Connection, id: &NodeId) -> Result<Option<Response>> {
+pub(crate) async fn read(connection: &Connection, id: &NodeId) -> Result<Option<Response>> {
     connection.send_unless(Request::get(&["node", id.as_str()]).needs(NODE_READ), NO_SUCH_NODE).await
 }
 

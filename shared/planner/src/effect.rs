@@ -5,8 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::{
-    Action, Agent, AgentId, Drain, Fault, HookName, InstanceId, NodeId, PeerId, PoolName, RaftGroup, Scope,
-    StackResource, TargetGroup, Verdict,
+    Action, Agent, AgentId, AllocationId, Drain, Fault, HookName, InstanceId, JobId, NodeId, PeerId, PoolName,
+    RaftGroup, Rescale, Scope, StackResource, TargetGroup, Verdict, WorkCutShort,
 };
 
 /// A call that changes AWS or the cluster. Each is safe to repeat, and is sent only after the plan's writes are stored.
@@ -49,6 +49,14 @@ pub enum Effect {
     Exclude(NodeId, bool),
     /// Empty a node.
     Drain(NodeId, Drain),
+    /// Stop an allocation, and have it replaced.
+    Stop(AllocationId),
+    /// Have batch work replaced that a drain has [dropped](crate::workload::Desired::Dropped).
+    Rerun(AllocationId),
+    /// Change a task group's count.
+    Scale(Rescale),
+    /// Send an event.
+    Announce(Box<WorkCutShort>),
     /// Forget the node of an instance that is gone.
     RemoveNode(NodeId),
     /// Forget the agent of an instance that is gone.
@@ -72,6 +80,9 @@ impl Effect {
             Self::Cordon(node) | Self::Restore(node) => Target::Eligibility(node.clone()),
             Self::Exclude(node, _) => Target::Balancing(node.clone()),
             Self::Drain(node, drain) => Target::Drain(node.clone(), drain.scope),
+            Self::Stop(allocation) | Self::Rerun(allocation) => Target::Allocation(allocation.clone()),
+            Self::Scale(rescale) => Target::Job(rescale.job.clone()),
+            Self::Announce(event) => Target::Announcement(event.instance.clone()),
             Self::RemoveNode(node) => Target::Node(node.clone()),
             Self::RemoveAgent(agent) => Target::Agent(agent.id.clone()),
         }
@@ -99,6 +110,12 @@ impl fmt::Display for Effect {
             Self::Restore(node) => write!(f, "restore node {node}"),
             Self::Exclude(node, true) => write!(f, "exclude node {node} from load balancers"),
             Self::Exclude(node, false) => write!(f, "include node {node} in load balancers"),
+            Self::Stop(allocation) => write!(f, "stop allocation {allocation}"),
+            Self::Rerun(allocation) => write!(f, "rerun allocation {allocation}"),
+            Self::Scale(Rescale { job, group, count, .. }) => {
+                write!(f, "scale {:?} to {count}", format!("{job}.{group}"))
+            }
+            Self::Announce(event) => write!(f, "announce the work that {} cut short", event.instance),
             Self::RemoveNode(node) => write!(f, "remove node {node}"),
             Self::RemoveAgent(agent) => write!(f, "remove agent {:?}", agent.name),
         }
@@ -130,6 +147,12 @@ pub enum Target {
     Balancing(NodeId),
     /// One stage of a node's drain.
     Drain(NodeId, Scope),
+    /// Whether an allocation runs.
+    Allocation(AllocationId),
+    /// A job's counts.
+    Job(JobId),
+    /// The event about an instance's departure.
+    Announcement(InstanceId),
     /// A node's existence.
     Node(NodeId),
     /// An agent's existence.

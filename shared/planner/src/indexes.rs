@@ -60,6 +60,10 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Node> {
+        self.by_id.values()
+    }
+
     pub(crate) fn get(&self, id: &NodeId) -> Option<&Node> {
         self.by_id.get(id)
     }

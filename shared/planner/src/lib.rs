@@ -9,6 +9,8 @@
 //! | `checks/` | Questions that several stages ask: is it dead, healthy, short of time, needed for the quorum |
 //! | `identity/` | Which nodes, agents and Raft peers belong to an instance |
 //! | `pass/` | One plan in the making: the working copy, reads, effects, the typed state and its driver |
+//! | `placement/` | A model of Nomad's scheduler: whether a copy of a job fits |
+//! | `workload/` | The cluster's jobs, allocations and room, as one read shows them |
 //! | `model/` | What is stored, and what can be read |
 
 mod actions;
@@ -16,20 +18,24 @@ mod checks;
 mod deprecated;
 mod effect;
 mod facts;
+mod forecast;
 mod identity;
 mod indexes;
 mod metrics;
 mod model;
 mod observed;
 mod pass;
+pub mod placement;
 mod plan;
 mod preview;
 mod spot;
 pub mod timing;
+pub mod workload;
 
 pub use deprecated::*;
 pub use effect::*;
 pub use facts::*;
+pub use forecast::*;
 pub use indexes::*;
 pub use metrics::*;
 pub use model::*;

@@ -2,7 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Cause, Hook, Member, Notice, Phase, Records, Wait, timing::STUCK_HOOK_AGE};
+use crate::{
+    Cause, Hook, Member, Notice, Phase, Records, Wait,
+    timing::{MAX_BLOCKED_DRAIN_AGE, STUCK_HOOK_AGE},
+};
 
 /// A figure that can be graphed, and alarmed on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +30,8 @@ pub enum Metric {
     OpenBreakers,
     /// Servers that are waiting until the quorum can spare them.
     HeldServers,
+    /// Drains that have waited a while for room, for a service whose replacements fail, or for a deployment.
+    BlockedDrains,
 }
 
 impl Metric {
@@ -51,7 +56,16 @@ pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Met
         (Metric::StuckHooks, stuck as f64),
         (Metric::OpenBreakers, open as f64),
         (Metric::HeldServers, records.members.values().filter(|member| is_held_server(member)).count() as f64),
+        (Metric::BlockedDrains, records.members.values().filter(|member| is_blocked(member, now)).count() as f64),
     ]
+}
+
+/// A wait for a launch to bring room is routine. So it counts once it has used a fifth of the drain's time.
+fn is_blocked(member: &Member, now: Timestamp) -> bool {
+    #[expect(clippy::disallowed_fields, reason = "only a draining record has these reasons")]
+    let time = member.deadline.map(|deadline| deadline.duration_since(member.since));
+    member.reason.as_ref().is_some_and(Wait::blocks_drain)
+        && time.is_some_and(|time| now.duration_since(member.since) >= MAX_BLOCKED_DRAIN_AGE.min(time / 5))
 }
 
 fn is_stuck(member: &Member, hook: &Hook, now: Timestamp) -> bool {
@@ -82,9 +96,10 @@ pub fn measurements(before: Option<&Member>, member: &Member) -> Vec<(Metric, f6
         match step.cause {
             Cause::Joined => figures.extend(launch.map(|launch| (Metric::TimeToJoin, since(launch.at)))),
             Cause::Abandoning => figures.push((Metric::AbandonedLaunches, 1.0)),
-            Cause::Empty | Cause::Overdue => {
+            Cause::Empty | Cause::Forced | Cause::Overdue => {
                 figures.push((Metric::TimeToDrain, since(member.leaving_since())));
-                let met_deadline = member.reclaim.is_none() && deadline.is_some_and(|deadline| deadline <= step.at);
+                let is_late = step.cause == Cause::Forced || deadline.is_some_and(|deadline| deadline <= step.at);
+                let met_deadline = member.reclaim.is_none() && is_late;
                 figures.extend((met_deadline || step.cause == Cause::Overdue).then_some((Metric::ForcedDrains, 1.0)));
             }
             _ => {}

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     Action, AgentId, Agents, Attempt, CommandId, Fault, Gate, GroupName, Groups, HookName, HookSpec, InstanceId,
     Machine, NodeId, Nodes, Peer, Pools, RaftGroup, Report, Rollout, Run, Target, Task, Traffic,
+    workload::{Workload, WorkloadScope},
 };
 
 /// A question about the world.
@@ -38,6 +39,8 @@ pub enum Read {
     Unhealthy(NodeId, Gate),
     /// When work last found no room, if it still waits for some.
     Unplaced,
+    /// The cluster's room, and the jobs in this scope.
+    Workload(WorkloadScope),
     /// The registry's agents.
     Agents,
     /// What the registry sends to the agent with this id and name.
@@ -115,6 +118,12 @@ pub struct Observed {
     pub rollouts: BTreeMap<GroupName, Seen<Option<Rollout>>>,
     /// See [`Read::Unplaced`].
     pub unplaced: Seen<Option<Timestamp>>,
+    /// See [`Read::Workload`]. `None` is an orchestrator that provides none.
+    pub workload: Seen<Option<Workload>>,
+    /// When that read last failed. It is made only now and then, so its fault may be an old one.
+    pub workload_failed: Option<Timestamp>,
+    /// How long the last two of those reads took.
+    pub workload_took: [SignedDuration; 2],
     /// See [`Read::Traffic`].
     pub traffic: BTreeMap<AgentId, Seen<Traffic>>,
     /// See [`Read::Peers`].

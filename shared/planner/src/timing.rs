@@ -106,6 +106,38 @@ pub const SPOT_FIRST_DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// An instance that outlives its Spot reclaim by this much is not going to be taken back, so Muster replaces it.
 pub(crate) const SPOT_RECLAIM_TIMEOUT: Duration = Duration::from_mins(10);
 
+// Moving work
+
+/// Room and health change all the time, so no copy is stopped on an older read. A large cluster's may be older by two polls,
+/// and by the time that its reads take.
+pub(crate) const WORKLOAD_MAX_AGE: Duration = Duration::from_secs(15);
+/// While Muster moves a node's work, it records that it is there ten times in a drain, within these bounds. Each costs
+/// a write, and an absence of two of them goes unnoticed.
+pub(crate) const MIN_TEND_INTERVAL: Duration = Duration::from_secs(5);
+/// See [`MIN_TEND_INTERVAL`].
+pub(crate) const MAX_TEND_INTERVAL: Duration = Duration::from_mins(1);
+/// Batch work is stopped for its rerun this long before the deadline, to get there ahead of the orchestrator's drain.
+pub(crate) const RERUN_LEAD: Duration = Duration::from_secs(5);
+/// A raise that is sent again within this time is not recorded again, which saves a write for each retry.
+pub(crate) const SURGE_RECORD_INTERVAL: Duration = Duration::from_secs(10);
+/// Nomad stores a scaling call's mark in a write of its own. If that does not show after this long, there is none.
+pub(crate) const SURGE_MARK_LAG: Duration = Duration::from_secs(5);
+/// After an extra copy has failed, the next is tried no sooner, so that a passing fault does not use up all the tries.
+pub(crate) const SURGE_RETRY_DELAY: Duration = Duration::from_mins(1);
+/// For this long after a surge began, Muster replaces a failing copy that keeps the count from being restored. A try can
+/// make a version of the job, so they must end.
+pub(crate) const SURGE_REPAIR_TIMEOUT: Duration = Duration::from_hours(1);
+/// A surge keeps an invocation running for this long, which is more than a deployment's default progress deadline. An
+/// older one is left to the schedule, and `muster doctor` reports it.
+pub const SURGE_ATTENTION: Duration = Duration::from_mins(15);
+/// A drain that waits for room or for health counts as blocked after this long at the latest.
+pub(crate) const MAX_BLOCKED_DRAIN_AGE: Duration = Duration::from_mins(5);
+/// How long the event about a departure waits for the last facts, while the orchestrator cannot be read.
+pub(crate) const ANNOUNCEMENT_DELAY: Duration = Duration::from_mins(2);
+/// How long after a drain Muster keeps trying to learn its outcome, and to send its event. Nomad collects ended
+/// allocations after an hour.
+pub(crate) const OUTCOME_TIMEOUT: Duration = Duration::from_hours(1);
+
 // Releases and clean-up
 
 /// How long a failing call to leave the load balancers holds an instance. Its traffic ends with it in any case.
@@ -152,6 +184,12 @@ pub(crate) const HEALTH_POLL: Duration = Duration::from_secs(1);
 pub(crate) const IDLE_POLL: Duration = Duration::from_secs(10);
 /// Work that has found no room. Rollout cordons keep it waiting until this is read.
 pub(crate) const UNPLACED_POLL: Duration = Duration::from_secs(2);
+/// The workload, while the jobs that are moving change. Each copy's move waits for this once or twice.
+pub(crate) const WORKLOAD_MIN_POLL: Duration = Duration::from_millis(500);
+/// The workload, once those jobs have long been quiet.
+pub(crate) const WORKLOAD_MAX_POLL: Duration = Duration::from_secs(10);
+/// In a large cluster, polls are further apart by this much for each allocation, so 2,000 are read a second at most.
+pub(crate) const WORKLOAD_POLL_PER_ALLOCATION: Duration = Duration::from_micros(500);
 /// An agent's maintenance, which shows in the catalog within a second and which a release waits for.
 pub(crate) const MAINTENANCE_POLL: Duration = Duration::from_millis(500);
 /// A dead instance's agent, until gossip has missed it. That takes some seconds.

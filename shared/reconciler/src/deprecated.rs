@@ -36,6 +36,7 @@ pub async fn handle(ports: Ports<'_>, settings: Settings, invocation: Invocation
         commands,
         stacks,
         balancers,
+        announcer: None,
         orchestrator: Ok(&wrapper),
         registry: Ok(registry),
     };

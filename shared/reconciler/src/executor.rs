@@ -66,6 +66,20 @@ impl<'a> Executor<'a> {
                     done(async move { ports.orchestrator()?.exclude_from_balancers(&node, excluded).await })
                 }
                 Effect::Drain(node, drain) => done(async move { ports.orchestrator()?.drain(&node, drain).await }),
+                Effect::Stop(id) => {
+                    async move { ports.orchestrator()?.control(async |part| part.stop(&id).await).await }.boxed_local()
+                }
+                Effect::Rerun(id) => {
+                    async move { ports.orchestrator()?.control(async |part| part.rerun(&id).await).await }.boxed_local()
+                }
+                Effect::Scale(to) => {
+                    async move { ports.orchestrator()?.control(async |part| part.scale(&to).await).await }.boxed_local()
+                }
+                Effect::Announce(event) => async move {
+                    let Some(announcer) = ports.announcer else { return Ok(false) };
+                    announcer.work_cut_short(&event).await
+                }
+                .boxed_local(),
                 Effect::RemoveNode(node) => done(async move { ports.orchestrator()?.remove(&node).await }),
                 Effect::RemoveAgent(agent) => done(async move { ports.registry()?.remove(&agent).await }),
             };

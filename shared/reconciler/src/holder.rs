@@ -165,6 +165,14 @@ impl<'a> Holder<'a> {
                     log::breaker(records.breakers.get(&breaker.group), &breaker);
                     records.breakers.insert(breaker.group.clone(), breaker);
                 }
+                Change::Surge(surge) => {
+                    log::surge(records.surges.get(&surge.job), &surge);
+                    records.surges.insert(surge.job.clone(), surge);
+                }
+                Change::EndSurge(surge) => {
+                    log::surge_ended(&surge);
+                    records.surges.remove(&surge.job);
+                }
                 Change::Consume(notice) => inbox.notices.retain(|other| *other != notice),
             }
         }

@@ -61,6 +61,7 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
     | Notice::Advised { at, .. }
     | Notice::Cancelled { at, .. }
     | Notice::Extended { at, .. }
+    | Notice::Requested { at, .. }
     | Notice::Ended { at, .. }) = &mut notice;
     // A time in the future, or from before any pending hook could have begun, cannot be right. An old placeholder would
     // make the hook look overdue.
@@ -74,7 +75,11 @@ fn with_plausible_time(notice: &Notice, now: Timestamp) -> Notice {
 async fn store(cx: &Context<'_>, notice: &Notice, listing: &Listing<'_>) -> Result<bool> {
     let is_new = match notice {
         Notice::Ended { instance, .. } => any_unfinished(cx, std::slice::from_ref(instance)).await?,
-        Notice::Interrupted { .. } | Notice::Advised { .. } | Notice::Cancelled { .. } | Notice::Extended { .. } => {
+        Notice::Interrupted { .. }
+        | Notice::Advised { .. }
+        | Notice::Cancelled { .. }
+        | Notice::Extended { .. }
+        | Notice::Requested { .. } => {
             match member(cx, notice.instance()).await? {
                 Some(member) if is_authoritative(&member) => !member.already_knows(notice),
                 // If the listing fails, store the notice anyway. The planner checks again whether the instance is

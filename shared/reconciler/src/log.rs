@@ -1,6 +1,6 @@
 //! The reconciler's log lines.
 
-use muster_planner::{Breaker, Cause, Effect, Failure, Fault, Groups, Member, Outcome, Records};
+use muster_planner::{Breaker, Cause, Effect, Failure, Fate, Fault, Groups, Member, Outcome, Records, Surge};
 use tracing::{debug, error, field::display, info, warn};
 
 /// One line for each transition that has just been stored.
@@ -15,6 +15,14 @@ pub fn member(before: Option<&Member>, member: &Member) {
             }
             (Cause::Overdue, _, Some(left)) => warn!(instance, group, phase, cause, %left, "transition"),
             _ => info!(instance, group, phase, cause, "transition"),
+        }
+    }
+    let known = before.and_then(|before| before.outcome.as_ref()).map_or(&[][..], |outcome| &outcome.work);
+    for work in member.outcome.iter().flat_map(|outcome| &outcome.work).filter(|work| !known.contains(work)) {
+        match &work.fate {
+            Fate::Stopping => debug!(instance, group, %work, "work"),
+            fate if fate.is_cut_short() => warn!(instance, group, %work, "work"),
+            _ => info!(instance, group, %work, "work"),
         }
     }
     for rehearsal in member.rehearsals.iter().skip(before.map_or(0, |before| before.rehearsals.len())) {
@@ -33,6 +41,17 @@ pub fn breaker(before: Option<&Breaker>, breaker: &Breaker) {
         (true, false) => info!(group, "breaker closed"),
         _ => {}
     }
+}
+
+pub fn surge(before: Option<&Surge>, surge: &Surge) {
+    if before.is_none() {
+        let (job, count) = (surge.job.to_string(), surge.count);
+        info!(instance = surge.instance.as_str(), job, task_group = surge.group, count, "surge began");
+    }
+}
+
+pub fn surge_ended(surge: &Surge) {
+    info!(instance = surge.instance.as_str(), job = surge.job.to_string(), task_group = surge.group, "surge ended");
 }
 
 pub fn effect(effect: &Effect, outcome: &Outcome) {
@@ -64,5 +83,8 @@ pub fn unreadable(records: &Records) {
     }
     for (group, problem) in &records.unreadable_breakers {
         error!(group = group.as_str(), problem, "unreadable breaker: it counts as open");
+    }
+    for (surge, problem) in &records.unreadable_surges {
+        error!(surge, problem, "unreadable surge: the job's count may be one too high");
     }
 }

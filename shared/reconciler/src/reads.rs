@@ -8,6 +8,7 @@ use muster_planner::{
     Action, AgentId, CommandId, Fault, Gate, Group, GroupName, Groups, InstanceId, NodeId, Observed, RaftGroup, Read,
     Rollout, Run, Seen,
     timing::{BATCHED_READ_PACE, CHEAP_READ_PACE, COSTLY_READ_PACE, WATCH_PACE},
+    workload::WorkloadScope,
 };
 
 use crate::{
@@ -36,6 +37,7 @@ pub enum Source {
     Tasks(NodeId),
     Unhealthy(NodeId, Gate),
     Unplaced,
+    Workload,
     Agents,
     Traffic(AgentId, String),
     Peers(RaftGroup),
@@ -80,6 +82,7 @@ impl Source {
             Read::Pending(action) => Self::Pending(action.clone()),
             Read::Rollout(group) => Self::Rollout(group.clone()),
             Read::Unplaced => Self::Unplaced,
+            Read::Workload(_) => Self::Workload,
             Read::Traffic(agent, name) => Self::Traffic(agent.clone(), name.clone()),
             Read::Peers(raft_group) => Self::Peers(*raft_group),
             Read::Servers(raft_group) => Self::Servers(*raft_group),
@@ -93,6 +96,8 @@ impl Source {
             Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) | Self::Unhealthy(..) => COSTLY_READ_PACE,
             Self::Rollout(_) | Self::Unplaced => COSTLY_READ_PACE,
             Self::Agents | Self::Traffic(..) | Self::Peers(_) | Self::Servers(_) => CHEAP_READ_PACE,
+            // The planner spaces its polls by the cluster's size.
+            Self::Workload => CHEAP_READ_PACE,
             Self::Nodes | Self::Tasks(_) => WATCH_PACE,
         }
     }
@@ -111,6 +116,7 @@ impl Source {
     pub fn read<'a>(&self, cx: &'a Context<'a>, batch: &[&Read], after: Option<Cursor>) -> LocalBoxFuture<'a, Answer> {
         let (source, ports, orchestrator, asked) = (self.clone(), cx.ports, cx.settings.orchestrator, cx.now());
         let (instances, since) = batch_scope(batch);
+        let scope = workload_scope(batch);
         let read = async move {
             match source {
                 Self::Groups => Answer::new(ports.scaling.groups().await, move |observed, groups| {
@@ -142,6 +148,15 @@ impl Source {
                     let call = async { ports.orchestrator()?.unplaced().await };
                     Answer::new(call.await, move |observed, since| {
                         observed.unplaced.update(since, asked);
+                    })
+                }
+                Self::Workload => {
+                    let workload = async { ports.orchestrator()?.workload(&scope).await }.await;
+                    let (failed, took) = (workload.is_err().then(|| cx.now()), cx.now().duration_since(asked));
+                    Answer::new(workload, move |observed, workload| {
+                        observed.workload.update(workload, asked);
+                        observed.workload_failed = failed;
+                        observed.workload_took = [observed.workload_took[1], took];
                     })
                 }
                 Self::Traffic(agent, name) => {
@@ -234,6 +249,11 @@ fn batch_scope(batch: &[&Read]) -> (Vec<InstanceId>, Timestamp) {
         }
     }
     (instances, earliest)
+}
+
+/// A plan asks for the workload once at most.
+fn workload_scope(batch: &[&Read]) -> WorkloadScope {
+    if let [Read::Workload(scope)] = batch { scope.clone() } else { WorkloadScope::default() }
 }
 
 /// Records each instance's part of a batched answer. An instance that the answer omits gets the default value.

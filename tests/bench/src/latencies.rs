@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::{future::try_join_all, try_join};
 use jiff::Timestamp;
 use muster_planner::HookKind;
@@ -59,13 +59,7 @@ async fn through_command() -> Result<Figure> {
     let (cluster, aws) = workload::start(true).await?;
     let instances = workload::add_nodes(&cluster, &aws, NODES as usize).await?;
     let nodes = load(&cluster, &instances).await?;
-    let drain = async |node| {
-        let mut command = tokio::process::Command::new("nomad");
-        command.env_clear().envs(std::env::var("PATH").map(|path| ("PATH", path))).envs(cluster.environment());
-        let output = command.args(["node", "drain", "-enable", "-yes"]).arg(node).kill_on_drop(true).output().await?;
-        ensure!(output.status.success(), "nomad node drain: {output:?}");
-        Ok(Timestamp::now())
-    };
+    let drain = async |node: &String| workload::drain_by_command(&cluster, node, "1h").await.map(|()| Timestamp::now());
     let (stopped, returned) = try_join!(stops(&cluster, &nodes), try_join_all(nodes.iter().map(drain)))?;
     Ok(gaps(stopped, returned))
 }

@@ -7,17 +7,20 @@ mod history;
 mod idle;
 mod latencies;
 mod moves;
+mod placement;
 mod report;
 mod rivals;
 mod scale;
 mod spot;
 mod stand_in;
+mod survival;
 mod workload;
 
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use tokio::runtime::{Builder, Runtime};
 
 use self::{report::Row, rivals::Programs, stand_in::Samples};
 
@@ -39,6 +42,8 @@ enum Part {
     Latencies,
     Spot,
     Moves,
+    Survival,
+    Placement,
     Departures,
     Launches,
     Scale,
@@ -46,8 +51,14 @@ enum Part {
     Idle,
 }
 
-#[tokio::main]
-async fn main() -> Result<ExitCode> {
+fn main() -> Result<ExitCode> {
+    let Ok(nodes) = std::env::var(placement::CHILD) else { return Runtime::new()?.block_on(run()) };
+    // On one thread, as in the function.
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(placement::place(nodes.parse()?)).map(|()| ExitCode::SUCCESS)
+}
+
+async fn run() -> Result<ExitCode> {
     let Arguments { programs, output, parts } = Arguments::parse();
     let samples = Samples::take().await?;
     let mut rows = Vec::new();
@@ -76,6 +87,8 @@ async fn measure(part: Part, programs: &Programs, samples: &Samples) -> Result<V
         Part::Latencies => latencies::measure(programs).await,
         Part::Spot => spot::measure(programs).await,
         Part::Moves => moves::measure(programs).await,
+        Part::Survival => survival::measure(programs).await,
+        Part::Placement => placement::measure(samples).await,
         Part::Departures => bursts::departures(programs, samples).await,
         Part::Launches => bursts::launches(programs, samples).await,
         Part::Scale => scale::measure(programs, samples).await,

@@ -33,16 +33,21 @@ use crate::workload;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// A real node, as the list and as its own path show it, a real allocation, and real servers.
+/// A real node and a real allocation, each as its list and as its own path show it, its job, and real servers.
 #[derive(Clone)]
 pub struct Samples {
-    stub: Value,
-    node: Value,
+    pub stub: Value,
+    pub node: Value,
+    pub allocation_stub: Value,
     allocation: Value,
+    pub job: Value,
     members: Value,
 }
 
 impl Samples {
+    /// What Nomad says of any token while ACLs are off.
+    pub const TOKEN: &str = r#"{"AccessorID":"acls-disabled","Type":"client","ModifyIndex":0}"#;
+
     pub async fn take() -> Result<Self> {
         let (cluster, aws) = workload::start(false).await?;
         let name = workload::add_nodes(&cluster, &aws, 1).await?.remove(0).name().to_owned();
@@ -52,12 +57,14 @@ impl Samples {
             stub: cluster.node(&name).await?.context("there is no node")?,
             node: cluster.nomad().get(&path).await?,
             allocation: cluster.nomad().list(&format!("{path}/allocations")).await?.remove(0),
+            allocation_stub: cluster.nomad().list("/v1/allocations?resources=true&task_states=false").await?.remove(0),
+            job: cluster.nomad().get("/v1/job/web").await?,
             members: cluster.nomad().get("/v1/agent/members").await?,
         })
     }
 }
 
-/// Its nodes each have one allocation, which stops so long after a drain has begun. It has its node's id.
+/// Its nodes each have one allocation, which ends so long after it is told to. It and its job have its node's id.
 pub struct StandIn {
     pub url: String,
     server: Arc<Server>,
@@ -84,6 +91,8 @@ struct Node {
     /// Where it differs from the sample.
     fields: Value,
     stub: String,
+    /// The index at which its allocation was told to stop.
+    ordered: Option<u64>,
     /// The index at which its allocation stopped.
     stopped: Option<u64>,
 }
@@ -112,15 +121,17 @@ impl StandIn {
             server.calls.fetch_add(1, Relaxed);
             next.run(request).await
         };
-        let token = json!({ "AccessorID": "acls-disabled", "Type": "client", "ModifyIndex": 0 }).to_string();
         let router = Router::new()
             .route("/v1/nodes", get(list))
             .route("/v1/node/{id}", get(read))
             .route("/v1/node/{id}/allocations", get(allocations))
             .route("/v1/node/{id}/{action}", any(write))
             .route("/v1/allocation/{id}", get(allocation))
+            .route("/v1/allocation/{id}/stop", put(stop))
+            .route("/v1/allocations", get(all_allocations))
+            .route("/v1/job/{id}", get(merged(&samples.job, &json!({ "Constraints": null })).to_string()))
             .route("/v1/agent/members", get(samples.members.to_string()))
-            .route("/v1/acl/token/self", get(token))
+            .route("/v1/acl/token/self", get(Samples::TOKEN))
             .layer(middleware::from_fn_with_state(server.clone(), count))
             .route(
                 "/register/{name}",
@@ -154,7 +165,8 @@ impl StandIn {
 impl Server {
     fn register(&self, name: &str) {
         let id = Uuid::new_v4().to_string();
-        let node = Node { registered: Timestamp::now(), fields: json!({}), stub: String::new(), stopped: None };
+        let node =
+            Node { registered: Timestamp::now(), fields: json!({}), stub: String::new(), ordered: None, stopped: None };
         self.nodes.send_modify(|nodes| drop(nodes.by_id.insert(id.clone(), node)));
         self.change(&id, json!({ "ID": id, "Name": name }), false);
     }
@@ -171,13 +183,22 @@ impl Server {
 
     /// The index of the last change to a node's allocation, which is 1 while it runs.
     fn index_of(nodes: &Nodes, id: &str) -> u64 {
-        nodes.by_id.get(id).and_then(|node| node.stopped).unwrap_or(1)
+        nodes.by_id.get(id).and_then(|node| node.stopped.or(node.ordered)).unwrap_or(1)
     }
 
-    fn allocation(&self, id: &str, index: u64, has_ended: bool) -> Value {
-        let running = merged(&self.samples.allocation, &json!({ "ID": id, "ModifyIndex": index }));
-        let end = json!({ "DesiredStatus": "stop", "ClientStatus": "complete", "TaskStates": { "main": { "State": "dead" } } });
-        if has_ended { merged(&running, &end) } else { running }
+    /// A node's allocation, and the index of its last change.
+    fn allocation(&self, id: &str) -> (Value, u64) {
+        let nodes = self.nodes.borrow();
+        let (index, progress) = (Self::index_of(&nodes, id), nodes.by_id.get(id).map_or_else(ended, Node::progress));
+        (merged(&self.samples.allocation, &merged(&progress, &json!({ "ID": id, "ModifyIndex": index }))), index)
+    }
+
+    /// Ends a node's allocation, and any drain, once its time to stop has passed.
+    fn end_later(self: Arc<Self>, id: String) {
+        tokio::spawn(async move {
+            tokio::time::sleep(self.stops_in).await;
+            self.change(&id, json!({ "Drain": false, "DrainStrategy": null }), true);
+        });
     }
 
     /// Waits until the index that `of` gives has passed the caller's.
@@ -186,6 +207,52 @@ impl Server {
         let passed = async { drop(nodes.wait_for(|nodes| of(nodes) > options.index).await) };
         let _ = tokio::time::timeout(LONGEST_WAIT, passed).await;
     }
+}
+
+impl Node {
+    /// Where its allocation differs from the sample.
+    fn progress(&self) -> Value {
+        match (self.ordered, self.stopped) {
+            (_, Some(_)) => ended(),
+            (Some(_), None) => json!({ "DesiredStatus": "stop", "DesiredTransition": { "Migrate": true } }),
+            (None, None) => json!({}),
+        }
+    }
+}
+
+fn ended() -> Value {
+    json!({
+        "DesiredStatus": "stop", "DesiredTransition": { "Migrate": true }, "ClientStatus": "complete",
+        "TaskStates": { "main": { "State": "dead" } },
+    })
+}
+
+/// Each allocation that was told to stop has a replacement on a node that takes work, if there is any.
+async fn all_allocations(State(server): State<Arc<Server>>) -> String {
+    let (nodes, sample) = (server.nodes.borrow(), &server.samples.allocation_stub);
+    let open = nodes.by_id.iter().filter(|(_, node)| node.fields["SchedulingEligibility"] != "ineligible");
+    let (mut homes, mut stubs) = (open.cycle(), Vec::new());
+    for (id, node) in &nodes.by_id {
+        let own =
+            merged(sample, &json!({ "ID": id, "JobID": id, "NodeID": id, "DeploymentStatus": { "Healthy": true } }));
+        stubs.push(merged(&own, &node.progress()).to_string());
+        if let Some((home, _)) = node.ordered.and_then(|_| homes.next()) {
+            let created = Timestamp::now().as_nanosecond() as i64;
+            stubs.push(
+                merged(&own, &json!({ "ID": format!("new-{id}"), "NodeID": home, "CreateTime": created })).to_string(),
+            );
+        }
+    }
+    format!("[{}]", stubs.join(","))
+}
+
+async fn stop(State(server): State<Arc<Server>>, Path(id): Path<String>) -> &'static str {
+    server.nodes.send_modify(|Nodes { index, by_id }| {
+        *index += 1;
+        by_id.get_mut(&id).into_iter().for_each(|node| _ = node.ordered.get_or_insert(*index));
+    });
+    server.end_later(id);
+    "{}"
 }
 
 async fn list(State(server): State<Arc<Server>>, Query(options): Query<Options>) -> Response {
@@ -210,21 +277,20 @@ async fn allocations(
     Query(options): Query<Options>,
 ) -> Response {
     server.block(&options, |nodes| Server::index_of(nodes, &id)).await;
-    let index = Server::index_of(&server.nodes.borrow(), &id);
-    let (headers, own) = ([("x-nomad-index", index.to_string())], server.allocation(&id, index, index > 1));
+    let (own, index) = server.allocation(&id);
+    let headers = [("x-nomad-index", index.to_string())];
     let history = server.history.load(Relaxed);
     if history == 0 {
         return (headers, format!("[{own}]")).into_response();
     }
     // Streamed, since twenty such answers would not fit in memory here either.
-    let old = Bytes::from(format!(",{}", server.allocation(&Uuid::nil().to_string(), 1, true)));
+    let old = Bytes::from(format!(",{}", server.allocation(&Uuid::nil().to_string()).0));
     let parts = iter::once(format!("[{own}").into()).chain(iter::repeat_n(old, history)).chain([Bytes::from("]")]);
     (headers, Body::from_stream(stream::iter(parts.map(Ok::<Bytes, Infallible>)))).into_response()
 }
 
 async fn allocation(State(server): State<Arc<Server>>, Path(id): Path<String>) -> String {
-    let index = Server::index_of(&server.nodes.borrow(), &id);
-    server.allocation(&id, index, index > 1).to_string()
+    server.allocation(&id).0.to_string()
 }
 
 async fn write(
@@ -246,16 +312,13 @@ async fn write(
             let last = json!({ "StartedAt": now, "Meta": body["Meta"] });
             let fields = json!({ "SchedulingEligibility": "ineligible", "Drain": true, "DrainStrategy": strategy, "LastDrain": last });
             server.change(&id, fields, false);
-            tokio::spawn(async move {
-                tokio::time::sleep(server.stops_in).await;
-                server.change(&id, json!({ "Drain": false, "DrainStrategy": null }), true);
-            });
+            server.end_later(id);
         }
         _ => return Err(StatusCode::NOT_IMPLEMENTED),
     }
     Ok("{}")
 }
 
-fn merged(base: &Value, over: &Value) -> Value {
+pub fn merged(base: &Value, over: &Value) -> Value {
     [base, over].into_iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()
 }

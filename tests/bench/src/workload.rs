@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use muster_sandbox::{Aws, Cluster, ClusterOptions, GroupSpec, Instance, Launch, PATIENCE};
 use serde_json::Value;
@@ -69,6 +69,19 @@ job "{name}" {{
     );
     cluster.run_job(&job).await?;
     cluster.eventually("the service runs", async || Ok(cluster.running_on(name).await?.len() == copies)).await
+}
+
+/// Runs `nomad node drain` to its end.
+pub async fn drain_by_command(cluster: &Cluster, node: &str, deadline: &str) -> Result<()> {
+    let mut command = tokio::process::Command::new("nomad");
+    command.env_clear().envs(std::env::var("PATH").map(|path| ("PATH", path))).envs(cluster.environment());
+    let output = command
+        .args(["node", "drain", "-enable", "-yes", "-deadline", deadline, node])
+        .kill_on_drop(true)
+        .output()
+        .await?;
+    ensure!(output.status.success(), "nomad node drain: {output:?}");
+    Ok(())
 }
 
 /// When a blocking query first shows what `holds` looks for. `path` gives an item or a list of them.

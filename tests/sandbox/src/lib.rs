@@ -25,6 +25,7 @@ mod stack_engine;
 mod template;
 mod tofu;
 mod wait;
+mod work;
 
 pub use aws::{
     ACCOUNT, Ami, Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec,
@@ -42,6 +43,7 @@ pub use stack_engine::StackEngine;
 pub use template::Template;
 pub use tofu::{Messages, Tofu};
 pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};
+pub use work::{BatchJob, Flaw, ProbedService, ServiceSpec};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

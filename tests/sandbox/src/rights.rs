@@ -45,6 +45,7 @@ pub fn needed(call: &Call) -> BTreeSet<String> {
             let parts = one_or_many(&call.parameters["TransactItems"]).iter().filter_map(Value::as_object);
             parts.flat_map(|part| part.keys()).map(|verb| format!("{verb}Item")).collect()
         }
+        "GetCallerIdentity" => Vec::new(),
         "Invoke" => vec!["InvokeFunction".into()],
         "PutParameter" if call.parameters.get("Tags").is_some() => {
             vec![call.action.clone(), "AddTagsToResource".into()]

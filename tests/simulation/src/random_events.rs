@@ -8,7 +8,7 @@ use crate::{
     Simulation,
     rng::Rng,
     secs,
-    world::{BootProfile, HookRun, Instance, World},
+    world::{BootProfile, Flaw, HookRun, Instance, World},
 };
 
 /// Turns something on or off.
@@ -18,7 +18,7 @@ type Switch = Rc<dyn Fn(&mut World, bool)>;
 pub fn schedule(simulation: &Simulation, delay: SignedDuration) {
     let (kind, lasts) = {
         let rng = &mut simulation.world().rng;
-        (rng.count(0..=39), rng.secs(10..=240))
+        (rng.count(0..=46), rng.secs(10..=240))
     };
     let any_group = || simulation.world().any_group();
     let for_a_while = |set: Switch| {
@@ -69,6 +69,19 @@ pub fn schedule(simulation: &Simulation, delay: SignedDuration) {
             pick(world, is_staying_in_service).into_iter().for_each(|one| world.ask_to_replace(one))
         }),
         9 => simulation.later(delay, |world| (0..world.instances.len()).for_each(|index| world.fail_batch_work(index))),
+        10..=12 => {
+            let flaw = simulation.world().rng.one_of([Flaw::Hang, Flaw::Crash]);
+            let jobs = 0..simulation.world().nomad.jobs.len();
+            for_a_while(Rc::new(move |world, is_bad| {
+                jobs.clone().for_each(|job| world.set_flaw(job, is_bad.then_some(flaw)))
+            }));
+            simulation.later(delay, terminate_any);
+        }
+        13..=16 => {
+            // A job's owner changes it while a node of its leaves.
+            simulation.later(delay, terminate_any);
+            simulation.later(delay + lasts / 10, change_services);
+        }
         _ => simulation.later(delay, random_event),
     }
 }
@@ -79,6 +92,21 @@ fn pick(world: &mut World, fits: fn(&Instance) -> bool) -> Option<usize> {
 
 fn is_staying_in_service(instance: &Instance) -> bool {
     instance.is_staying() && instance.is_in_service()
+}
+
+fn terminate_any(world: &mut World) {
+    pick(world, is_staying_in_service).into_iter().for_each(|index| world.terminate(index));
+}
+
+fn change_services(world: &mut World) {
+    for job in 0..world.nomad.jobs.len() {
+        let (scales, count, preserves_count) = (world.rng.chance(0.5), world.rng.count(1..=3), world.rng.chance(0.5));
+        match world.nomad.jobs[job].is_service() {
+            true if scales => world.scale_job(job, count),
+            true => world.deploy_job(job, preserves_count),
+            false => {}
+        }
+    }
 }
 
 fn disconnect_and_terminate(world: &mut World, duration: SignedDuration) {

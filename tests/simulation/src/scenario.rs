@@ -16,7 +16,7 @@ use crate::{
     random_events::{self, random_profile},
     rng::Rng,
     secs,
-    world::{BootProfile, EndedBy, GroupSpec, HookRun, JobKind, JobSpec, Owner, Removers, World, trace},
+    world::{BootProfile, EndedBy, GroupSpec, HookRun, JobKind, JobOptions, JobSpec, Owner, Removers, World, trace},
 };
 
 /// The time to finish in, on top of the drain deadlines. It covers late events, a launch's timeouts, two stop graces,
@@ -98,14 +98,33 @@ fn build(world: &mut World) {
     if world.rng.chance(0.3) {
         add_servers(world);
     }
-    for _ in 0..world.rng.count(1..=3) {
-        let rng = &mut world.rng;
-        let copies = rng.count(1..=3);
-        let kind = rng.one_of([JobKind::Service(copies), JobKind::Service(2), JobKind::Batch(copies), JobKind::System]);
-        let spec = JobSpec { kind, stops_in: secs(rng.one_of([0, 1, 5, 10, 40, 9000])), hidden: rng.chance(0.4) };
-        world.run_job(spec);
-    }
+    world.node_capacity = world.rng.one_of([usize::MAX, usize::MAX, 2, 3, 5]);
+    world.may_stop_allocations = world.rng.chance(0.8);
+    (0..world.rng.count(1..=4)).for_each(|_| add_job(world));
     require_system_job(world);
+}
+
+fn add_job(world: &mut World) {
+    let rng = &mut world.rng;
+    let copies = rng.count(1..=4);
+    let kinds =
+        [JobKind::Service(copies), JobKind::Service(1), JobKind::Service(2), JobKind::Batch(copies), JobKind::System];
+    let spec = JobSpec {
+        kind: rng.one_of(kinds),
+        stops_in: secs(rng.one_of([0, 1, 5, 10, 40, 9000])),
+        hidden: rng.chance(0.4),
+    };
+    let options = JobOptions {
+        // Nomad's own drain may pack copies of several sizes worse than Muster has reckoned, which is a stated limit.
+        size: if world.may_stop_allocations { rng.one_of([1, 1, 2]) } else { 1 },
+        healthy_after: secs(rng.one_of([1, 5, 10])),
+        max_parallel: rng.one_of([1, 1, 3]),
+        distinct_hosts: rng.chance(0.2),
+        surge: rng.chance(0.35),
+        deploys: rng.chance(0.7),
+        may_rerun: rng.chance(0.8),
+    };
+    world.run_job_with(spec, options);
 }
 
 /// Has some pools hold their launches until a system job runs on the node.
@@ -145,7 +164,7 @@ fn group(rng: &mut Rng, group_index: usize, has_consul: bool) -> GroupSpec {
     // The global timeout is 100 heartbeat timeouts, so a scenario can reach it only with the shortest one.
     let (heartbeat, deadline) = match rng.chance(0.01) {
         true => (30, 3600),
-        false => (rng.one_of([180, 300]), rng.one_of([0, 30, 30, 90, 90, 240])),
+        false => (rng.one_of([180, 300]), rng.one_of([0, 30, 90, 90, 240])),
     };
     group = group.with_hooks("muster", secs(heartbeat));
     if owner == Owner::Observed {
@@ -172,6 +191,7 @@ fn group(rng: &mut Rng, group_index: usize, has_consul: bool) -> GroupSpec {
         has_services: rng.chance(0.3),
         max_drains: rng.one_of([None, None, None, Some(1)]),
         on_rebalance: rng.one_of(["ignore", "cordon", "cordon", "replace"]),
+        waits_for_room: rng.chance(0.85),
         ..group
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::status::{silence, summary};
 use crate::{
     console::{BOLD, PLAIN},
+    departure,
     session::Session,
     words::{advice, moment, reason, span, time},
 };
@@ -70,6 +71,10 @@ fn facts(member: &Member, held_by: &[String], now: Timestamp) -> Vec<(&'static s
         _ => Vec::new(),
     };
     add("Node", texts(&member.nodes));
+    add("Departure", texts(member.outcome.iter().map(|outcome| &outcome.cause)));
+    add("Asked by", member.asked.iter().map(departure::request).collect());
+    add("Work", member.outcome.iter().flat_map(departure::work).collect());
+    add("Overdue", texts(member.outcome.iter().flat_map(|outcome| &outcome.overdue)));
     add("Waiting", texts(&member.reason));
     add("Held by", held_by.to_vec());
     add("Failure", texts(&member.failure));

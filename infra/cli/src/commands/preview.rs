@@ -1,12 +1,14 @@
 //! `muster preview`.
 
+mod jobs;
+
 use std::{collections::BTreeSet, rc::Rc};
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use muster_aws::{AnyGroup, AutoScaling, Ec2, Product, SecretStores, TaggedServers};
 use muster_consul::Consul;
-use muster_planner::{Agents, CLUSTER_TAG, GroupName, InstanceId, NodeId, Nodes, Role, Task, preview_instance};
+use muster_planner::{Agents, CLUSTER_TAG, Group, InstanceId, NodeId, Nodes, Role, Task, preview_instance};
 use muster_reconciler::ports::{Compute, Registry, Scaling};
 use serde::Serialize;
 use serde_json::json;
@@ -25,9 +27,10 @@ const READS_AT_ONCE: usize = 8;
     after_help = "The cluster is reached from this shell, through NOMAD_ADDR, CONSUL_HTTP_ADDR, KUBECONFIG, DOCKER_HOST and their kin."
 )]
 pub struct Args {
-    /// The Auto Scaling group
-    group: GroupName,
-    /// What its instances run, such as kubernetes-node [default: its tag, or nomad-client]
+    /// Auto Scaling groups, whose instances leave one at a time, or instances, which leave together
+    #[arg(required = true, value_name = "GROUP|INSTANCE")]
+    targets: Vec<String>,
+    /// What the instances run, such as kubernetes-node [default: its tag, or nomad-client]
     #[arg(long, value_parser = Role::parse_all)]
     role: Option<BTreeSet<Role>>,
 }
@@ -44,13 +47,51 @@ struct Outlook {
     stops_last: Vec<String>,
 }
 
-pub async fn run(session: &Session, Args { group, role }: Args) -> Result<()> {
+/// The groups and the instances to preview.
+struct Targets {
+    /// The cluster that the first group's tag names, or else the one that was given.
+    cluster: String,
+    /// The groups that were named, and then those of the instances that were.
+    groups: Vec<Group>,
+    /// The instances of each departure.
+    departures: Vec<Vec<InstanceId>>,
+}
+
+async fn resolve(session: &Session, targets: &[String]) -> Result<Targets> {
+    let (mut cluster, mut groups, mut together) = (None, Vec::<Group>::new(), Vec::new());
+    for target in targets {
+        if let Ok(instance) = target.parse::<InstanceId>() {
+            together.push(instance);
+        } else if groups.iter().all(|group| group.name.as_str() != target) {
+            let AnyGroup { group, tags } = session.group(&target.as_str().into()).await?;
+            cluster = cluster.or(tags.get(CLUSTER_TAG).filter(|cluster| !cluster.trim().is_empty()).cloned());
+            groups.push(group);
+        }
+    }
+    let alone = groups.iter().flat_map(|group| group.instances.keys()).filter(|one| !together.contains(one));
+    let mut departures = Vec::from_iter(alone.map(|instance| vec![instance.clone()]));
+    if !together.is_empty() {
+        let (own, all) = (session.cluster().await?, session.scaling().await?.groups().await?);
+        for instance in &together {
+            let group = groups.iter().chain(&all).find(|group| group.instances.contains_key(instance)).cloned();
+            let group =
+                group.with_context(|| format!("{instance} is in no group of {own}; preview its group by name"))?;
+            if groups.iter().all(|known| known.name != group.name) {
+                groups.push(group);
+            }
+        }
+        cluster.get_or_insert(own.to_owned());
+        departures.push(Vec::from_iter(BTreeSet::from_iter(together)));
+    }
+    Ok(Targets { cluster: cluster.or(session.target.cluster.clone()).unwrap_or_default(), groups, departures })
+}
+
+pub async fn run(session: &Session, Args { targets, role }: Args) -> Result<()> {
     let (aws, console) = (session.aws().await?, &session.console);
-    let AnyGroup { group, tags } = session.group(&group).await?;
-    let tagged = tags.get(CLUSTER_TAG).filter(|cluster| !cluster.trim().is_empty());
-    let cluster = tagged.or(session.target.cluster.as_ref()).cloned().unwrap_or_default();
+    let Targets { cluster, groups, departures } = resolve(session, &targets).await?;
+    let first = groups.first().context("name a group or an instance")?;
     let env = &|name: &str| std::env::var(name).ok();
-    let roles = role.unwrap_or(group.roles.clone());
+    let roles = role.unwrap_or_else(|| groups.iter().flat_map(|group| group.roles.clone()).collect());
     let kind = Kind::of(&roles);
     let orchestrator = kind.connect(aws, &cluster, env)?;
     let consul = Consul::new(
@@ -59,12 +100,11 @@ pub async fn run(session: &Session, Args { group, role }: Args) -> Result<()> {
         Rc::new(TaggedServers::new(aws, &cluster, Product::Consul, env)),
     )?;
 
-    let (instances, ec2, scaling) =
-        (Vec::from_iter(group.instances.keys().cloned()), Ec2::new(aws), AutoScaling::new(aws, &cluster));
-    console.progress(&format!("Reading {} instances of {}", instances.len(), group.name));
+    let (instances, ec2, scaling) = (departures.concat(), Ec2::new(aws), AutoScaling::new(aws, &cluster));
+    console.progress(&format!("Reading {} instances", instances.len()));
     let (machines, hooks, (nodes, _), agents) = futures::try_join!(
         ec2.machines(&instances),
-        scaling.hooks(&group.name),
+        try_join_all(groups.iter().map(|group| scaling.hooks(&group.name))),
         orchestrator.nodes(None),
         consul.agents()
     )?;
@@ -91,7 +131,15 @@ pub async fn run(session: &Session, Args { group, role }: Args) -> Result<()> {
     };
     let outlooks: Vec<_> = stream::iter(&instances).map(look).buffered(READS_AT_ONCE).try_collect().await?;
 
-    let mut notes = group.problems.clone();
+    let nodes_of = |leaving: &Vec<InstanceId>| {
+        outlooks.iter().filter(|one| leaving.contains(&one.instance)).flat_map(|one| one.nodes.clone()).collect()
+    };
+    let jobs = match orchestrator.work_control() {
+        Some(control) => jobs::read(control, &Vec::from_iter(departures.iter().map(nodes_of))).await?,
+        None => Vec::new(),
+    };
+
+    let mut notes = Vec::from_iter(groups.iter().flat_map(|group| group.problems.clone()));
     let count =
         |fits: fn(&Outlook) -> bool| Some(outlooks.iter().filter(|one| fits(one)).count()).filter(|count| *count > 0);
     let takes_work = roles.iter().any(|role| role.takes_work());
@@ -101,7 +149,7 @@ pub async fn run(session: &Session, Args { group, role }: Args) -> Result<()> {
     notes.extend(count(|one| one.matched_by_name).map(|count| {
         format!("{count} matched only by host name or address, which adds up to a minute to a launch. Name agents after the instance id.")
     }));
-    let others = hooks.iter().filter(|hook| !hook.name.is_ours());
+    let others = hooks.iter().flatten().filter(|hook| !hook.name.is_ours());
     notes.extend(others.map(|hook| format!("The hook {} is someone else's, and would be left to them.", hook.name)));
 
     let row = |one: &Outlook| {
@@ -125,14 +173,20 @@ pub async fn run(session: &Session, Args { group, role }: Args) -> Result<()> {
     let header =
         (BOLD, ["INSTANCE", "NODE", "CONSUL AGENT", "WOULD MOVE", "MAY FINISH", "STOP LAST"].map(String::from));
     console.table(&Vec::from_iter([header].into_iter().chain(outlooks.iter().map(row))));
-    console.line(
-        PLAIN,
-        &format!("A launch would wait until it has joined. A drain would be given {}.", span(group.drain_deadline)),
-    );
+    if !jobs.is_empty() {
+        jobs::print(console, &jobs);
+    }
+    for group in &groups {
+        let name = if groups.len() > 1 { format!("{}: ", group.name) } else { String::new() };
+        let time = span(group.drain_deadline);
+        console.line(PLAIN, &format!("{name}A launch would wait until it has joined. A drain would be given {time}."));
+    }
     notes.iter().for_each(|note| console.line(NOTABLE, note));
     console.document(&json!({
-        "group": group.name,
-        "drain_deadline_seconds": group.drain_deadline.as_secs(),
+        "group": first.name,
+        "drain_deadline_seconds": first.drain_deadline.as_secs(),
+        "groups": Vec::from_iter(groups.iter().map(|group| &group.name)),
+        "jobs": jobs,
         "instances": outlooks,
         "notes": notes,
     }));

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
-use muster_planner::{Action, Group, HookKind, HookSpec, InstanceId, Records, Verdict};
+use muster_planner::{Action, Group, HookKind, HookSpec, InstanceId, OperatorCommand, Records, Verdict};
 use muster_reconciler::ports::{Pending, Scaling, Store};
 
 use super::status::incomplete;
@@ -69,7 +69,7 @@ pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args)
         {
             let id = &action.instance;
             // The function may have found it among the servers, whatever its tags say.
-            let is_known_server = records.members.get(id).is_some_and(|one| one.is_server() || !one.peers.is_empty());
+            let is_known_server = records.members.get(id).is_some_and(|one| one.may_be_server());
             if (has_servers || is_known_server) && kind == HookKind::Terminate && !force {
                 let why =
                     format!("{id} is a server, and the quorum may need it; `muster release {id} --force` lets it go");
@@ -92,8 +92,11 @@ pub async fn run(session: &Session, Args { instance, force, consent, .. }: Args)
             }
             found.map(drop)
         };
+        // The answers do not wait for this, so that a table that is down delays nothing.
+        let signed = session.sign(OperatorCommand::Release, actions.iter().map(|action| action.instance.clone()));
         // One failure must not keep the others held.
-        let results: Vec<_> = stream::iter(&actions).map(answer).buffer_unordered(ANSWERS_AT_ONCE).collect().await;
+        let answers = stream::iter(&actions).map(answer).buffer_unordered(ANSWERS_AT_ONCE).collect::<Vec<_>>();
+        let (results, ()) = futures::join!(answers, signed);
         results.into_iter().collect::<Result<(), _>>().context("not all were released; run it again")
     };
     console.carry_out(&plan, consent, work).await?;

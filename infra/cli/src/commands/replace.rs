@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use muster_planner::{DisruptionReason, HookKind, InstanceId, Notice, Phase};
+use muster_planner::{DisruptionReason, HookKind, InstanceId, Notice, OperatorCommand, Phase};
 use muster_reconciler::ports::{Scaling, Store};
 
 use crate::{console::Consent, session::Session};
@@ -36,6 +36,7 @@ pub async fn run(session: &Session, Args { instance, consent }: Args) -> Result<
         format!("drain {instance}, and release it"),
     ];
     let work = async || {
+        session.sign(OperatorCommand::Replace, [instance.clone()]).await;
         table
             .add_notice(&Notice::Advised {
                 instance: instance.clone(),

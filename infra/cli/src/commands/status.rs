@@ -8,15 +8,16 @@ use std::{
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use muster_aws::{ItemKind, UnreadableItem};
-use muster_planner::{Fault, Finding, Group, Member, Phase, Records};
+use muster_planner::{Fault, Finding, Group, Member, Phase, Records, Surge};
 use muster_reconciler::ports::{Scaling, Store};
 use serde_json::{Value, json};
 
 use crate::{
     console::{BAD, BOLD, Console, NOTABLE, PLAIN},
+    departure,
     session::Session,
     unreadable,
-    words::{reason, span},
+    words::{raised, reason, span},
 };
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
@@ -29,7 +30,7 @@ pub struct Args {
     /// Keep it up to date
     #[arg(long, short)]
     watch: bool,
-    /// Also show instances that are gone
+    /// Also show instances that are gone, and why each left and what became of its work
     #[arg(long, short)]
     all: bool,
 }
@@ -45,7 +46,12 @@ pub async fn run(session: &Session, Args { watch, all }: Args) -> Result<()> {
     loop {
         tokio::time::sleep(WATCH_EVERY).await;
         match Status::read(session, all).await {
-            Ok(status) if redraws || status.members != shown.members || status.problems != shown.problems => {
+            Ok(status)
+                if redraws
+                    || status.members != shown.members
+                    || status.surges != shown.surges
+                    || status.problems != shown.problems =>
+            {
                 console.verbatim(if redraws { CLEAR_SCREEN } else { "" });
                 status.print(console);
                 shown = status;
@@ -61,6 +67,8 @@ pub struct Status {
     paused: Option<Timestamp>,
     last_pass: Option<Timestamp>,
     members: Vec<Member>,
+    surges: Vec<Surge>,
+    shows_departures: bool,
     problems: Vec<String>,
 }
 
@@ -75,7 +83,8 @@ impl Status {
         let mut members: Vec<_> = records.members.into_values().filter(|one| all || !one.phase.is_finished()).collect();
         // What waits comes last, where a long list leaves the eye.
         members.sort_by_key(|member| (member.reason.is_some(), member.group.clone(), member.phase));
-        Ok(Self { cluster, paused: records.paused, last_pass, members, problems })
+        let surges = records.surges.into_values().collect();
+        Ok(Self { cluster, paused: records.paused, last_pass, members, surges, shows_departures: all, problems })
     }
 
     pub fn print(&self, console: &Console) {
@@ -102,6 +111,10 @@ impl Status {
         };
         let header = (BOLD, ["INSTANCE", "GROUP", "PHASE", "FOR", "WAITING BECAUSE"].map(String::from));
         console.table(&Vec::from_iter([header].into_iter().chain(self.members.iter().map(row))));
+        if self.shows_departures {
+            self.print_departures(console);
+        }
+        self.surges.iter().for_each(|surge| console.line(NOTABLE, &raised(surge)));
         let (count, waiting) = (self.members.len(), self.members.iter().filter(|one| one.reason.is_some()).count());
         console.line(PLAIN, &format!("{}: {count} on record, {waiting} waiting", self.cluster));
         self.problems.iter().for_each(|problem| console.line(BAD, problem));
@@ -110,8 +123,21 @@ impl Status {
             "paused": self.paused,
             "last_pass": self.last_pass,
             "instances": Value::from_iter(self.members.iter().map(summary)),
+            "surges": self.surges,
             "problems": self.problems,
         }));
+    }
+
+    fn print_departures(&self, console: &Console) {
+        let row = |member: &Member| {
+            let is_cut_short = member.left.is_some() || member.outcome.as_ref()?.has_cut_work_short();
+            Some((if is_cut_short { BAD } else { PLAIN }, [member.instance.to_string(), departure::brief(member)?]))
+        };
+        let rows = Vec::from_iter(self.members.iter().filter_map(row));
+        if !rows.is_empty() {
+            console.line(PLAIN, "");
+            console.table(&[vec![(BOLD, ["INSTANCE", "LAST DEPARTURE"].map(String::from))], rows].concat());
+        }
     }
 }
 
@@ -125,6 +151,7 @@ pub fn summary(member: &Member) -> Value {
         "deadline": member.deadline,
         "reason": member.reason.as_ref().map(reason),
         "failure": member.failure.as_ref().map(reason),
+        "departure": departure::document(member),
     })
 }
 

@@ -59,6 +59,10 @@ impl Table {
         Ok(match change {
             Change::Member(member) => put(self.fitted::<Member>(member)?),
             Change::Breaker(breaker) => put(self.fitted(breaker)?),
+            Change::Surge(surge) => put(self.fitted(surge)?),
+            Change::EndSurge(surge) => {
+                Write { verb: Verb::Delete, item: self.key(&surge.sort_key()), condition: Condition::NotNewer }
+            }
             // Whatever has taken its key since is a copy of the same event.
             Change::Consume(notice) => {
                 Write { verb: Verb::Delete, item: self.key(&notice.sort_key()), condition: Condition::Always }

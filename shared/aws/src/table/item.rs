@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use aws_sdk_dynamodb::types::AttributeValue;
 use jiff::Timestamp;
-use muster_planner::{Breaker, Member, Notice, Pool};
+use muster_planner::{Breaker, Member, Notice, Pool, Surge};
 use muster_reconciler::ports::Lease;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -84,6 +84,14 @@ impl Stored for Breaker {
 
     fn name(&self) -> String {
         self.group.to_string()
+    }
+}
+
+impl Stored for Surge {
+    const PREFIX: &str = "surge#";
+
+    fn name(&self) -> String {
+        Self::key(&self.job)
     }
 }
 
@@ -219,9 +227,12 @@ pub(super) fn check_schema(item: &Item) -> Result<(), Unreadable> {
 /// Timeouts are added to the time at which something happened. Near the end of the calendar that would overflow,
 /// and end the pass for every instance.
 fn check_times(item: &Item) -> Result<(), Unreadable> {
-    const MOMENTS: [&str; 13] = [
+    const MOMENTS: [&str; 17] = [
         "at",
         "begun",
+        "doubted",
+        "ended",
+        "last",
         "launched",
         "paused",
         "reclaim",
@@ -231,6 +242,7 @@ fn check_times(item: &Item) -> Result<(), Unreadable> {
         "since",
         "starved",
         "succeeded",
+        "tended",
         "tied",
         "unlisted",
     ];

@@ -1,4 +1,4 @@
-//! The DynamoDB table: members, pools, notices, breakers, the lease and the counter.
+//! The DynamoDB table: members, pools, notices, breakers, surges, the lease and the counter.
 
 mod commit;
 mod fallback;
@@ -18,7 +18,9 @@ use std::{
 use async_trait::async_trait;
 use aws_sdk_dynamodb::types::AttributeValue;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Breaker, Change, Fault, FaultKind, InstanceId, Member, Notice, Pool, Pools, Records, Service};
+use muster_planner::{
+    Breaker, Change, Fault, FaultKind, InstanceId, Member, Notice, Pool, Pools, Records, Service, Surge,
+};
 use muster_reconciler::ports::{Lease, Result, Store, Written};
 
 pub use self::unreadable::{ItemKind, UnreadableItem};
@@ -173,7 +175,7 @@ fn warn_skipped<T: Stored>(name: &str, why: &dyn std::fmt::Display) {
     tracing::warn!(item = format!("{}{name}", T::PREFIX), reason = %why, "skipped an item of the table");
 }
 
-fn records(members: Listing<Member>, breakers: Listing<Breaker>) -> Records {
+fn records(members: Listing<Member>, breakers: Listing<Breaker>, surges: Listing<Surge>) -> Records {
     let mut records = Records::default();
     for (name, member) in members {
         match (name.parse::<InstanceId>(), member) {
@@ -189,6 +191,12 @@ fn records(members: Listing<Member>, breakers: Listing<Breaker>) -> Records {
                 warn_skipped::<Breaker>(&name, &why);
                 records.unreadable_breakers.insert(name.into(), why.with_fix());
             }
+        }
+    }
+    for (name, surge) in surges {
+        match surge {
+            Ok(surge) => drop(records.surges.insert(surge.job.clone(), surge)),
+            Err(why) => drop(records.unreadable_surges.insert(name, why.with_fix())),
         }
     }
     records
@@ -242,8 +250,9 @@ impl Store for Table {
     }
 
     async fn records(&self) -> Result<Records> {
-        let (members, breakers) = futures::try_join!(self.list_to_rewrite(), self.list_to_rewrite())?;
-        Ok(records(members, breakers))
+        let (members, breakers, surges) =
+            futures::try_join!(self.list_to_rewrite(), self.list_to_rewrite(), self.list_to_rewrite())?;
+        Ok(records(members, breakers, surges))
     }
 
     async fn pools(&self) -> Result<Pools> {

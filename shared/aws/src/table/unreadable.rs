@@ -1,6 +1,6 @@
 //! Finding the items that this release cannot read, and clearing them.
 
-use muster_planner::{Breaker, Member, Notice, Pool, Records};
+use muster_planner::{Breaker, Member, Notice, Pool, Records, Surge};
 use muster_reconciler::ports::{Result, Store};
 
 use super::{
@@ -29,6 +29,8 @@ pub enum ItemKind {
     Wake,
     /// The lease.
     Lease,
+    /// A job's extra copy.
+    Surge,
 }
 
 /// An item that is damaged, or comes from a newer release.
@@ -52,6 +54,7 @@ impl UnreadableItem {
     fn of(item: &Item) -> Option<Self> {
         Self::of_kind::<Member>(item, ItemKind::Member)
             .or_else(|| Self::of_kind::<Breaker>(item, ItemKind::Breaker))
+            .or_else(|| Self::of_kind::<Surge>(item, ItemKind::Surge))
             .or_else(|| Self::of_kind::<Pool>(item, ItemKind::Pool))
             .or_else(|| Self::of_kind::<Notice>(item, ItemKind::Notice))
             .or_else(|| Self::of_kind::<Pause>(item, ItemKind::Pause))
@@ -72,7 +75,7 @@ impl Table {
     pub async fn inspect(&self) -> Result<(Records, Vec<UnreadableItem>)> {
         let items = self.query(None, |item| item).await?;
         let unreadable = items.iter().filter_map(UnreadableItem::of).collect();
-        Ok((super::records(decoded(&items), decoded(&items)), unreadable))
+        Ok((super::records(decoded(&items), decoded(&items), decoded(&items)), unreadable))
     }
 
     /// Deletes an item, whatever its schema, unless it has changed since it was inspected. The lease and the counter

@@ -32,13 +32,17 @@ pub fn before_reclaim(reclaim: Timestamp, scope: Scope) -> Timestamp {
     }
 }
 
+/// The latest deadline that a drain can have before the member's scheduled maintenance, if it has any.
+pub fn before_maintenance(pass: &Pass<'_>, member: &Member) -> Option<Timestamp> {
+    member.advice.and_then(DisruptionRequest::due).map(|due| due - pass.settings.stop_grace * 2)
+}
+
 /// Whether more waiting would cost the member's work its time to move, so that it skips every optional wait.
 ///
 /// That is so after a Spot warning, and once only a whole drain's time is left before the hook's timeout or scheduled
 /// maintenance. If there was less than two drains' time to begin with, the member may wait for half of it.
 pub fn is_short_of_time(pass: &Pass<'_>, member: &Member) -> bool {
-    let by_maintenance = member.advice.and_then(DisruptionRequest::due).map(|due| due - pass.settings.stop_grace * 2);
-    let end = latest(pass, member, member.drain_scope()).into_iter().chain(by_maintenance).min();
+    let end = latest(pass, member, member.drain_scope()).into_iter().chain(before_maintenance(pass, member)).min();
     member.reclaim.is_some()
         || end.is_some_and(|end| {
             let half = end.duration_since(member.leaving_since()) / 2;

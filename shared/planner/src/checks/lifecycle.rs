@@ -4,9 +4,10 @@
 //! may be up to [`MAX_LAG`] old, and older than the one before it. So a hook is believed at once, and a listing only
 //! when it is too recent to show the time before the member last left or returned.
 
-use super::presence;
+use super::{policy, presence};
 use crate::{
-    Cause, DepartureReason, HookDestination, HookKind, LifecycleState, Member, Mode, Phase,
+    Cause, DepartureReason, DisruptionPolicy, DisruptionReason, HookDestination, HookKind, LifecycleState, Member,
+    Mode, Phase,
     pass::{Launch, Leave, Next, Pass, State},
     timing::{ANY_AGE, MAX_LAG},
 };
@@ -104,9 +105,21 @@ fn depart(pass: &Pass<'_>, member: &Member, reason: DepartureReason) -> Next {
     } else if reason.is_temporary() {
         (Leave::CORDONED, Cause::Withdrawn)
     } else if is_terminating {
-        (Leave::CORDONED, Cause::Terminating)
+        (Leave::CORDONED, cause_of_termination(pass, member))
     } else {
         (Leave::Drained, Cause::NotRunning)
     };
     Next::Depart(reason, leave, cause)
+}
+
+/// Auto Scaling does not say why it terminates an instance, so only Muster's own reasons can be told apart.
+fn cause_of_termination(pass: &Pass<'_>, member: &Member) -> Cause {
+    let granted = member.advice.filter(|request| request.has_begun());
+    match granted.filter(|request| policy::of(pass, member, *request) == DisruptionPolicy::Replace).map(|one| one.risk)
+    {
+        Some(DisruptionReason::Operator) => Cause::Replaced,
+        Some(DisruptionReason::Scheduled { .. }) => Cause::Retiring,
+        Some(DisruptionReason::Rebalance) => Cause::Rebalancing,
+        Some(DisruptionReason::Unknown) | None => Cause::Terminating,
+    }
 }

@@ -9,4 +9,5 @@ pub mod lifecycle;
 pub mod policy;
 pub mod presence;
 pub mod quorum;
+pub mod surge;
 pub mod tasks;

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     DRAIN_DEADLINE_TAG, DisruptionPolicy, DisruptionReason, Fault, GroupName, InstanceId, LifecycleState,
-    MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG, POOL_TAG, PoolName, REBALANCE_TAG, ROLE_TAG, Role,
+    MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG, NO_ROOM_TAG, POOL_TAG, PoolName, REBALANCE_TAG, ROLE_TAG, Role,
     SCHEDULED_EVENTS_TAG, Service, TargetGroup, Template, Wait, intended_tag, parse_duration,
 };
 
@@ -33,6 +33,8 @@ pub struct Group {
     pub on_rebalance: DisruptionPolicy,
     /// What scheduled maintenance or retirement leads to.
     pub on_scheduled_event: DisruptionPolicy,
+    /// What a drain does while its work fits nowhere else.
+    pub on_no_room: NoRoomPolicy,
     /// Its desired capacity, if that is known.
     pub desired: Option<usize>,
     /// The load balancers' target groups that its instances are in.
@@ -65,6 +67,7 @@ impl Group {
         let duration = |text: &str| parse_duration(text).map_err(|why| why.to_string());
         let policies = [("ignore", Ignore), ("replace", Replace), ("cordon", Cordon)];
         let modes = [("manage", Mode::Manage), ("observe", Mode::Observe)];
+        let waits = [("wait", NoRoomPolicy::Wait), ("drain", NoRoomPolicy::Drain)];
 
         let roles = tags.read(ROLE_TAG, "nomad-client", Role::parse_all);
         let mode = tags.read(MODE_TAG, "manage", |text| one_of(text, "mode", &modes));
@@ -88,6 +91,9 @@ impl Group {
             on_scheduled_event: tags
                 .read_or(SCHEDULED_EVENTS_TAG, "replace", |text| one_of(text, "choice", &policies[..2]))
                 .unwrap_or(Replace),
+            on_no_room: tags
+                .read_or(NO_ROOM_TAG, "wait", |text| one_of(text, "choice", &waits))
+                .unwrap_or(NoRoomPolicy::Wait),
             problems: tags.problems,
             desired: None,
             target_groups: Vec::new(),
@@ -212,6 +218,15 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
     }
 }
 
+/// What a drain does while a service of its node fits nowhere else.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoRoomPolicy {
+    /// It leaves that service running, until there is room or the deadline comes.
+    Wait,
+    /// It stops the service all the same.
+    Drain,
+}
+
 /// An instance refresh or a rolling update that is under way.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rollout {
@@ -267,6 +282,7 @@ mod tests {
             (MAINTENANCE_DELAY_TAG, "-1s"),
             (REBALANCE_TAG, "drain"),
             (SCHEDULED_EVENTS_TAG, "cordon"),
+            (NO_ROOM_TAG, "never"),
         ] {
             let group = group(key, value);
             assert!(

@@ -61,6 +61,8 @@ names! {
     HookToken,
     /// The orchestrator's id for a node. Unlike a name or an address, it is never reused.
     NodeId,
+    /// The orchestrator's id for one copy of a job on one node.
+    AllocationId,
     /// The registry's id for an agent. Unlike a name or an address, it is never reused.
     AgentId,
     /// Tells one [`Recipe`](crate::Recipe) from another.

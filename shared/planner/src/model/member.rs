@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, AgentId, Cancellation, Cause, CommandId, Cordon, Departure, DepartureReason, DisruptionRequest,
-    DrainProgress, DryRunAction, FailedCordons, Failure, Fingerprint, GroupName, Hook, HookKind, Host, InFlight,
-    InstanceId, Maintenance, Node, NodeId, Notice, PeerId, Phase, RaftGroup, RemainingTasks, Return, Role, Scope,
-    Transition, Wait,
+    Action, AgentId, Cancellation, Cause, CommandId, Cordon, Departure, DepartureOutcome, DepartureReason,
+    DisruptionRequest, DrainProgress, DryRunAction, FailedCordons, Failure, Fingerprint, GroupName, Hook, HookKind,
+    Host, InFlight, InstanceId, Maintenance, MoveProgress, Node, NodeId, Notice, OperatorCommand, OperatorRequest,
+    PeerId, Phase, RaftGroup, RemainingTasks, Return, Role, Scope, Transition, Wait,
 };
 
 /// How many transitions a record keeps.
@@ -60,7 +60,8 @@ pub struct Member {
     /// the wait or of the drain during a departure; then the limit for removing Raft peers, and the time of the
     /// clean-up's recheck.
     pub deadline: Option<Timestamp>,
-    /// What the member waits for, as shown to the operator. The planner reads it only to tell that it was queued.
+    /// What the member waits for, as shown to the operator. The planner reads it only to tell that it was queued, or
+    /// lacked room.
     pub reason: Option<Wait>,
     /// The orchestrator's nodes that are bound to it. A replaced root volume gives one instance several.
     pub nodes: BTreeSet<NodeId>,
@@ -152,6 +153,15 @@ pub struct Member {
     pub evacuation: Option<DrainProgress>,
     /// What may still have been running when Muster stopped waiting for its drain.
     pub left: Option<RemainingTasks>,
+    /// How Muster's own moves of its work stand.
+    #[serde(default, skip_serializing_if = "MoveProgress::is_unused")]
+    pub moves: MoveProgress,
+    /// The cause of its latest departure, and what became of its work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<DepartureOutcome>,
+    /// The latest of each command by which an operator has asked for it to leave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub asked: Vec<OperatorRequest>,
     /// What Muster would have done, were the group not only observed.
     pub rehearsals: Vec<DryRunAction>,
     /// Since when no group of this cluster has listed it.
@@ -209,6 +219,9 @@ impl Member {
             extended: None,
             evacuation: None,
             left: None,
+            moves: MoveProgress::default(),
+            outcome: None,
+            asked: Vec::new(),
             rehearsals: Vec::new(),
             unlisted: None,
             history: vec![Transition { number: 0, at: now, phase, cause }],
@@ -227,8 +240,17 @@ impl Member {
 
     /// Starts a departure in `phase`, and forgets what an earlier one recorded.
     pub fn depart(&mut self, reason: DepartureReason, phase: Phase, cause: Cause, now: Timestamp) {
-        self.enter(phase, cause, now);
+        self.enter(phase, cause.clone(), now);
         self.departure = Some(Departure { motive: reason, since: now });
+        let mut outcome = DepartureOutcome::new(cause, now);
+        // Work that was cut short must reach an event, however soon the member leaves again.
+        if let Some(earlier) =
+            self.outcome.take().filter(|one| !one.closed || (one.has_cut_work_short() && !one.announced))
+        {
+            outcome =
+                DepartureOutcome { since: earlier.since, work: earlier.work, overdue: earlier.overdue, ..outcome };
+        }
+        (self.outcome, self.moves) = (Some(outcome), MoveProgress::default());
         (self.evacuation, self.left, self.failed_cordons, self.seen_empty) = (None, None, None, false);
         self.maintenance = self.maintenance.map(|_| Maintenance::default());
     }
@@ -247,7 +269,22 @@ impl Member {
         (self.departure, self.returned) = (None, from.map(|from| Return { from, at: now, unchecked: true }));
         (self.evacuation, self.left, self.reclaim, self.extended) = (None, None, None, None);
         self.advice = self.advice.map(|request| DisruptionRequest::new(request.risk, request.since));
+        self.asked.retain(|request| request.command != OperatorCommand::Release);
+        self.moves = MoveProgress::default();
         (self.deregistered, self.cleared, self.founder, self.seen_empty) = (false, false, false, false);
+    }
+
+    /// The outcome of its departure. One that an earlier release began has none until now.
+    pub(crate) fn outcome_mut(&mut self) -> &mut DepartureOutcome {
+        let since = self.leaving_since();
+        let cause =
+            || self.history.iter().find(|step| step.at >= since).map_or(Cause::Found, |step| step.cause.clone());
+        self.outcome.get_or_insert_with(|| DepartureOutcome::new(cause(), since))
+    }
+
+    /// The latest time that an operator gave this command for it.
+    pub fn request(&self, command: OperatorCommand) -> Option<&OperatorRequest> {
+        self.asked.iter().find(|request| request.command == command)
     }
 
     /// Why the member is leaving or has left, if so.
@@ -405,6 +442,7 @@ impl Member {
                 is_repeat || self.phase.is_finished()
             }
             Notice::Cancelled { .. } | Notice::Extended { .. } | Notice::Ended { .. } => self.phase.is_finished(),
+            Notice::Requested { command, at, .. } => self.request(*command).is_some_and(|known| known.at >= *at),
             Notice::Hook { action, at, .. } => {
                 self.hooks.iter().filter(|hook| hook.name == action.hook).any(|hook| {
                     match (&hook.token, &action.token) {

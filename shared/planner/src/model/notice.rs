@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, DisruptionReason, HealthEvent, HookDestination, HookKind, InstanceId, timing::SPOT_NOTICE};
+use crate::{
+    Action, DisruptionReason, HealthEvent, HookDestination, HookKind, InstanceId, OperatorCommand, timing::SPOT_NOTICE,
+};
 
 /// What only an event knows, stored until a plan has applied it to the records.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +63,17 @@ pub enum Notice {
         /// Its new deadline.
         until: Timestamp,
     },
+    /// An operator has given a command about an instance. This only says who: the command itself acts by other means.
+    Requested {
+        /// The instance.
+        instance: InstanceId,
+        /// When that happened.
+        at: Timestamp,
+        /// The command.
+        command: OperatorCommand,
+        /// Who gave it.
+        by: String,
+    },
     /// An event says that an instance has been terminated. Muster believes that only once EC2 confirms it.
     Ended {
         /// The instance.
@@ -79,6 +92,7 @@ impl Notice {
             | Self::Advised { instance, .. }
             | Self::Cancelled { instance, .. }
             | Self::Extended { instance, .. }
+            | Self::Requested { instance, .. }
             | Self::Ended { instance, .. } => instance,
         }
     }
@@ -91,6 +105,7 @@ impl Notice {
             | Self::Advised { at, .. }
             | Self::Cancelled { at, .. }
             | Self::Extended { at, .. }
+            | Self::Requested { at, .. }
             | Self::Ended { at, .. } => *at,
         }
     }
@@ -116,6 +131,7 @@ impl Notice {
             Self::Advised { instance, risk: DisruptionReason::Unknown, .. } => format!("{instance}#unknown"),
             Self::Cancelled { instance, at, due, .. } => format!("{instance}#cancelled#{}", due.unwrap_or(*at)),
             Self::Extended { instance, until, .. } => format!("{instance}#extended#{until}"),
+            Self::Requested { instance, command, .. } => format!("{instance}#requested#{command}"),
             Self::Ended { instance, .. } => format!("{instance}#ended"),
         }
     }

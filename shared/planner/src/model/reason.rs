@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, InstanceId, Report};
+use crate::{Fault, InstanceId, NoRoom, Report, Shortage};
 
 const MAX_NAME_CHARS: usize = 200;
 
@@ -99,6 +99,12 @@ sentences! {
         NodeMayRegister = "it has no node, but one may be about to register",
         Namesake(String) = "{0:?} has its host name or address, but has not been shown to be its own",
         TasksRunning(Sample) = "tasks still run: {0}",
+        NoRoom(NoRoom) = "{0}",
+        CopyStarting(String) = "{0:?} has a copy that is moving or not healthy yet, so its next copy waits",
+        CopyFailing(String) = "{0:?} has a copy that is failing or has no node, so no further copy is stopped",
+        Surging(String) = "{0:?} is getting an extra copy, which must be healthy before the old one stops",
+        SurgeFailed(String) = "the extra copy of {0:?} did not become healthy, so the old one keeps running",
+        Deploying(String) = "{0:?} can get its extra copy only once its deployment has ended",
         NodeSilent(Sample) = "its node is silent, so these tasks may still run: {0}",
         NodeDown = "its node is down or was collected while its instance runs, so tasks that are no longer listed may still run",
         NodeReconnected = "its node has only just reconnected, and may be stopping tasks that are no longer listed",
@@ -169,6 +175,9 @@ sentences! {
         Abandoning = "its launch is being abandoned",
         Reprieved = "its group has put it into service after all",
         Terminating = "Auto Scaling is terminating it",
+        Replaced = "an operator asked for it to be replaced",
+        Retiring = "it is being replaced ahead of AWS's scheduled maintenance",
+        Rebalancing = "it is being replaced on EC2's rebalance recommendation",
         Interrupted = "EC2 is about to take it back",
         Withdrawn = "Auto Scaling is taking it out of service",
         Prepared = "it is ready for the warm pool",
@@ -178,11 +187,56 @@ sentences! {
         NodeVanished = "its node was purged, and may register again",
         AllCordoned = "every leaving node is cordoned",
         Empty = "its tasks have ended",
+        Forced = "its deadline came, and the work that was left was stopped",
         NoNode = "it has no node",
         NotRunning = "it is not running",
+        ReleasedEarly = "an operator released it before its drain had ended",
         Overdue = "its time is up",
         HooksEnded = "no hook of ours holds it any more",
         Gone = "EC2 says that it is gone",
         LeftCluster = "it lives on outside this cluster's groups",
+    }
+}
+
+sentences! {
+    /// What became of an allocation of a leaving node.
+    Fate {
+        Stopping = "is being stopped",
+        Moved = "moved",
+        MovedWithGap = "moved, with a gap in which no copy was healthy",
+        StayedDown = "was stopped with no other copy healthy, and its replacement failed",
+        Unplaced = "was stopped with no room for its replacement",
+        Rerun = "was stopped early, and is run again",
+        NotRerun(NoRerun) = "was cut short and is not run again, since {0}",
+        Lost = "still ran when its node was lost",
+    }
+}
+
+sentences! {
+    /// Why batch work that was stopped early is not run again.
+    NoRerun {
+        Forbidden = "its reschedule block forbids that",
+        OtherGroup = "that would also rerun a group of its job that forbids it",
+        SystemBatch = "a sysbatch job belongs to its node",
+        NoRight = "Muster's token lacks alloc-lifecycle",
+    }
+}
+
+sentences! {
+    /// Why a group that asks for an extra copy does not get one.
+    NoSurge {
+        NoRight = "Muster's token lacks scale-job or alloc-lifecycle",
+        BadValue(String) = "its muster_surge is {0:?}, and neither true nor false",
+        ExclusiveVolume(String) = "two copies cannot share the volume {0:?}",
+        StickyDisk = "its ephemeral disk is sticky, and an extra copy would start without the data",
+        AtMaximum = "its count is at the maximum of its scaling block",
+        ManualHealth = "its update block leaves health to an operator",
+        OldServer = "Nomad before 1.8.2 cannot scale a job on condition that nobody else has changed it",
+        FailedDeployment = "its last deployment failed, and scaling would start that version again",
+        Unhealthy = "the copy to move was not healthy",
+        NoRoom(Shortage) = "there is no room for both copies: {0}",
+        Refused = "Nomad refused to scale it",
+        Damaged = "the table's item for an earlier surge cannot be read",
+        NoTime = "a deadline, a Spot warning or someone else's drain left no time",
     }
 }

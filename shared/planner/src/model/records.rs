@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fingerprint, GroupName, InstanceId, Member, Notice, Pool, PoolName};
+use crate::{Fingerprint, GroupName, InstanceId, JobId, Member, Notice, Pool, PoolName, Surge};
 
 /// A group's circuit breaker, which stops a bad image, token or recipe from working its way through the group.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +52,10 @@ pub struct Records {
     /// Groups whose breaker is damaged or comes from a newer release, with the reason. Each counts as open, and is
     /// never written.
     pub unreadable_breakers: BTreeMap<GroupName, String>,
+    /// The jobs whose count Muster has raised, or may have.
+    pub surges: BTreeMap<JobId, Surge>,
+    /// The [keys](Surge::key) of the surges that cannot be read, with the reason. Those jobs get no new surge.
+    pub unreadable_surges: BTreeMap<String, String>,
 }
 
 /// One write to the table.
@@ -61,6 +65,10 @@ pub enum Change {
     Member(Box<Member>),
     /// Store a breaker.
     Breaker(Breaker),
+    /// Store a surge.
+    Surge(Surge),
+    /// Delete a surge.
+    EndSurge(Surge),
     /// Delete a notice.
     Consume(Notice),
 }

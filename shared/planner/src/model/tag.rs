@@ -18,6 +18,8 @@ pub const MAINTENANCE_DELAY_TAG: &str = "muster:maintenance-delay";
 pub const REBALANCE_TAG: &str = "muster:rebalance";
 /// The tag that says what scheduled maintenance or retirement leads to.
 pub const SCHEDULED_EVENTS_TAG: &str = "muster:scheduled-events";
+/// The tag that says whether a drain waits while its work fits nowhere else.
+pub const NO_ROOM_TAG: &str = "muster:no-room";
 /// The tag that tells the inventory who logs in to a group's hosts.
 pub const USER_TAG: &str = "muster:user";
 /// The tag that tells the inventory whether hosts are reached by SSH or WinRM.
@@ -30,7 +32,7 @@ pub const LAUNCHPAD_ROLE_TAG: &str = "muster:launchpad-role";
 const PREFIX: &str = "muster";
 
 /// Every key that something in Muster reads from a group.
-const GROUP_TAGS: [&str; 13] = [
+const GROUP_TAGS: [&str; 14] = [
     CLUSTER_TAG,
     ROLE_TAG,
     DRAIN_DEADLINE_TAG,
@@ -40,21 +42,22 @@ const GROUP_TAGS: [&str; 13] = [
     MAINTENANCE_DELAY_TAG,
     REBALANCE_TAG,
     SCHEDULED_EVENTS_TAG,
+    NO_ROOM_TAG,
     USER_TAG,
     CONNECTION_TAG,
     INTERFACE_TAG,
     LAUNCHPAD_ROLE_TAG,
 ];
 
-/// Muster's templates put this on instances, so that a changed bootstrap replaces them. It is no mistake on a group.
-const RECIPE_TAG: &str = "muster:recipe";
+/// Muster's templates put these on instances, so that a changed bootstrap replaces them. They are no mistake on a group.
+const INSTANCE_TAGS: [&str; 2] = ["muster:recipe", "muster:policies"];
 
 /// If `key` looks like one of Muster's but is not, the right key that is nearest to it.
 ///
 /// That is any key that starts with `muster:`, whatever its letter case and spaces, and a right key with other
 /// punctuation, such as `muster-role` or `MusterRole`.
 pub fn intended_tag(key: &str) -> Option<&'static str> {
-    if GROUP_TAGS.contains(&key) || key == RECIPE_TAG {
+    if GROUP_TAGS.contains(&key) || INSTANCE_TAGS.contains(&key) {
         return None;
     }
     let lowered = key.trim().to_lowercase();
@@ -89,7 +92,8 @@ mod tests {
 
     #[test]
     fn right_keys_and_other_peoples_are_let_be() {
-        for key in GROUP_TAGS.into_iter().chain([RECIPE_TAG, "", "Name", "cluster:role", "muster", "muster-point"]) {
+        for key in GROUP_TAGS.into_iter().chain(["muster:recipe", "", "Name", "cluster:role", "muster", "muster-point"])
+        {
             assert_eq!(intended_tag(key), None, "{key}");
         }
     }

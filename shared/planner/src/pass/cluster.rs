@@ -10,13 +10,14 @@ use std::{
 use jiff::Timestamp;
 
 use super::blocked::Blocked;
-use crate::{AgentId, Breaker, Change, GroupName, InstanceId, Member, NodeId, PeerId, Records};
+use crate::{AgentId, Breaker, Change, GroupName, InstanceId, JobId, Member, NodeId, PeerId, Records, Surge};
 
 pub struct Cluster<'a> {
     stored: &'a Records,
     members: BTreeMap<InstanceId, Entry<'a>>,
     /// The breakers that this plan has changed.
     breakers: BTreeMap<GroupName, Breaker>,
+    surges: BTreeMap<JobId, Surge>,
     nodes: Owners<NodeId>,
     agents: Owners<AgentId>,
     peers: Owners<PeerId>,
@@ -47,6 +48,7 @@ impl<'a> Cluster<'a> {
             stored,
             members: stored.members.iter().map(|(id, member)| (id.clone(), Entry::Stored(member))).collect(),
             breakers: BTreeMap::new(),
+            surges: stored.surges.clone(),
             nodes: Owners { ids_of: |member| &member.nodes, index: OnceCell::new() },
             agents: Owners { ids_of: |member| &member.agents, index: OnceCell::new() },
             peers: Owners { ids_of: |member| &member.peers, index: OnceCell::new() },
@@ -118,6 +120,27 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    pub fn surges(&self) -> impl Iterator<Item = &Surge> {
+        self.surges.values()
+    }
+
+    pub fn surge(&self, job: &JobId) -> Option<&Surge> {
+        self.surges.get(job)
+    }
+
+    /// Whether the job has a surge on record that cannot be read, and so must not be overwritten.
+    pub fn is_surge_unreadable(&self, job: &JobId) -> bool {
+        self.stored.unreadable_surges.contains_key(&Surge::key(job))
+    }
+
+    pub fn put_surge(&mut self, surge: Surge) {
+        self.surges.insert(surge.job.clone(), surge);
+    }
+
+    pub fn end_surge(&mut self, job: &JobId) {
+        self.surges.remove(job);
+    }
+
     /// Adds the record of a new instance.
     pub fn add(&mut self, member: Member) {
         self.put(member, true, None);
@@ -140,7 +163,11 @@ impl<'a> Cluster<'a> {
     pub(super) fn into_changes(self) -> impl Iterator<Item = Change> {
         let members = self.members.into_values().filter_map(Entry::into_record);
         let changed = members.filter(|member| self.stored.members.get(&member.instance) != Some(member));
-        self.breakers.into_values().map(Change::Breaker).chain(changed.map(Box::new).map(Change::Member))
+        let ended = self.stored.surges.values().filter(|surge| !self.surges.contains_key(&surge.job));
+        let ended = Vec::from_iter(ended.cloned().map(Change::EndSurge));
+        let surges = self.surges.into_values().filter(|surge| self.stored.surges.get(&surge.job) != Some(surge));
+        let breakers = self.breakers.into_values().map(Change::Breaker);
+        breakers.chain(changed.map(Box::new).map(Change::Member)).chain(surges.map(Change::Surge)).chain(ended)
     }
 }
 

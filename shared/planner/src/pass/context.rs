@@ -27,6 +27,8 @@ pub struct Pass<'a> {
 pub(super) struct Requests {
     pub(super) reads: BTreeMap<Read, Timestamp>,
     pub(super) watches: BTreeSet<Read>,
+    /// When the workload is to be read, at the latest.
+    pub(super) workload: Option<Timestamp>,
     wake: Option<Timestamp>,
     keep_lease: bool,
 }
@@ -39,7 +41,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn finish(self) -> Plan {
-        let Requests { reads, watches, wake, keep_lease } = self.requests.into_inner();
+        let Requests { reads, watches, wake, keep_lease, .. } = self.requests.into_inner();
         let holding = keep_lease || self.cluster.visited().any(Member::has_open_hook);
         // A commit may stop half way, so a notice is deleted only after the record that it has changed is stored.
         let changes = self.cluster.into_changes().chain(self.consumed.into_iter().map(Change::Consume)).collect();

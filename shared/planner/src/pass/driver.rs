@@ -111,6 +111,7 @@ impl Pass<'_> {
             Next::Redirect(reason) => member.departure.iter_mut().for_each(|departure| departure.motive = reason),
             Next::GiveUp(wait) => {
                 member.enter(Phase::Drained, Cause::Overdue, now);
+                member.outcome_mut().announced = false;
                 member.left = Some(match wait {
                     Wait::TasksRunning(tasks) | Wait::NodeSilent(tasks) => RemainingTasks::Tasks(tasks),
                     wait => RemainingTasks::Unknown(wait),

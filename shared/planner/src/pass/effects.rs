@@ -80,6 +80,7 @@ impl Pass<'_> {
             | Effect::Exclude(..)
             | Effect::Drain(..)
             | Effect::RemoveNode(_) => self.nodes(attempt.ended).is_ok(),
+            Effect::Stop(_) | Effect::Rerun(_) | Effect::Scale(_) => self.workload(attempt.ended, |_| true).is_ok(),
             Effect::RemoveAgent(_) => self.agents(attempt.ended).is_ok(),
             Effect::Replace(_) if succeeded => self.groups(attempt.ended + MAX_LAG).is_ok(),
             Effect::Maintain { .. } if succeeded => self.has_reached(attempt.ended + MAINTENANCE_RESEND_DELAY),

@@ -12,6 +12,7 @@ mod driver;
 mod effects;
 mod reads;
 mod state;
+mod workload;
 
 pub use self::{
     blocked::{Blocked, Step},

@@ -1,4 +1,4 @@
-//! Stage, instead of all later ones: while an operator has paused Muster, hooks are kept alive and nothing is started.
+//! Stage, instead of all that act: while an operator has paused Muster, hooks are kept alive and nothing is started.
 
 use crate::{
     Cause, HookKind, Member, Phase, RemainingTasks, Wait,

@@ -186,7 +186,7 @@ fn a_departure_that_begins_in_this_plan_already_makes_its_group_short() {
       also changed: advice
     store i-2
       -> cordoned: Auto Scaling is terminating it
-      also changed: closing, cordon, cordoned, departure, hooks
+      also changed: closing, cordon, cordoned, departure, hooks, outcome
     delete notice i-1#replace
     delete notice i-2#muster-terminate#t
     do: cordon node node-2

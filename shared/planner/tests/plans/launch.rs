@@ -83,7 +83,7 @@ fn a_launch_that_never_joined_is_abandoned() {
       -> cordoned: its launch is being abandoned
       -> drained: it has no node
       failure: it did not join in time: its node has not registered
-      also changed: departure
+      also changed: departure, outcome
     do: answer ABANDON to muster-launch of i-1
     keep the lease
     "#);
@@ -127,7 +127,7 @@ fn an_instance_that_is_back_from_standby_is_uncordoned() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       -> in service: its group is bringing it back
-      also changed: departure, opening, returned
+      also changed: departure, opening, outcome, returned
     do: restore node node-1
     release the lease
     ");

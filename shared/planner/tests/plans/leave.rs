@@ -12,7 +12,7 @@ fn a_terminate_hook_cordons_the_node() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       -> cordoned: Auto Scaling is terminating it
-      also changed: cordon, cordoned, departure, hooks
+      also changed: cordon, cordoned, departure, hooks, outcome
     delete notice i-1#muster-terminate#t
     do: cordon node node-1
     keep the lease
@@ -30,7 +30,7 @@ fn no_drain_begins_while_another_leaving_node_takes_work() {
       deadline: 18:56:00Z
     store i-2
       -> cordoned: Auto Scaling is terminating it
-      also changed: cordon, cordoned, departure
+      also changed: cordon, cordoned, departure, outcome
     do: cordon node node-2
     keep the lease
     ");
@@ -93,7 +93,7 @@ fn an_empty_node_is_released() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       -> drained: its tasks have ended
-      also changed: seen_empty
+      also changed: outcome, seen_empty
     do: answer CONTINUE to muster-terminate of i-1
     keep the lease
     ");
@@ -136,7 +136,9 @@ fn the_record_names_the_tasks_that_outlast_the_stop_grace() {
     store i-1
       -> drained: its time is up
       left: these tasks had not ended: api-stopping
+      also changed: outcome
     do: answer CONTINUE to muster-terminate of i-1
+    do: announce the work that i-1 cut short
     keep the lease
     ");
 }
@@ -178,6 +180,8 @@ fn a_node_is_removed_once_ec2_says_that_its_instance_is_gone() {
     let mut cluster = Example::clients(2);
     cluster.terminated(1);
     assert_snapshot!(cluster.plan(), @r"
+    store i-1
+      also changed: outcome
     do: remove node node-1
     release the lease
     ");
@@ -192,7 +196,7 @@ fn the_record_is_finished_once_the_node_is_removed() {
     store i-1
       -> cleaned up: EC2 says that it is gone
       deadline: 12:02:00Z
-      also changed: expires_at
+      also changed: expires_at, outcome
     release the lease
     ");
 }
@@ -209,12 +213,14 @@ fn a_drain_slot_passes_on_in_the_plan_that_frees_it() {
     store i-1
       -> drained: its time is up
       left: these tasks had not ended: api-stopping
+      also changed: outcome
     store i-2
       -> draining: every leaving node is cordoned
       deadline: 13:00:00Z
       also changed: evacuation
     do: answer CONTINUE to muster-terminate of i-1
     do: drain node node-2 by 13:00:00Z
+    do: announce the work that i-1 cut short
     keep the lease
     ");
 }

@@ -7,6 +7,7 @@ mod disruption;
 mod example;
 mod launch;
 mod leave;
+mod moves;
 mod render;
 mod servers;
 mod sync;

@@ -16,6 +16,8 @@ pub fn render(records: &Records, plan: &Plan, now: Timestamp) -> String {
         match change {
             Change::Member(member) => lines.extend(member_lines(records.members.get(&member.instance), member)),
             Change::Breaker(breaker) => lines.push(format!("store breaker {}", json!(breaker))),
+            Change::Surge(surge) => lines.push(format!("store the surge of {}, from {}", surge.job, surge.count)),
+            Change::EndSurge(surge) => lines.push(format!("delete the surge of {}", surge.job)),
             Change::Consume(notice) => lines.push(format!("delete notice {}", notice.key())),
         }
     }

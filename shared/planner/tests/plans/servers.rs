@@ -12,9 +12,10 @@ fn of_two_leaving_servers_only_one_is_released() {
     cluster.leaving(2, Phase::Drained);
     assert_snapshot!(cluster.plan(), @r"
     store i-1
-      also changed: cleared
+      also changed: cleared, outcome
     store i-2
       waits: servers leave one at a time, and i-1 has not finished leaving
+      also changed: outcome
     do: answer CONTINUE to muster-terminate of i-1
     keep the lease
     ");
@@ -28,6 +29,7 @@ fn a_server_is_held_while_the_others_are_no_majority() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       waits: without it, too few of Nomad's servers would be healthy voters; add a server, or mend one
+      also changed: outcome
     keep the lease
     ");
 }
@@ -38,7 +40,7 @@ fn a_leader_hands_over_before_it_is_released() {
     cluster.leaving(3, Phase::Drained);
     assert_snapshot!(cluster.plan(), @r"
     store i-3
-      also changed: cleared
+      also changed: cleared, outcome
     do: make peer-2 the leader of the orchestrator
     keep the lease
     ");
@@ -52,6 +54,7 @@ fn a_server_that_is_joining_goes_first() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       waits: the server i-4 is about to join, and goes first
+      also changed: outcome
     store i-4
       waits: it is not a healthy voter among Nomad's servers
       deadline: 12:15:00Z
@@ -67,6 +70,7 @@ fn a_dead_servers_peer_is_removed() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       deadline: 12:05:00Z
+      also changed: outcome
     do: remove peer peer-1 of the orchestrator
     release the lease
     ");

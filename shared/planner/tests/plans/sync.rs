@@ -29,7 +29,7 @@ fn a_hook_whose_event_was_lost_is_found_in_the_listing() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       -> cordoned: Auto Scaling is terminating it
-      also changed: cordon, cordoned, departure, hooks
+      also changed: cordon, cordoned, departure, hooks, outcome
     do: cordon node node-1
     keep the lease
     ");
@@ -60,6 +60,7 @@ fn the_holder_stays_until_ec2_confirms_that_an_instance_has_ended() {
     assert_snapshot!(ended_but_listed_as_running(0).plan(), @r"
     store i-1
       waits: EC2 does not say yet that it is gone
+      also changed: outcome
     keep the lease
     ");
 }
@@ -69,6 +70,7 @@ fn the_holder_does_not_stay_for_an_end_that_ec2_goes_on_denying() {
     assert_snapshot!(ended_but_listed_as_running(30).plan(), @r"
     store i-1
       waits: EC2 does not say yet that it is gone
+      also changed: outcome
     delete notice i-1#ended
     release the lease
     ");
@@ -126,7 +128,7 @@ fn a_halted_group_holds_its_hooks_and_touches_no_node() {
     store i-1
       -> cordoned: Auto Scaling is terminating it
       waits: its group's settings cannot be used: muster:mode is mistyped
-      also changed: departure, hooks, managed
+      also changed: departure, hooks, managed, outcome
     delete notice i-1#muster-terminate#t
     keep the lease
     ");

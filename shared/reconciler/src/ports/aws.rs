@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_planner::{
     Action, CommandId, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Rollout, Run, StackResource,
-    TargetGroup, Verdict, Versions,
+    TargetGroup, Verdict, Versions, WorkCutShort,
 };
 
 use super::call::Result;
@@ -96,4 +96,11 @@ pub trait Balancers {
     /// Takes an instance out of a target group. Also succeeds if the instance is not in it, or the target group is
     /// gone.
     async fn deregister(&self, targets: &TargetGroup, instance: &InstanceId) -> Result<()>;
+}
+
+/// EventBridge.
+#[async_trait(?Send)]
+pub trait Announcer {
+    /// Sends the event, and returns `false` if the caller may not.
+    async fn work_cut_short(&self, event: &WorkCutShort) -> Result<bool>;
 }

@@ -10,7 +10,10 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use muster_planner::{Drain, Fault, FaultKind, Gate, JoinSettings, Node, NodeId, Service, Task};
+use muster_planner::{
+    AllocationId, Drain, Fault, FaultKind, Gate, JoinSettings, Node, NodeId, Rescale, Service, Task,
+    workload::{Workload, WorkloadScope},
+};
 
 use super::{
     call::{Cursor, Result},
@@ -75,6 +78,11 @@ pub trait OrchestratorCore {
         None
     }
 
+    /// Room, health and single allocations, if Muster can move work itself.
+    fn work_control(&self) -> Option<&dyn WorkControl> {
+        None
+    }
+
     /// Exclusion from load balancers, if the orchestrator registers nodes with load balancers itself.
     fn balancer_exclusion(&self) -> Option<&dyn BalancerExclusion> {
         None
@@ -104,6 +112,24 @@ pub trait BalancerExclusion {
     async fn exclude_from_balancers(&self, node: &NodeId, excluded: bool) -> Result<()>;
 }
 
+/// The optional part with which Muster checks for room, moves services one copy at a time, and reruns batch work.
+///
+/// Each change returns `false` if the orchestrator will not make it for this token or this job.
+#[async_trait(?Send)]
+pub trait WorkControl {
+    /// The cluster's room, and the jobs in `scope`. It is given only with proof that no allocation is hidden.
+    async fn workload(&self, scope: &WorkloadScope) -> Result<Workload>;
+
+    /// Stops an allocation gracefully, and has it replaced once. Succeeds for one that is unknown or has ended.
+    async fn stop(&self, allocation: &AllocationId) -> Result<bool>;
+
+    /// Has batch work replaced, once, that a drain has stopped with no replacement.
+    async fn rerun(&self, allocation: &AllocationId) -> Result<bool>;
+
+    /// Changes a group's count. It fails if the job has changed since, or has a deployment under way.
+    async fn scale(&self, rescale: &Rescale) -> Result<bool>;
+}
+
 /// Calls to the optional parts, each with its result for an orchestrator that lacks the part. Those for [`Quorum`] are
 /// on `PortSet`, since they also serve the registry.
 impl dyn OrchestratorCore + '_ {
@@ -123,6 +149,18 @@ impl dyn OrchestratorCore + '_ {
             (None, _) => "the built-in bootstrap is Nomad's; give the pool a Script",
         };
         Err(Fault::new(self.service(), FaultKind::Invalid, detail))
+    }
+
+    /// Without [`WorkControl`] there is no workload, and the orchestrator's drain does all the moving.
+    pub(crate) async fn workload(&self, scope: &WorkloadScope) -> Result<Option<Workload>> {
+        let Some(part) = self.work_control() else { return Ok(None) };
+        part.workload(scope).await.map(Some)
+    }
+
+    /// Without [`WorkControl`], each of its changes is declined.
+    pub(crate) async fn control(&self, change: impl AsyncFnOnce(&dyn WorkControl) -> Result<bool>) -> Result<bool> {
+        let Some(part) = self.work_control() else { return Ok(false) };
+        change(part).await
     }
 
     /// Without [`BalancerExclusion`], the node is in no load balancer of the orchestrator's, so nothing is left to do.

@@ -3,7 +3,7 @@
 use muster_planner::{Fault, Peer, PeerId, RaftGroup};
 
 use super::{
-    aws::{Balancers, Commands, Compute, Scaling, Stacks},
+    aws::{Announcer, Balancers, Commands, Compute, Scaling, Stacks},
     call::Result,
     orchestrator::OrchestratorCore,
     quorum::Quorum,
@@ -35,6 +35,8 @@ pub struct PortSet<'a> {
     pub stacks: &'a dyn Stacks,
     /// Elastic Load Balancing.
     pub balancers: &'a dyn Balancers,
+    /// EventBridge, or `None` to send no events.
+    pub announcer: Option<&'a dyn Announcer>,
     /// Nomad, Kubernetes or Swarm, or what is wrong with its settings.
     pub orchestrator: std::result::Result<&'a dyn OrchestratorCore, &'a Fault>,
     /// Consul, or what is wrong with its settings.

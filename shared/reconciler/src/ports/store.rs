@@ -57,7 +57,7 @@ pub trait Store {
     /// Reads one instance's record. A record that this release cannot parse is a fault of kind `Invalid`.
     async fn member(&self, instance: &InstanceId) -> Result<Option<Member>>;
 
-    /// Reads all members and breakers. It does not fill in [`Records::paused`], which [`Self::paused`] reads.
+    /// Reads all members, breakers and surges. It does not fill in [`Records::paused`], which [`Self::paused`] reads.
     async fn records(&self) -> Result<Records>;
 
     /// All pools' settings.

@@ -1,4 +1,4 @@
-//! Scales a group out, runs a service on it, and scales it in under load.
+//! Scales a group out, runs two services on it, and scales it in under load.
 
 use anyhow::{Context, Result};
 use muster_planner::Phase;
@@ -6,9 +6,12 @@ use muster_planner::Phase;
 use super::{
     GROUP,
     timeline::{Timeline, membership},
-    web::{self, Tally},
+    web::{self, Tally, Web},
 };
 use crate::{Aws, Cluster, GroupSpec, Instance, START_AGENTS, Sandbox};
+
+const WEB: Web = Web { name: "web", copies: 3 };
+const SINGLE: Web = Web { name: "single", copies: 1 };
 
 /// Runs the demo, printing as it goes.
 pub async fn demo() -> Result<Tally> {
@@ -26,6 +29,9 @@ pub async fn demo() -> Result<Tally> {
         Ok(tally)
     };
     let tally = timeline.during(aws, story).await?;
+    println!("\nWhat became of the work");
+    let outcomes = sandbox.members()?.into_iter().filter_map(|member| member.outcome);
+    outcomes.flat_map(|outcome| outcome.work).for_each(|work| println!("  {work}"));
     println!("\nMembership\n{}", membership(&sandbox.members()?));
     Ok(tally)
 }
@@ -41,26 +47,32 @@ pub async fn demo_without_muster() -> Result<Tally> {
 }
 
 async fn scale_out_and_in(cluster: &Cluster, aws: &Aws, timeline: &Timeline) -> Result<Tally> {
-    timeline.announce(aws, "Scaling from 0 to 3")?;
-    let instances = aws.scale(GROUP, 3)?;
-    for instance in &instances {
-        let has_joined = async || Ok(instance.is_in_service() && cluster.has_joined(instance.host()).await?);
-        cluster.eventually(&format!("{} has joined", instance.id()), has_joined).await?;
+    // The single copy goes first, so that it is on the oldest instance, which leaves.
+    for (size, service, heading) in [
+        (1, SINGLE, "Scaling from 0 to 1, and running a single copy of an HTTP service, with muster_surge"),
+        (3, WEB, "Scaling from 1 to 3, and running three copies of another"),
+    ] {
+        timeline.announce(aws, heading)?;
+        for instance in aws.scale(GROUP, size)? {
+            let has_joined = async || Ok(instance.is_in_service() && cluster.has_joined(instance.host()).await?);
+            cluster.eventually(&format!("{} has joined", instance.id()), has_joined).await?;
+        }
+        service.deploy(cluster).await?;
+        println!("  {} is healthy on {}", service.name, cluster.running_on(service.name).await?.join(", "));
     }
-
-    timeline.announce(aws, "Running three copies of an HTTP service")?;
-    web::deploy(cluster).await?;
-    println!("  healthy on {}", cluster.running_on("web").await?.join(", "));
 
     timeline.announce(aws, "Scaling from 3 to 1, while a client calls the copies that Consul lists as healthy")?;
     let leaving = aws.scale(GROUP, 1)?;
-    let survivor = instances.last().context("no instance was launched")?;
-    let has_settled =
-        async || Ok(leaving.iter().all(Instance::is_terminated) && web::is_all_on(cluster, survivor.name()).await?);
+    let survivor = aws.instances(GROUP).pop().context("no instance was launched")?;
+    let has_settled = async || {
+        Ok(leaving.iter().all(Instance::is_terminated)
+            && WEB.is_all_on(cluster, survivor.name()).await?
+            && SINGLE.is_all_on(cluster, survivor.name()).await?)
+    };
     let mut tally = Tally::default();
     tokio::select! {
-        settled = cluster.eventually("the service runs on the last instance alone", has_settled) => settled?,
-        Err(error) = web::send_requests(cluster, &mut tally) => return Err(error),
+        settled = cluster.eventually("the services run on the last instance alone", has_settled) => settled?,
+        Err(error) = web::send_requests(cluster, &[WEB, SINGLE], &mut tally) => return Err(error),
     }
     Ok(tally)
 }

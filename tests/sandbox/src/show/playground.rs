@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{
     GROUP, invoke_api,
     timeline::{Timeline, membership},
-    web,
+    web::Web,
 };
 use crate::{Ami, Function, FunctionError, FunctionOptions, GroupSpec, Launch, Sandbox};
 
@@ -46,7 +46,7 @@ impl Playground {
             for instance in sandbox.aws.instances(GROUP) {
                 sandbox.await_phase(&instance, Phase::InService).await?;
             }
-            web::deploy(&sandbox.cluster).await
+            Web { name: "web", copies: 3 }.deploy(&sandbox.cluster).await
         };
         timeline.during(&sandbox.aws, fill).await?;
         let image = Ami::new("099720109477", "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-arm64-server-20260101", 7);

@@ -1,6 +1,10 @@
-job "web" {
+job "NAME" {
   group "web" {
-    count = 3
+    count = COUNT
+
+    meta {
+      muster_surge = "SURGE"
+    }
 
     spread {
       attribute = "${node.unique.id}"
@@ -38,7 +42,7 @@ job "web" {
       }
 
       service {
-        name    = "web"
+        name    = "NAME"
         address = "${meta.address}"
         port    = "http"
 

@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 use crate::policies::OPERATIONS;
 
 /// Those of every pass, and those of an event.
-const STEADY: [Metric; 5] = [ScheduledPasses, OldestHook, StuckHooks, OpenBreakers, HeldServers];
-const OCCASIONAL: [Metric; 5] = [TimeToJoin, TimeToDrain, ForcedDrains, AbandonedLaunches, FailedReads];
+const STEADY: &[Metric] = &[ScheduledPasses, OldestHook, StuckHooks, OpenBreakers, HeldServers, BlockedDrains];
+const OCCASIONAL: &[Metric] = &[TimeToJoin, TimeToDrain, ForcedDrains, AbandonedLaunches, FailedReads];
 
 fn names(metrics: &[Metric]) -> BTreeSet<String> {
     metrics.iter().map(|metric| format!("{metric:?}")).collect()
@@ -30,7 +30,7 @@ fn each_alarm_links_to_a_section_of_its_own() -> Result<()> {
     let sections = OPERATIONS.lines().filter_map(|line| line.strip_prefix("### "));
     let mut anchors = BTreeSet::from_iter(sections.map(|title| title.to_lowercase().replace(' ', "-")));
     let resources = resources(&[])?;
-    assert_eq!(alarms(&resources).len(), 6);
+    assert_eq!(alarms(&resources).len(), 7);
     for alarm in alarms(&resources) {
         let description = alarm["AlarmDescription"]["Fn::Sub"].as_str().context("no description")?;
         let (_, anchor) = description.split_once("${DocsUrl}operations.md#").context("no link")?;
@@ -78,7 +78,7 @@ async fn each_alarm_watches_what_the_function_emits() -> Result<()> {
     let emitted = async || {
         let logs = sandbox.lifecycle.logs();
         let has = |name: &String| logs.iter().find(|line| line[name].is_number()).cloned();
-        Ok(names(&STEADY).iter().map(has).collect::<Option<Vec<_>>>())
+        Ok(names(STEADY).iter().map(has).collect::<Option<Vec<_>>>())
     };
     let lines = sandbox.eventually("a pass has emitted its metrics", emitted).await?;
 

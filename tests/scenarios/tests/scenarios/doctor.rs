@@ -13,7 +13,7 @@ use muster_sandbox::{Cli, ClusterOptions, GroupSpec, HookSpec, Launch, Sandbox, 
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 
-use crate::policies::{CONSUL, NOMAD, NOMAD_SERVERS};
+use crate::policies::{CONSUL, NOMAD, NOMAD_MOVES, NOMAD_SERVERS};
 
 /// The findings, once the exit status is seen to follow from them.
 async fn doctor(cli: &Cli) -> Result<Vec<Finding>> {
@@ -70,13 +70,17 @@ async fn a_sound_deployment_is_well_and_is_left_as_it_was() -> Result<()> {
 
     let findings = doctor(&sandbox.cli()).await?;
     assert_ills(&findings, &[]);
-    for check in ["function", "table", "auto scaling", "ec2", "nomad", "consul", "rules", "last pass", "groups"] {
+    for check in
+        ["function", "table", "auto scaling", "ec2", "events", "nomad", "consul", "rules", "last pass", "groups"]
+    {
         assert_well(&findings, check, "");
     }
     let shown = sandbox.cli().ok(&["doctor"]).await?.stdout;
     assert!(shown.ends_with("sandbox has 0 faults and 0 warnings\n"), "{shown}");
     assert_eq!(sandbox.aws.table().items()?, items);
-    for call in &sandbox.aws.calls()[earlier..] {
+    // The one write is of an entry that EventBridge rejects.
+    assert!(sandbox.aws.published_events().is_empty());
+    for call in sandbox.aws.calls()[earlier..].iter().filter(|call| call.action != "PutEvents") {
         assert!(
             ["Describe", "List", "Get", "Query", "Invoke"].iter().any(|verb| call.action.starts_with(verb)),
             "{call:?}"
@@ -177,6 +181,7 @@ async fn what_cannot_be_reached_hides_nothing_else() -> Result<()> {
         (Fault, "consul", "CONSUL_HTTP_SSL must be"),
         (Fault, "ec2", "check that EC2 is up"),
         (Fault, "rules", "ListRules"),
+        (Warning, "events", "check that EventBridge is up"),
     ];
     assert_ills(&findings, &expected);
     assert_well(&findings, "table", "");
@@ -188,9 +193,14 @@ async fn what_cannot_be_reached_hides_nothing_else() -> Result<()> {
 async fn tokens_are_judged_by_their_rights_and_their_end_and_never_shown() -> Result<()> {
     let sandbox = at_rest(ClusterOptions { acls: true, tls: Tls::Mutual, ..Default::default() }).await?;
     let Sandbox { cluster, lifecycle, .. } = &sandbox;
-    let (nomad, consul) = (cluster.nomad_token(NOMAD).await?, cluster.consul_token(CONSUL).await?);
-    lifecycle.configure("NOMAD_TOKEN", Some(&nomad));
+    let consul = cluster.consul_token(CONSUL).await?;
     lifecycle.configure("CONSUL_HTTP_TOKEN", Some(&consul));
+    lifecycle.configure("NOMAD_TOKEN", Some(&cluster.nomad_token(NOMAD).await?));
+    let lacking = [(Warning, "nomad token", "lacks alloc-lifecycle"), (Warning, "nomad token", "lacks scale-job")];
+    assert_ills(&doctor(&sandbox.cli()).await?, &lacking);
+
+    let nomad = cluster.nomad_token(&[NOMAD, NOMAD_MOVES].concat()).await?;
+    lifecycle.configure("NOMAD_TOKEN", Some(&nomad));
     let findings = doctor(&sandbox.cli()).await?;
     assert_ills(&findings, &[]);
     assert_well(&findings, "nomad token", "no management token");

@@ -83,7 +83,7 @@ async fn nodes_that_leave_together_hand_no_work_to_each_other() -> Result<()> {
     assert_eq!(sandbox.cluster.allocations("web").await?.len(), 4, "each copy moves once");
     let index = async |instance, words| node::index_of_event(&sandbox, instance, words).await;
     let last_cordon = index(&a, "ineligible").await?.max(index(&b, "ineligible").await?);
-    assert!(last_cordon < index(&a, "drain strategy set").await?.min(index(&b, "drain strategy set").await?));
+    assert!(last_cordon < node::index_of_placement(&sandbox, &c, "web").await?);
     Ok(())
 }
 

@@ -40,6 +40,13 @@ pub async fn index_of_event(sandbox: &Sandbox, instance: &Instance, words: &str)
     event.and_then(|event| event["CreateIndex"].as_u64()).with_context(|| format!("no {words:?} in {}", node["Events"]))
 }
 
+/// The Raft index at which the first copy of a job was placed on it.
+pub async fn index_of_placement(sandbox: &Sandbox, instance: &Instance, job: &str) -> Result<u64> {
+    let allocations = sandbox.cluster.allocations(job).await?;
+    let own = allocations.iter().filter(|one| one["NodeName"] == instance.name());
+    own.filter_map(|one| one["CreateIndex"].as_u64()).min().with_context(|| format!("no copy of {job} is on it"))
+}
+
 /// Cordons it, as an operator would.
 pub async fn cordon(sandbox: &Sandbox, instance: &Instance) -> Result<()> {
     let path = path(sandbox, instance).await? + "/eligibility";

@@ -20,11 +20,12 @@ async fn a_queued_node_stays_cordoned_with_its_hook_alive_and_batch_work_holds_n
     let timeout = Duration::from_secs(12);
     let sandbox = Sandbox::builder().without_consul().start().await?;
     let group = GroupSpec::pool(GROUP).hook(HookSpec::terminate().heartbeat_timeout(timeout));
-    sandbox.create_pool(group.tag("muster:max-drains", "1"))?;
+    // The services are pinned, so they have no room elsewhere.
+    sandbox.create_pool(group.tag("muster:max-drains", "1").tag("muster:no-room", "drain"))?;
     let [batch, first, queued] = sandbox.launch_in_service(GROUP).await?;
     let render = JobSpec::batch("render").pinned().run_on(&sandbox, &[&batch]).await?;
     let web = JobSpec::service("web").pinned().lingering().run_on(&sandbox, &[&first]).await?;
-    JobSpec::service("api").pinned().run_on(&sandbox, &[&queued]).await?;
+    let api = JobSpec::service("api").pinned().run_on(&sandbox, &[&queued]).await?;
 
     sandbox.aws.terminate([&batch])?;
     sandbox
@@ -35,7 +36,7 @@ async fn a_queued_node_stays_cordoned_with_its_hook_alive_and_batch_work_holds_n
     sandbox.aws.terminate([&queued])?;
     waiting(&sandbox, &queued, |wait| *wait == Wait::Queued(1)).await?;
     outlives_its_timeout(&sandbox, &queued, timeout).await?;
-    assert!(node::is_cordoned(&sandbox, &queued).await? && node::read(&sandbox, &queued).await?["LastDrain"].is_null());
+    assert!(node::is_cordoned(&sandbox, &queued).await? && !api.was_told_to_stop(&queued));
 
     web.let_stop()?;
     released_empty(&sandbox, &first).await?;

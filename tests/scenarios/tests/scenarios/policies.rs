@@ -1,7 +1,9 @@
 //! Muster's ACL policies, cut from `docs/operations.md` so that what is documented is what is tested.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
-use muster_planner::{Agent, Finding, Level};
+use muster_planner::{Agent, Finding, Level, stable_hash};
 use muster_reconciler::ports::{Quorum, Registry, orchestrator::OrchestratorCore};
 use muster_sandbox::{Cluster, ClusterOptions};
 use serde_json::json;
@@ -10,6 +12,7 @@ use crate::connection::Setup;
 
 pub const OPERATIONS: &str = include_str!("../../../../docs/operations.md");
 pub const NOMAD: &str = block("```hcl\n# Nomad\n");
+pub const NOMAD_MOVES: &str = block("```hcl\n# Nomad, for Muster to move work itself\n");
 pub const NOMAD_SERVERS: &str = block("```hcl\n# Nomad, if Muster has a group of its servers\n");
 pub const CONSUL: &str = block("```hcl\n# Consul\n");
 
@@ -59,9 +62,13 @@ async fn each_rule_for_nomad_is_needed_and_its_lack_is_found() -> Result<()> {
         assert!(refusal.contains("NOMAD_TOKEN"), "{refusal}");
     }
 
-    assert_eq!(fixes(with(NOMAD).await?.checkup().await), [""; 0]);
+    assert_eq!(fixes(with(&format!("{NOMAD}{NOMAD_MOVES}")).await?.checkup().await), [""; 0]);
+    for right in ["alloc-lifecycle", "scale-job"] {
+        let fixes = fixes(with(&format!("{NOMAD}{}", NOMAD_MOVES.replace(right, "read-job"))).await?.checkup().await);
+        assert!(matches!(&fixes[..], [fix] if fix.contains(right)), "{right}: {fixes:?}");
+    }
     for (rule, policy) in weakened(NOMAD) {
-        let fixes = fixes(with(&policy).await?.checkup().await);
+        let fixes = fixes(with(&format!("{policy}{NOMAD_MOVES}")).await?.checkup().await);
         assert!(matches!(&fixes[..], [fix] if fix.contains(rule)), "{rule}: {fixes:?}");
     }
     Ok(())
@@ -98,6 +105,17 @@ fn servers_give_the_function_the_policies_of_the_manual() {
     let lines = |text: &str| Vec::from_iter(text.lines().filter(|line| line.contains('=')).map(str::to_owned));
     let nomad = include_str!("../../../../shared/bootstrap/node/acl/nomad-function.hcl");
     let consul = include_str!("../../../../shared/bootstrap/node/acl/consul-function.hcl");
-    assert_eq!(lines(nomad), [lines(NOMAD), lines(NOMAD_SERVERS)].concat());
+    assert_eq!(lines(nomad), [lines(NOMAD), lines(NOMAD_MOVES), lines(NOMAD_SERVERS)].concat());
     assert_eq!(lines(consul), lines(CONSUL));
+}
+
+/// Only a server that boots writes the policies. So a release that changes them must also change the launch template.
+#[test]
+fn changed_policies_roll_the_servers() -> Result<()> {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/bootstrap/node/acl");
+    let files = std::fs::read_dir(directory)?.map(|file| Ok(file?.path())).collect::<Result<BTreeSet<_>>>()?;
+    let policies = files.iter().map(std::fs::read_to_string).collect::<Result<String, _>>()?;
+    let tag = format!(r#"{{Key: "muster:policies", Value: "{:016x}"}}"#, stable_hash(&policies));
+    assert!(include_str!("../../../../infra/cloudformation/servers.yaml").contains(&tag), "servers.yaml needs {tag}");
+    Ok(())
 }

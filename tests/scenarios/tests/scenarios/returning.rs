@@ -109,7 +109,7 @@ async fn standby_is_drained_and_restored_and_a_detached_node_is_left_alone() -> 
 async fn a_new_root_volume_is_bootstrapped_and_gated_on_its_own_node_and_the_old_one_is_purged() -> Result<()> {
     let sandbox = start().await?;
     sandbox.aws.table().put_pool(&pool())?;
-    sandbox.aws.create_group(GroupSpec::pool(GROUP))?;
+    sandbox.aws.create_group(GroupSpec::pool(GROUP).tag("muster:no-room", "drain"))?;
     let [instance] = sandbox.launch_in_service(GROUP).await?;
     let old = node::read(&sandbox, &instance).await?["ID"].take();
     let web = JobSpec::service("web").lingering().run_on(&sandbox, &[&instance]).await?;

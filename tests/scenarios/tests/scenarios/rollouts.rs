@@ -42,7 +42,7 @@ impl Rollout {
             async || Ok(sandbox.cluster.allocations("web").await?.iter().any(|one| one["NodeName"] == new.name()));
         sandbox.eventually("the work is placed on the new node", is_placed).await?;
         let cordon = node::index_of_event(&sandbox, &next, "ineligible").await?;
-        assert!(cordon < node::index_of_event(&sandbox, &draining, "drain strategy set").await?);
+        assert!(cordon < node::index_of_placement(&sandbox, &new, "web").await?);
         held(&draining, HookKind::Terminate).await?;
         assert!(node::is_cordoned(&sandbox, &next).await?);
         assert_eq!(sandbox.cluster.allocations("web").await?.len(), 2, "the work moves once");

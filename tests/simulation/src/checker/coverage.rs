@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 /// The promises that the simulation can see. The others are tested in the sandbox.
-const PROMISES: std::ops::RangeInclusive<u8> = 1..=7;
+const PROMISES: [u8; 9] = [1, 2, 3, 4, 5, 6, 7, 11, 12];
 /// A promise has to be checked at least once in this many seeds.
 const SEEDS_PER_CHECK: u64 = 10;
 
@@ -47,6 +47,9 @@ excuses! {
     NoChance = "no chance",
     ConsulUnreachable = "Consul unreachable",
     Suspended = "suspended",
+    RecentChange = "recent change",
+    RoomUnknown = "room unknown",
+    Unjudged = "unjudged",
 }
 
 /// How often a check was waived, and how often it would otherwise have failed.
@@ -92,7 +95,7 @@ impl Coverage {
             let checked = self.checked(*promise);
             checked * SEEDS_PER_CHECK < seeds || checked < self.excuses(*promise).map(|(_, waived)| waived.all).sum()
         };
-        PROMISES.filter(is_undertested).collect()
+        PROMISES.into_iter().filter(is_undertested).collect()
     }
 
     fn checked(&self, promise: u8) -> u64 {

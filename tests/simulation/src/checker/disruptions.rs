@@ -6,7 +6,7 @@ use muster_planner::{HookKind, LifecycleState, Service};
 use super::{Excuse, MAX_CALL_DELAY, hooks::TIME_TO_ACT};
 use crate::{
     mins, secs,
-    world::{HookRun, Node, World},
+    world::{Allocation, HookRun, Mover, Node, World},
 };
 
 impl World {
@@ -149,7 +149,19 @@ impl World {
         {
             return;
         }
-        let draining = self.nomad.nodes.iter().filter(|other| other.listed.drain.is_some()).map(|other| other.instance);
+        let is_being_drained = |other: &Node| {
+            let since = self.instances[other.instance].chosen;
+            let has_begun = |one: &Allocation| matches!(one.mover, Some(Mover::Muster(read)) if Some(read) > since);
+            let is_unmoved = |one: &Allocation| one.ordered.is_none() && self.is_serving(one);
+            other.listed.drain.is_some()
+                || (other.allocations.iter().any(has_begun) && other.allocations.iter().any(is_unmoved))
+        };
+        let draining = self
+            .nomad
+            .nodes
+            .iter()
+            .filter(|other| other.instance != index && is_being_drained(other))
+            .map(|other| other.instance);
         let draining = draining.filter(|&other| self.instances[other].group == instance.group && moves_work(other));
         let limit = group.max_drains.or(group.max_drains_percent.map(|percent| self.share_of(instance.group, percent)));
         let is_out_of_turn = limit.map(|limit| draining.count() >= limit);
@@ -178,7 +190,7 @@ impl World {
         others.all(|other| Some(other.state.since() + MAX_CALL_DELAY) < instance.replaced)
     }
 
-    fn may_be_out_of_time(&self, index: usize) -> bool {
+    pub(super) fn may_be_out_of_time(&self, index: usize) -> bool {
         let instance = &self.instances[index];
         let is_late = |hook: &HookRun| self.now > hook.began + hook.spec.global_timeout / 3;
         instance.reclaim.is_some() || instance.hooks.iter().filter(|hook| hook.is_pending()).any(is_late)

@@ -3,7 +3,9 @@
 mod coverage;
 mod disruptions;
 mod hooks;
+mod moves;
 mod nodes;
+mod outcomes;
 mod progress;
 mod quorum;
 mod spot;
@@ -18,6 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 use muster_planner::{InstanceId, Service};
 
 pub use self::coverage::{Coverage, Excuse};
+pub(crate) use self::moves::Reading;
 use crate::{
     Outage, mins, secs,
     time::{LONG_AGO, START},
@@ -73,6 +76,18 @@ pub(crate) struct Checker {
     last_uncordon_applied: BTreeMap<usize, Timestamp>,
     /// When each pending hook could first be put on record, by its instance and its start.
     recordable: BTreeMap<(usize, Timestamp), Timestamp>,
+    /// When every group that takes work last had a desired capacity of 0.
+    last_ending: Option<Timestamp>,
+    /// The jobs of which a deployment has failed.
+    pub failed_deployments: BTreeSet<usize>,
+    /// How many reads of the workload have failed since one succeeded.
+    failed_workload_reads: u32,
+    /// When that was last so many that Muster may drain without it.
+    workload_given_up: Option<Timestamp>,
+    /// The allocations that a record has given a fate.
+    recorded_work: BTreeSet<String>,
+    /// The allocations that an event has named as cut short.
+    announced_work: BTreeSet<String>,
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
     /// The instances whose node Muster has had every chance to bind to them.

@@ -6,12 +6,12 @@ use muster_planner::{
 };
 
 use super::{
-    Excuse,
+    Excuse, Reading,
     hooks::{NEW_NODE_WINDOW, TIME_TO_ACT},
 };
 use crate::{
     Outage, secs,
-    world::{EndedBy, HookRun, Node, Owner, World},
+    world::{EndedBy, HookRun, Instance, Node, Owner, World},
 };
 
 /// A holder whose reads work cannot have missed a node that has existed, or been leaving, for this long.
@@ -135,32 +135,66 @@ impl World {
         (excuse, has_returned && !state.is_some_and(LifecycleState::is_leaving))
     }
 
-    pub(crate) fn check_drain(&mut self, id: &NodeId, scope: Scope, remaining: SignedDuration, sent: Timestamp) {
-        let Some(index) = self.note_cordon(id) else { return };
+    /// Promise 5: work is taken off a node only if it may be leaving. Returns whether that is for its present departure.
+    fn check_departure(&mut self, index: usize, sent: Timestamp) -> bool {
         let is_staying = !self.may_be_leaving(index);
         let excuses = [self.has_just_returned(index, sent)];
         self.check(5, index, is_staying.then_some("is staying, but its node was drained"), &excuses);
-        // This drain was sent for an earlier departure, from which the instance has returned.
-        if self.instances[index]
-            .returned
-            .is_some_and(|at| self.instances[index].chosen.is_none_or(|chosen| sent < chosen.max(at)))
-        {
-            return self.checker.coverage.count(7, Some(Excuse::RecentReturn), false);
+        let Instance { returned, chosen, .. } = self.instances[index];
+        let has_returned = returned.is_some_and(|at| chosen.is_none_or(|chosen| sent < chosen.max(at)));
+        if has_returned {
+            self.checker.coverage.count(7, Some(Excuse::RecentReturn), false);
         }
+        !has_returned
+    }
+
+    /// Whether a Spot warning, or a hook's global timeout, leaves no more than `remaining` for the work.
+    pub(super) fn is_out_of_time(&self, index: usize, remaining: SignedDuration, sent: Timestamp) -> bool {
         let (instance, grace) = (&self.instances[index], self.settings.stop_grace);
         let ahead = grace * 2 + remaining.clamp(SignedDuration::ZERO, self.group_of(index).drain_deadline) + secs(5);
         let mut unanswered =
             instance.hooks.iter().filter(|hook| !matches!(hook.end, Some((at, EndedBy::Muster(_))) if at < sent));
-        let is_out_of_time =
-            instance.reclaim.is_some() || unanswered.any(|hook| self.is_near_global_timeout(hook, ahead));
-        let began = self.node_of(index).and_then(|node| node.cordoned).into_iter().chain(instance.chosen).min();
-        let deadline = began.unwrap_or(sent) + self.group_of(index).drain_deadline - self.clock_margin() - secs(5);
+        instance.reclaim.is_some() || unanswered.any(|hook| self.is_near_global_timeout(hook, ahead))
+    }
+
+    /// No drain of the instance may have an earlier deadline.
+    pub(super) fn earliest_deadline(&self, index: usize, sent: Timestamp) -> Timestamp {
+        let cordoned = self.node_of(index).and_then(|node| node.cordoned);
+        let began = cordoned.into_iter().chain(self.instances[index].chosen).min();
+        began.unwrap_or(sent) + self.group_of(index).drain_deadline - self.clock_margin() - secs(5)
+    }
+
+    /// Stopping a single copy is held to the same order as a drain. Returns whether the call needs further checks.
+    pub(super) fn check_move(&mut self, index: usize, is_service: bool, sent: Timestamp) -> bool {
+        let is_current = self.check_ownership(index, "had a copy stopped") && self.check_departure(index, sent);
+        if is_current && !self.is_out_of_time(index, self.group_of(index).drain_deadline, sent) {
+            self.check_cordon_order(index, sent);
+            if is_service {
+                self.check_drain_gates(index, sent);
+            }
+        }
+        is_current
+    }
+
+    pub(crate) fn check_drain(
+        &mut self,
+        id: &NodeId,
+        scope: Scope,
+        remaining: SignedDuration,
+        reading: Option<&Reading>,
+        sent: Timestamp,
+    ) {
+        let Some(index) = self.note_cordon(id).filter(|index| self.check_departure(*index, sent)) else { return };
+        self.check_handover(index, scope, remaining, reading, sent);
+        let (deadline, grace) = (self.earliest_deadline(index, sent), self.settings.stop_grace);
+        let is_out_of_time = self.is_out_of_time(index, remaining, sent);
         let work = self.running_on(index).find(|task| !self.is_system(task)).map(|task| task.name.clone());
 
         match (scope, work) {
             _ if is_out_of_time => self.checker.coverage.count(7, Some(Excuse::OutOfTime), false),
             (Scope::Work, _) => {
-                self.check(1, index, (sent + remaining < deadline).then_some("was drained too hastily"), &[]);
+                let is_hasty = sent + remaining < deadline && !self.may_be_ending(sent);
+                self.check(1, index, is_hasty.then_some("was drained too hastily"), &[]);
                 self.check_cordon_order(index, sent);
                 self.check_drain_gates(index, sent);
             }

@@ -19,6 +19,7 @@ impl World {
     pub(crate) fn check_each_second(&mut self) {
         self.note_suspensions();
         self.note_time_to_act();
+        self.note_ending();
         for index in 0..self.instances.len() {
             self.note_return(index);
             let instance = &self.instances[index];
@@ -89,14 +90,16 @@ impl World {
 
     /// The first thing that Muster has yet to finish.
     pub(crate) fn unfinished(&self) -> Option<Violation> {
-        (0..self.instances.len()).filter(|&index| self.group_of(index).owner == Owner::Muster).find_map(|index| {
-            let what = format!("{} {}", self.instances[index].id, self.unfinished_for(index)?);
-            Some(Violation { promise: 6, what })
-        })
+        let mut own = (0..self.instances.len()).filter(|&index| self.group_of(index).owner == Owner::Muster);
+        let instance =
+            own.find_map(|index| Some(format!("{} {}", self.instances[index].id, self.unfinished_for(index)?)));
+        let unsettled = instance.or_else(|| self.unrestored_count()).map(|what| Violation { promise: 6, what });
+        unsettled.or_else(|| self.unaccounted_work().map(|what| Violation { promise: 12, what }))
     }
 
     /// Counts the instances that [`Self::unfinished`] has found nothing wrong with, at the end of a scenario.
     pub(crate) fn count_finished(&mut self) {
+        self.count_accounted_work();
         for index in 0..self.instances.len() {
             if self.group_of(index).owner == Owner::Muster {
                 let is_gone = !self.instances[index].is_alive();

@@ -11,7 +11,7 @@ use muster_planner::{
 };
 use muster_reconciler::ports::{
     Cursor, Quorum, Registry, Result, WATCH_WAIT,
-    orchestrator::{OrchestratorCore, ServerVersion},
+    orchestrator::{OrchestratorCore, ServerVersion, WorkControl},
 };
 
 use super::LinkState;
@@ -62,7 +62,7 @@ impl Quorum for Servers {
     }
 }
 
-fn filtered(service: Service) -> Fault {
+pub fn filtered(service: Service) -> Fault {
     Fault::new(service, FaultKind::Filtered, "the token cannot see everything")
 }
 
@@ -153,9 +153,10 @@ impl OrchestratorCore for Servers {
 
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
         let (node, remaining) = (node.clone(), drain.deadline.duration_since(self.shared.timers.now() + self.skew));
+        let reading = self.reading.borrow().clone();
         self.write(Nomad, Some(&Effect::Drain(node.clone(), drain)), move |world, sent| {
-            world.check_drain(&node, drain.scope, remaining, sent);
-            world.drain(&node, drain, remaining);
+            world.check_drain(&node, drain.scope, remaining, reading.as_ref(), sent);
+            world.drain(&node, drain, remaining, None);
             Ok(())
         })
         .await
@@ -175,6 +176,10 @@ impl OrchestratorCore for Servers {
     }
 
     fn quorum(&self) -> Option<&dyn Quorum> {
+        Some(self)
+    }
+
+    fn work_control(&self) -> Option<&dyn WorkControl> {
         Some(self)
     }
 

@@ -3,9 +3,10 @@
 mod aws;
 mod cluster;
 mod store;
+mod work;
 
 use std::{
-    cell::{Cell, RefMut},
+    cell::{Cell, RefCell, RefMut},
     fmt,
     future::{pending, poll_fn},
     ops::Deref,
@@ -20,7 +21,9 @@ use muster_reconciler::ports::{Clock, Metrics, PortSet, Result};
 
 use self::cluster::Servers;
 use crate::{
-    Outage, secs,
+    Outage,
+    checker::Reading,
+    secs,
     simulation::Shared,
     world::{World, trace},
 };
@@ -75,6 +78,8 @@ pub struct LinkState {
     /// The instances whose Spot warnings the invocation was called with.
     warnings: Vec<InstanceId>,
     began: Timestamp,
+    /// The truth behind the last workload that this invocation was given.
+    reading: RefCell<Option<Reading>>,
 }
 
 impl Link {
@@ -87,7 +92,17 @@ impl Link {
     ) -> Self {
         let (process_state, zero_sleeps, began) =
             (Cell::new(ProcessState::Running), Cell::default(), shared.timers.now());
-        let state = Rc::new(LinkState { shared, name, skew, process_state, checked, zero_sleeps, warnings, began });
+        let state = Rc::new(LinkState {
+            shared,
+            name,
+            skew,
+            process_state,
+            checked,
+            zero_sleeps,
+            warnings,
+            began,
+            reading: RefCell::default(),
+        });
         let servers = |raft_group| Servers { state: state.clone(), raft_group };
         Self { nomad: servers(RaftGroup::Orchestrator), consul: servers(RaftGroup::Registry), state }
     }
@@ -103,6 +118,7 @@ impl Link {
             commands: self,
             stacks: self,
             balancers: self,
+            announcer: Some(self),
             orchestrator: Ok(&self.nomad),
             registry: Ok(&self.consul),
         }

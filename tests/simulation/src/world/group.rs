@@ -73,6 +73,8 @@ pub struct GroupSpec {
     pub max_drains_percent: Option<usize>,
     /// Its `muster:rebalance`.
     pub on_rebalance: &'static str,
+    /// Whether its `muster:no-room` is `wait`.
+    pub waits_for_room: bool,
     /// When its instance refresh runs.
     pub refresh: Option<Range<Timestamp>>,
 }
@@ -105,6 +107,7 @@ impl GroupSpec {
             max_drains: None,
             max_drains_percent: None,
             on_rebalance: "ignore",
+            waits_for_room: true,
             refresh: None,
         };
         group.with_hooks("muster", mins(5))

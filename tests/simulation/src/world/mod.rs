@@ -6,12 +6,15 @@ mod consul;
 mod ec2;
 mod group;
 mod instance;
+mod jobs;
 mod nomad;
 mod operator;
 mod out_of_service;
 mod raft;
 mod scaling;
+mod scheduler;
 mod table;
+mod workload;
 
 use std::fmt;
 
@@ -19,15 +22,16 @@ use jiff::{SignedDuration, Timestamp};
 use muster_planner::{InstanceId, Metric, Service, Settings};
 use muster_reconciler::Event;
 
-pub(crate) use self::raft::Raft;
 use self::{capacity::Capacity, consul::Agent, nomad::Nomad};
 pub use self::{
     group::{GroupSpec, Owner},
     instance::{BootProfile, EndedBy, HookRun, Instance},
-    nomad::{Allocation, JobKind, JobSpec, Node},
+    jobs::{Allocation, Flaw, JobKind, JobOptions, JobSpec},
+    nomad::Node,
     raft::Removers,
     table::Table,
 };
+pub(crate) use self::{jobs::Mover, raft::Raft, scheduler::Place};
 #[allow(deprecated)]
 pub use crate::deprecated::Nature;
 use crate::{FaultPlan, checker::Checker, rng::Rng, time::START};
@@ -54,8 +58,10 @@ pub struct World {
     pub detach_takes: SignedDuration,
     /// How long a poststop task runs once the main task of batch work has ended.
     pub poststop_takes: SignedDuration,
-    /// How many copies of services and batch jobs a node has room for.
+    /// How many copies of services and batch jobs a node has room for, if each has the size 1.
     pub node_capacity: usize,
+    /// Whether Muster's token has `alloc-lifecycle` and `scale-job`.
+    pub may_stop_allocations: bool,
     /// Who may take a dead server out of its peer set.
     pub removers: Removers,
     /// Every instance that has existed. Methods identify an instance by its index here.
@@ -97,6 +103,7 @@ impl World {
             detach_takes: SignedDuration::ZERO,
             poststop_takes: SignedDuration::ZERO,
             node_capacity: usize::MAX,
+            may_stop_allocations: true,
             removers: Removers::Both,
             outbox: Vec::new(),
             rng: Rng::new(seed),

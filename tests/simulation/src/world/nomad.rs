@@ -1,41 +1,21 @@
-//! Nomad's scheduler and drainer, and the tasks that really run.
+//! Nomad's clients and its drainer, and the tasks that really run.
 
 use std::task::Waker;
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Drain, NodeId, NodeStatus, Scope, Task};
+use muster_planner::{Drain, NodeId, NodeStatus, Scope, Task, workload::Desired};
 
-use super::{World, trace};
+use super::{
+    World,
+    jobs::{Allocation, Job, JobKind, JobSpec, Mover},
+    trace,
+};
 use crate::{secs, time::LONG_AGO};
 
 /// A missed heartbeat, and its grace.
 const DOWN_AFTER: SignedDuration = secs(20);
-/// How long a replacement takes to be healthy, before the job's next copy may move.
-const MIGRATION: SignedDuration = secs(10);
 /// A client kills a task that its server has forgotten within its `max_kill_timeout`.
 const MAX_KILL_TIMEOUT: SignedDuration = secs(30);
-
-/// How a job is scheduled.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum JobKind {
-    /// This many copies, which a drain moves one at a time.
-    Service(usize),
-    /// This many copies, which a drain leaves to finish until its deadline.
-    Batch(usize),
-    /// A copy on each node, which stops last.
-    System,
-}
-
-/// A Nomad job.
-#[derive(Debug, Clone, Copy)]
-pub struct JobSpec {
-    /// How it is scheduled.
-    pub kind: JobKind,
-    /// How long a task takes to stop once it is told to.
-    pub stops_in: SignedDuration,
-    /// Whether the job is hidden while Muster's token is filtered.
-    pub hidden: bool,
-}
 
 /// A Nomad client.
 #[derive(Debug, Clone)]
@@ -68,22 +48,6 @@ pub struct Node {
     pub(crate) modify_index: u64,
 }
 
-/// One copy of a job, on one node.
-#[derive(Debug, Clone)]
-pub struct Allocation {
-    /// The index of its job, in the order of submission.
-    pub job: usize,
-    /// When the server ordered it to stop, or marked it as lost.
-    pub ordered: Option<Timestamp>,
-    /// When its process has ended and its volumes are detached, once it has been told to.
-    pub ends: Option<Timestamp>,
-    pub(crate) name: String,
-    /// Whether the server has heard of its end.
-    reported: bool,
-    /// Whether the server has forgotten it, though its process may run on.
-    collected: bool,
-}
-
 #[derive(Default)]
 pub(crate) struct Nomad {
     pub nodes: Vec<Node>,
@@ -92,38 +56,31 @@ pub(crate) struct Nomad {
     pub modify_index: u64,
     /// Since when work has found no room.
     pub unplaced: Option<Timestamp>,
+    /// When room was last lost or taken, other than by a service that Muster moved.
+    pub room_shrank: Timestamp,
     pub watchers: Vec<Waker>,
 }
 
-pub(crate) struct Job {
-    pub spec: JobSpec,
-    next_move: Timestamp,
-}
-
 impl Node {
-    fn is_eligible(&self) -> bool {
+    pub(crate) fn is_eligible(&self) -> bool {
         !self.purged && !self.listed.cordoned && self.listed.status == NodeStatus::Ready
     }
 
-    fn copies(&self, job: usize) -> usize {
+    pub(super) fn copies(&self, job: usize) -> usize {
         self.allocations.iter().filter(|one| one.job == job && one.ordered.is_none()).count()
     }
 
-    fn order_stop(&mut self, now: Timestamp, mut is_meant: impl FnMut(&Allocation) -> bool) {
-        for allocation in self.allocations.iter_mut().filter(|one| one.ordered.is_none() && is_meant(one)) {
-            allocation.ordered = Some(now);
+    /// Gives up on the copies that have not ended, as the server does when their node is down.
+    fn lose_allocations(&mut self, jobs: &mut [Job], now: Timestamp) {
+        for one in self.allocations.iter_mut().filter(|one| matches!(one.desired, Desired::Run | Desired::Move)) {
+            one.stop(Desired::Stopped, now);
+            (one.is_lost, jobs[one.job].disturbed) = (!one.has_failed, now);
             self.modify_index += 1;
         }
     }
 }
 
 impl World {
-    /// Submits a job.
-    pub fn run_job(&mut self, spec: JobSpec) {
-        trace!(self, "job-{} is {spec:?}", self.nomad.jobs.len());
-        self.nomad.jobs.push(Job { spec, next_move: self.now });
-    }
-
     /// An instance's node, once it has registered.
     pub fn node_of(&self, index: usize) -> Option<&Node> {
         self.nomad.nodes.iter().find(|node| node.instance == index && node.disk == self.instances[index].disk)
@@ -140,9 +97,11 @@ impl World {
 
     pub(super) fn end_processes(&mut self, index: usize) {
         let own = self.nomad.nodes.iter_mut().filter(|node| node.instance == index);
-        for allocation in own.flat_map(|node| &mut node.allocations) {
-            allocation.ordered.get_or_insert(self.now);
-            allocation.ends = Some(allocation.ends.map_or(self.now, |ends| ends.min(self.now)));
+        for node in own {
+            node.lose_allocations(&mut self.nomad.jobs, self.now);
+            for allocation in &mut node.allocations {
+                allocation.ends = Some(allocation.ends.map_or(self.now, |ends| ends.min(self.now)));
+            }
         }
     }
 
@@ -156,7 +115,7 @@ impl World {
         self.nomad.jobs[allocation.job].spec.kind == JobKind::System
     }
 
-    pub(super) fn advance_nomad(&mut self) {
+    pub(crate) fn advance_nomad(&mut self) {
         let version =
             |nomad: &Nomad| nomad.modify_index + nomad.nodes.iter().map(|node| node.modify_index).sum::<u64>();
         let before = version(&self.nomad);
@@ -214,7 +173,7 @@ impl World {
         let instance = &self.instances[node.instance];
         let status = match if node.disk == instance.disk { instance.disconnected_since(now) } else { Some(LONG_AGO) } {
             Some(since) if now >= since + DOWN_AFTER => {
-                node.order_stop(now, |_| true);
+                node.lose_allocations(jobs, now);
                 NodeStatus::Silent
             }
             Some(_) => return,
@@ -246,63 +205,40 @@ impl World {
         if std::mem::replace(&mut node.listed.status, status) != status {
             trace!(self, "{} is {status:?}", node.listed.id);
             *modify_index += 1;
+            self.nomad.room_shrank = now;
         }
     }
 
-    /// The drain is over as soon as the last tasks have been asked to stop.
-    fn advance_drain(&mut self, node: usize) {
-        let Some(drain) = self.nomad.nodes[node].listed.drain else { return };
-        let has_room = self.nomad.nodes.iter().any(Node::is_eligible);
-        let (now, Nomad { nodes, jobs, modify_index, .. }) = (self.now, &mut self.nomad);
-        let node = &mut nodes[node];
-        node.order_stop(now, |allocation| {
-            let job = &mut jobs[allocation.job];
-            let moves = matches!(job.spec.kind, JobKind::Service(_)) && now >= job.next_move;
-            if moves {
-                job.next_move = now + if has_room { MIGRATION } else { MIGRATION * 30 };
-            }
-            moves
-        });
-        let is_work = |allocation: &Allocation| jobs[allocation.job].spec.kind != JobKind::System;
-        if now >= node.forced || node.allocations.iter().all(|one| one.reported || !is_work(one)) {
-            node.order_stop(now, |one| drain.scope == Scope::Everything || is_work(one));
-            (node.listed.drain, *modify_index) = (None, *modify_index + 1);
-            trace!(self, "Nomad calls the drain of {} complete", node.listed.id);
-        }
-    }
-
-    /// Places the job's missing copies, and returns whether all of them have a node.
-    fn schedule_job(&mut self, job: usize) -> bool {
-        loop {
-            let nodes = &self.nomad.nodes;
-            let mut open = (0..nodes.len()).filter(|&node| nodes[node].is_eligible());
-            let load = |node: usize| {
-                nodes[node].allocations.iter().filter(|one| one.ordered.is_none() && !self.is_system(one)).count()
+    /// Services move while their groups have enough copies with a verdict, good or bad. The drain is over as soon as the
+    /// last tasks have been asked to stop.
+    fn advance_drain(&mut self, at: usize) {
+        let (now, node) = (self.now, &self.nomad.nodes[at]);
+        let Some(drain) = node.listed.drain else { return };
+        let mover = if node.listed.foreign_drain.is_some() { Mover::ForeignDrain } else { Mover::OwnDrain };
+        let is_over = now >= node.forced || node.allocations.iter().all(|one| one.reported || self.is_system(one));
+        for place in (0..node.allocations.len()).map(|own| (at, own)) {
+            let one = self.allocation(place);
+            let (job, own) = (one.job, &self.nomad.jobs[one.job]);
+            let is_judged =
+                |one: &Allocation| one.desired == Desired::Run && one.holds_room() && one.verdict(now).is_some();
+            let can_spare =
+                || self.copies_of(job).filter(|(_, one)| is_judged(one)).count() + own.options.max_parallel > own.count;
+            let desired = match own.spec.kind {
+                _ if one.desired != Desired::Run || one.has_failed => continue,
+                JobKind::Service(_) if is_over || can_spare() => Desired::Move,
+                JobKind::Batch(_) if is_over => Desired::Dropped,
+                JobKind::System if is_over && drain.scope == Scope::Everything => Desired::Stopped,
+                _ => continue,
             };
-            let chosen = match self.nomad.jobs[job].spec.kind {
-                JobKind::System => match open.find(|&node| nodes[node].copies(job) == 0) {
-                    None => return true,
-                    node => node,
-                },
-                JobKind::Service(wanted) | JobKind::Batch(wanted) => {
-                    if nodes.iter().map(|node| node.copies(job)).sum::<usize>() >= wanted {
-                        return true;
-                    }
-                    open.filter(|&node| load(node) < self.node_capacity).min_by_key(|&node| nodes[node].copies(job))
-                }
-            };
-            let Some(node) = chosen.map(|node| &mut self.nomad.nodes[node]) else { return false };
-            let name = format!("job-{job}@{}#{}", node.listed.id, node.allocations.len());
-            trace!(self, "{name} starts");
-            node.allocations.push(Allocation {
-                job,
-                name,
-                ordered: None,
-                ends: None,
-                reported: false,
-                collected: false,
+            self.nomad.jobs[job].disturbed = now;
+            self.change_allocation(place, |one| {
+                one.stop(desired, now);
+                one.mover = Some(mover);
             });
-            node.modify_index += 1;
+        }
+        if is_over {
+            (self.nomad.nodes[at].listed.drain, self.nomad.modify_index) = (None, self.nomad.modify_index + 1);
+            trace!(self, "Nomad calls the drain of {} complete", self.nomad.nodes[at].listed.id);
         }
     }
 
@@ -328,6 +264,9 @@ impl World {
 
     pub(crate) fn cordon(&mut self, id: &NodeId) {
         let now = self.now;
+        if self.known_node(id).is_some_and(Node::is_eligible) {
+            self.nomad.room_shrank = now;
+        }
         self.change_node(id, |node| {
             node.listed.cordoned = true;
             node.cordoned.get_or_insert(now);
@@ -335,11 +274,17 @@ impl World {
     }
 
     /// Nomad counts `remaining` from now, and gathers deadlines in windows of 5 s.
-    pub(crate) fn drain(&mut self, id: &NodeId, drain: Drain, remaining: SignedDuration) {
+    pub(crate) fn drain(
+        &mut self,
+        id: &NodeId,
+        drain: Drain,
+        remaining: SignedDuration,
+        began_elsewhere: Option<Timestamp>,
+    ) {
         let forced = self.now.checked_add(remaining + self.rng.secs(0..=4)).unwrap_or(Timestamp::MAX);
         self.cordon(id);
         self.change_node(id, |node| {
-            (node.listed.drain, node.listed.foreign_drain, node.forced) = (Some(drain), None, forced);
+            (node.listed.drain, node.listed.foreign_drain, node.forced) = (Some(drain), began_elsewhere, forced);
             node.listed.drained_itself = false;
         });
     }
@@ -367,8 +312,9 @@ impl World {
         let batch: Vec<_> = self.nomad.jobs.iter().map(|job| matches!(job.spec.kind, JobKind::Batch(_))).collect();
         let (now, poststop_takes) = (self.now, self.poststop_takes);
         self.change_node(&id, |node| {
-            for one in node.allocations.iter_mut().filter(|one| batch[one.job] && one.ordered.is_none()) {
-                (one.ordered, one.ends) = (Some(now), Some(now + poststop_takes));
+            for one in node.allocations.iter_mut().filter(|one| batch[one.job] && one.desired == Desired::Run) {
+                one.stop(Desired::Stopped, now);
+                one.ends = Some(now + poststop_takes);
                 node.modify_index += 1;
             }
         });

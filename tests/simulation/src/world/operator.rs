@@ -79,7 +79,7 @@ impl World {
         self.instances[index].cordoned_by_operator = true;
         self.cordon(&id);
         if let Some(within) = drain_within {
-            self.drain(&id, Drain { deadline: now + within, scope: Scope::Everything }, within);
+            self.drain(&id, Drain { deadline: now + within, scope: Scope::Everything }, within, Some(now));
         }
         self.change_node(&id, |node| {
             (node.operator_cordon_at, node.listed.foreign_drain) = (Some(now), drain_within.map(|_| now))

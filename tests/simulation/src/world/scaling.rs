@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use muster_planner::{
     Action, DRAIN_DEADLINE_TAG, Fault, FaultKind, Group, HookDestination, HookKind, LifecycleState, MAX_DRAINS_TAG,
-    MODE_TAG, MachineState, Notice, Pool, REBALANCE_TAG, ROLE_TAG, Service, Verdict,
+    MODE_TAG, MachineState, NO_ROOM_TAG, Notice, Pool, REBALANCE_TAG, ROLE_TAG, Service, Verdict,
 };
 use muster_reconciler::Event;
 
@@ -241,6 +241,7 @@ impl World {
                 ROLE_TAG => group.role_tag(),
                 MAX_DRAINS_TAG => max_drains.as_deref(),
                 REBALANCE_TAG => Some(group.on_rebalance),
+                NO_ROOM_TAG => (!group.waits_for_room).then_some("drain"),
                 "aws:cloudformation:stack-id" | "aws:cloudformation:logical-id" => Some("stack"),
                 _ => None,
             };

@@ -11,7 +11,7 @@ use super::{World, trace};
 /// One cluster's items.
 #[derive(Debug, Clone, Default)]
 pub struct Table {
-    /// Members and breakers.
+    /// Members, breakers and surges.
     pub records: Records,
     /// What the unreadable records held, and will hold again once they are repaired.
     pub(crate) damaged: BTreeMap<InstanceId, Member>,
@@ -28,7 +28,7 @@ impl Table {
         match change {
             Change::Member(member) => self.records.unreadable.contains_key(&member.instance),
             Change::Breaker(breaker) => self.records.unreadable_breakers.contains_key(&breaker.group),
-            Change::Consume(_) => false,
+            Change::Surge(_) | Change::EndSurge(_) | Change::Consume(_) => false,
         }
     }
 
@@ -50,6 +50,11 @@ impl World {
         if self.table.lease.epoch != epoch {
             return Written::LeaseLost;
         }
+        for change in changes {
+            if let Change::Member(member) = change {
+                self.note_outcome(member);
+            }
+        }
         let Table { records, notices, .. } = &mut self.table;
         for change in changes {
             match change {
@@ -70,6 +75,11 @@ impl World {
                     }
                 }
                 Change::Breaker(breaker) => drop(records.breakers.insert(breaker.group.clone(), breaker.clone())),
+                Change::Surge(surge) => {
+                    trace!(self, "    on record: {surge:?}");
+                    records.surges.insert(surge.job.clone(), surge.clone());
+                }
+                Change::EndSurge(surge) => drop(records.surges.remove(&surge.job)),
                 Change::Consume(notice) => drop(notices.remove(&notice.key())),
             }
         }

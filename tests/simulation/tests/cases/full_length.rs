@@ -200,7 +200,8 @@ fn a_spot_warning_amid_thirty_throttled_drains_stops_work_and_then_system_tasks_
             let own = world.node_of(0).into_iter().flat_map(|node| &node.allocations).find(|one| one.job == job);
             own.and_then(|one| one.ordered).map(|ordered| ordered.duration_since(warned).as_secs())
         };
-        assert!(matches!((ordered(1), ordered(2)), (Some(45..=55), Some(90..=100))), "{:?}", (ordered(1), ordered(2)));
+        // Batch work is stopped five seconds ahead of the drain, for its rerun.
+        assert!(matches!((ordered(1), ordered(2)), (Some(40..=44), Some(90..=100))), "{:?}", (ordered(1), ordered(2)));
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod damage;
 mod departures;
 mod full_length;
 mod late_calls;
+mod moves;
 mod operators;
 mod replacements;
 mod returns;

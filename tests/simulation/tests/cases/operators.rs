@@ -131,7 +131,7 @@ fn an_extension_moves_nomads_own_deadline_too() -> Result {
     simulation.run_until(secs(5), |_| false)?;
     assert_eq!(metric_values(&simulation, Metric::ForcedDrains), [1.0]);
     assert!(
-        matches!(metric_values(&simulation, Metric::TimeToDrain)[..], [seconds] if (300.0..320.0).contains(&seconds))
+        matches!(metric_values(&simulation, Metric::TimeToDrain)[..], [seconds] if (295.0..315.0).contains(&seconds))
     );
     Ok(())
 }

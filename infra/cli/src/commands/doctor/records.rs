@@ -3,11 +3,15 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use muster_aws::{ItemKind, UnreadableItem};
-use muster_planner::{Finding, Records};
+use muster_planner::{Finding, Records, timing::SURGE_ATTENTION};
 use muster_reconciler::ports::Store;
 
 use super::super::status::silence;
-use crate::{session::Session, unreadable, words::moment};
+use crate::{
+    session::Session,
+    unreadable,
+    words::{moment, raised},
+};
 
 pub async fn check(session: &Session) -> Result<Vec<Finding>> {
     let table = session.table().await?;
@@ -50,6 +54,15 @@ fn of_records((records, unreadable): (Records, Vec<UnreadableItem>)) -> Vec<Find
             what,
             "see why with `muster status`, mend it, and run `muster resume`",
         ));
+    }
+    for member in records.members.values() {
+        let (id, blocked) = (&member.instance, member.reason.as_ref().filter(|reason| reason.blocks_drain()));
+        let fix = format!("see `muster explain {id}`: the service is stopped at the deadline in any case");
+        findings.extend(blocked.map(|reason| Finding::warning("drain", format!("{id} waits: {reason}"), fix)));
+    }
+    for surge in records.surges.values().filter(|surge| surge.since + SURGE_ATTENTION < Timestamp::now()) {
+        let fix = "see `nomad job status`: the count is restored once no deployment is under way and the copies that stay are healthy";
+        findings.push(Finding::warning("surge", raised(surge), fix));
     }
     findings.extend(unreadable.iter().map(unreadable::finding));
     if unreadable.is_empty() {

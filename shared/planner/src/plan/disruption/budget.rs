@@ -179,15 +179,17 @@ fn is_imminent(pass: &Pass<'_>, request: DisruptionRequest) -> bool {
     request.due().is_some_and(|due| due <= pass.now + IMMINENT_MAINTENANCE)
 }
 
-/// Says whether the rollout's new nodes can take the work that is moving. Only the scheduler knows that for sure. Once
-/// it has found no room, that is stored in the breaker, which keeps rollout cordons off until these departures are over.
+/// Says whether the rollout's new nodes can take the work that is moving. Once the scheduler or a drain has
+/// found no room, that is stored in the breaker, which keeps rollout cordons off until these departures are over.
 fn claim_room(pass: &mut Pass<'_>, group: &Group, room: RolloutRoom) -> Step<bool> {
     if room.new < room.leaving {
         return Ok(false);
     }
     let now = pass.now;
     let unplaced = pass.poll(Read::Unplaced, Some(&pass.observed.unplaced), ANY_AGE, UNPLACED_POLL)?;
-    let is_full = unplaced.is_some_and(|since| since >= room.cordoned_since.unwrap_or(now) - PLACEMENT_CLOCK_SKEW);
+    // The scheduler never hears of work that a drain holds back.
+    let is_full = unplaced.is_some_and(|since| since >= room.cordoned_since.unwrap_or(now) - PLACEMENT_CLOCK_SKEW)
+        || pass.cluster.members().any(|member| matches!(member.reason, Some(Wait::NoRoom(_))));
     if is_full {
         pass.cluster.change_breaker(&group.name, |breaker| breaker.starved = Some(now));
     }

@@ -4,8 +4,9 @@
 
 use jiff::Timestamp;
 
+use super::moves::{Clearance, Clearances, batch, ending};
 use crate::{
-    Cause, Effect, Member, Node, Scope, Wait,
+    Cause, Drain, Effect, Member, Node, Scope, Wait,
     actions::{balancers, cordon},
     checks::{
         barrier::Barrier,
@@ -16,17 +17,40 @@ use crate::{
     timing::{DRAIN_DEADLINE_TOLERANCE, EVICTION_RETRY_INTERVAL},
 };
 
-pub fn step(pass: &mut Pass<'_>, member: &mut Member, clock: &mut DrainClock, barrier: &Barrier) -> Step<Next> {
+pub fn step(
+    pass: &mut Pass<'_>,
+    member: &mut Member,
+    clock: &mut DrainClock,
+    barrier: &Barrier,
+    clearances: &mut Clearances,
+) -> Step<Next> {
+    clock.discount_absence(pass, member);
     let own = cordon::await_applied(pass, member).inspect_err(|blocked| {
         if *blocked != Blocked::Briefly {
             clock.stop(pass.now);
+            member.moves.failed_reads = None;
         }
     })?;
     clock.lengthen(member, &own);
     let traffic_stopped = balancers::exclude(pass, member, &own);
     let running = match tasks::on(pass, &own) {
-        Err(unreadable @ Blocked::On(_)) => return send_blind(pass, member, clock, &own, barrier).and(Err(unreadable)),
-        running => running?,
+        Err(Blocked::Briefly) => return Err(Blocked::Briefly),
+        running => running,
+    };
+    if let Ok(running) = &running {
+        batch::rerun_at_deadline(pass, member, *clock, running, barrier);
+        record_overdue(pass, member, *clock, running);
+    }
+    if running.as_ref().map_or(true, |running| running.iter().any(|(_, task)| task.is_unmoved_work())) {
+        let is_futile = running.as_ref().is_ok_and(|running| ending::is_drain_futile(pass, member, running));
+        let clearance = if is_futile { Some(Clearance::StopAtOnce) } else { clearances.of(pass, member, *clock, &own) };
+        let Some(clearance) = clearance else { return Ok(Next::Stay) };
+        await_moves(pass, member, clock, &own, clearance)?;
+    }
+    member.moves.tended = None;
+    let running = match running {
+        Ok(running) => running,
+        Err(unreadable) => return send_blind(pass, member, clock, &own, barrier).and(Err(unreadable)),
     };
     if own.is_empty() {
         return Ok(Next::leave(Leave::CORDONED, Cause::NodeVanished));
@@ -52,13 +76,51 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member, clock: &mut DrainClock, ba
     if clock.scope == Scope::Work && work_is_over && running.iter().any(|(_, task)| task.system && !task.stopping) {
         *clock =
             DrainClock { scope: Scope::Everything, force_at: deadline.max(pass.now), stopped_since: Some(pass.now) };
-        return step(pass, member, clock, barrier);
+        return step(pass, member, clock, barrier, clearances);
     }
     if is_overdue {
         return Ok(Next::GiveUp(tasks::wait_reason(&running)));
     }
     retry_evictions(pass, &running, deadline)?;
     Err(tasks::wait_reason(&running).into())
+}
+
+/// Blocks until the work that is left is the orchestrator's to move.
+fn await_moves(
+    pass: &mut Pass<'_>,
+    member: &mut Member,
+    clock: &mut DrainClock,
+    own: &[&Node],
+    clearance: Clearance,
+) -> Step {
+    match clearance {
+        Clearance::Drain => Ok(()),
+        // The clock keeps its deadline, so that the tasks have as long as ever to end.
+        Clearance::StopAtOnce => {
+            let drain = Drain { scope: Scope::Work, deadline: pass.now };
+            pass.perform_all(own.iter().map(|node| Effect::Drain(node.id.clone(), drain)))
+        }
+        Clearance::Moving(blocked) => {
+            pass.keep_lease();
+            clock.tend(pass, member);
+            Err(blocked)
+        }
+        Clearance::Stalled(blocked) => {
+            pass.keep_lease();
+            if blocked != Blocked::Briefly {
+                clock.stop(pass.now);
+            }
+            Err(blocked)
+        }
+    }
+}
+
+/// Names the work that the deadline finds unmoved, so that a forced drain does not pass for a clean one.
+fn record_overdue(pass: &Pass<'_>, member: &mut Member, clock: DrainClock, running: &[NodeTask<'_>]) {
+    let unmoved = || running.iter().filter(|(_, task)| task.is_unmoved_work()).map(|(_, task)| &task.name);
+    if unmoved().next().is_some() && pass.has_reached(clock.projected_deadline(pass, member)) {
+        member.outcome_mut().overdue.get_or_insert_with(|| unmoved().collect());
+    }
 }
 
 /// No task is listed. Ends the drain if that can be believed, and otherwise at its deadline.
@@ -75,7 +137,8 @@ fn finish(
             traffic_stopped?;
         }
         member.left = None;
-        return Ok(Next::leave(Leave::Drained, Cause::Empty));
+        let cause = if member.outcome_mut().overdue.is_some() { Cause::Forced } else { Cause::Empty };
+        return Ok(Next::leave(Leave::Drained, cause));
     };
     // With no task listed, there is nothing for a drain to be in force on. The clock runs all the same.
     clock.start(pass, member);

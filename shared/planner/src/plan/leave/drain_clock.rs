@@ -1,5 +1,5 @@
-//! A drain's deadline. Its clock runs only while a read shows the drain to be in force, so that no outage or crash can
-//! use up a task's time to move.
+//! A drain's deadline. Its clock runs only while a read shows the drain to be in force, or Muster is moving the work
+//! itself. So no outage or crash can use up a task's time to move.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -7,7 +7,10 @@ use crate::{
     Drain, Member, Node, Scope,
     checks::deadlines,
     pass::{DrainClock, Pass},
-    timing::{DRAIN_DEADLINE_TOLERANCE, MAX_HOOK_TIMEOUT, NO_DRAIN_DEADLINE, STALLED_DRAIN_TIMEOUT},
+    timing::{
+        DRAIN_DEADLINE_TOLERANCE, MAX_HOOK_TIMEOUT, MAX_TEND_INTERVAL, MIN_TEND_INTERVAL, NO_DRAIN_DEADLINE,
+        STALLED_DRAIN_TIMEOUT,
+    },
 };
 
 impl DrainClock {
@@ -32,6 +35,30 @@ impl DrainClock {
             let whole_drain = pass.now + deadlines::drain_duration(pass, member);
             self.force_at = self.force_at.max((self.force_at + pass.now.duration_since(since)).min(whole_drain));
         }
+    }
+
+    /// Runs the clock while Muster moves the work itself, and records now and then that it is there to do so.
+    pub fn tend(&mut self, pass: &Pass<'_>, member: &mut Member) {
+        self.start(pass, member);
+        self.shorten(pass, member);
+        let interval = tend_interval(pass, member);
+        let tended = member.moves.tended.filter(|tended| pass.now < *tended + interval).unwrap_or(pass.now);
+        member.moves.tended = Some(tended);
+        pass.wake_at(tended + interval);
+    }
+
+    /// Stops the clock from when Muster ceased to [tend](Self::tend) it, as in a pause or after a crash.
+    pub fn discount_absence(&mut self, pass: &Pass<'_>, member: &mut Member) {
+        let interval = tend_interval(pass, member);
+        if let Some(tended) = member.moves.tended.take_if(|tended| pass.now > *tended + interval * 2) {
+            self.stop(tended + interval);
+        }
+    }
+
+    /// When the deadline comes if the clock runs from now on.
+    pub fn projected_deadline(mut self, pass: &Pass<'_>, member: &Member) -> Timestamp {
+        self.start(pass, member);
+        self.shorten(pass, member).deadline
     }
 
     /// Moves the deadline out to that of someone else's drain, or to the time that `muster extend` has given.
@@ -68,4 +95,8 @@ impl DrainClock {
     fn extension(&self, member: &Member) -> Option<Timestamp> {
         member.extended.filter(|_| self.scope == Scope::Work && member.reclaim.is_none())
     }
+}
+
+fn tend_interval(pass: &Pass<'_>, member: &Member) -> SignedDuration {
+    (deadlines::drain_duration(pass, member) / 10).clamp(MIN_TEND_INTERVAL, MAX_TEND_INTERVAL)
 }

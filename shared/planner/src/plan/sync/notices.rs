@@ -4,8 +4,9 @@ use jiff::Timestamp;
 
 use super::{hooks, requests};
 use crate::{
-    Cancellation, DisruptionRequest, Group, Groups, MachineState, Member, Mode, Notice, Read,
+    Cancellation, DisruptionRequest, Group, Groups, MachineState, Member, Mode, Notice, OperatorRequest, Read,
     pass::{Pass, State},
+    shortened,
     timing::{MAX_LAG, NOTICE_CONFIRM_POLL, NOTICE_CONFIRM_TIMEOUT, UNCONFIRMED_HOOK_RETENTION},
 };
 
@@ -20,6 +21,11 @@ pub fn apply(pass: &mut Pass<'_>, member: &mut Member, state: &mut State, notice
         Notice::Advised { risk, at, .. } => requests::add(pass, member, DisruptionRequest::new(risk, at)),
         Notice::Cancelled { due, at, event, .. } => requests::cancel(pass, member, Cancellation { due, at, event }),
         Notice::Extended { until, .. } => extend(member, state, until),
+        Notice::Requested { .. } if member.already_knows(notice) => {}
+        Notice::Requested { command, at, ref by, .. } => {
+            member.asked.retain(|earlier| earlier.command != command);
+            member.asked.push(OperatorRequest { command, by: shortened(by), at });
+        }
     }
     pass.consume(notice);
 }

@@ -4,6 +4,7 @@ mod answers;
 mod autoscaling;
 mod cloudformation;
 mod ec2;
+mod event_bus;
 mod eventbridge;
 mod images;
 mod lambda;
@@ -13,6 +14,7 @@ mod page;
 mod query;
 mod run_command;
 mod secrets;
+mod sts;
 mod wire;
 
 use std::{
@@ -170,6 +172,8 @@ impl Front {
             Service::AutoScaling => autoscaling::answer(&mut lock(world), action, Query::parse(&body))?,
             Service::CloudFormation => cloudformation::answer(&mut lock(world), action, Query::parse(&body))?,
             Service::Ec2 => ec2::answer(&lock(world), action, Query::parse(&body))?,
+            Service::EventBridge if action == "PutEvents" => event_bus::put(&body)?.to_string(),
+            Service::Sts => sts::answer(action, &call.caller)?,
             Service::EventBridge => eventbridge::answer(&lock(&self.rules), action, &body)?.to_string(),
             Service::LoadBalancing => load_balancing::answer(&mut lock(world), action, Query::parse(&body))?,
             Service::Ssm if action.contains("Parameter") || action.contains("Tags") => {
@@ -215,7 +219,7 @@ async fn handle(State(front): State<Arc<Front>>, uri: Uri, headers: HeaderMap, b
         return Service::AutoScaling.failure(&refusal);
     };
     let (action, parameters) = match service {
-        Service::AutoScaling | Service::CloudFormation | Service::Ec2 | Service::LoadBalancing => {
+        Service::AutoScaling | Service::CloudFormation | Service::Ec2 | Service::LoadBalancing | Service::Sts => {
             Query::parse(&body).summary()
         }
         Service::Lambda => lambda::summary(&uri, header("x-amz-invocation-type"), &body),

@@ -18,7 +18,7 @@ pub enum Service {
     CloudFormation,
     /// EC2.
     Ec2,
-    /// The rules that wake the function.
+    /// The rules that wake the function, and the events that it sends.
     EventBridge,
     /// Elastic Load Balancing.
     LoadBalancing,
@@ -30,6 +30,8 @@ pub enum Service {
     SecretsManager,
     /// The table.
     DynamoDb,
+    /// Who the caller is.
+    Sts,
 }
 
 impl Service {
@@ -45,6 +47,7 @@ impl Service {
             Self::Ssm => "ssm",
             Self::SecretsManager => "secretsmanager",
             Self::DynamoDb => "dynamodb",
+            Self::Sts => "sts",
         }
     }
 
@@ -59,13 +62,14 @@ impl Service {
             Self::Ssm,
             Self::SecretsManager,
             Self::DynamoDb,
+            Self::Sts,
         ];
         all.into_iter().find(|service| service.prefix() == name)
     }
 
     pub(super) fn throttling(self) -> Refusal {
         match self {
-            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing => {
+            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing | Self::Sts => {
                 Refusal::new("Throttling", "Rate exceeded")
             }
             Self::Lambda => Refusal {
@@ -84,7 +88,7 @@ impl Service {
 
     pub(super) fn success(self, body: String) -> Response {
         let content_type = match self {
-            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing | Self::Ec2 => "text/xml",
+            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing | Self::Ec2 | Self::Sts => "text/xml",
             Self::EventBridge | Self::Ssm | Self::SecretsManager => "application/x-amz-json-1.1",
             Self::Lambda => "application/json",
             Self::DynamoDb => "application/x-amz-json-1.0",
@@ -96,7 +100,7 @@ impl Service {
         let error = leaf("Code", refusal.code) + &leaf("Message", &refusal.message);
         let blame = leaf("Type", if refusal.status.is_server_error() { "Receiver" } else { "Sender" });
         let body = match self {
-            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing => {
+            Self::AutoScaling | Self::CloudFormation | Self::LoadBalancing | Self::Sts => {
                 node("ErrorResponse", [node("Error", [blame, error])])
             }
             Self::Ec2 => node("Response", [node("Errors", [node("Error", [error])])]),

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 use super::{BOOTSTRAP_TIME, JOB, network::Mirror};
 
+use crate::policies::{NOMAD, NOMAD_MOVES, NOMAD_SERVERS};
+
 const PREFIX: &str = "/muster/sandbox";
 
 /// The kernel may have no NFS, so a helper that mounts memory stands in for its client.
@@ -145,6 +147,11 @@ async fn three_servers_and_a_client_form_a_secure_cluster_that_outlives_a_server
         eventually("the agents show the new certificate", shows_it).await?;
     }
 
+    // A cluster that an earlier release built has a smaller policy, which the next server to boot brings up to date.
+    shell.run(&format!("nomad acl policy apply muster-function - <<'END'\n{NOMAD}{NOMAD_SERVERS}\nEND")).await?;
+    let has_new_rights =
+        async || anyhow::Ok(shell.run("nomad acl policy info muster-function").await?.contains(NOMAD_MOVES));
+    assert!(!has_new_rights().await?);
     let successor = aws.launch("servers")?;
     aws.terminate([&servers[0]])?;
     continues(&lifecycle, &successor, HookKind::Launch).await?;
@@ -152,7 +159,7 @@ async fn three_servers_and_a_client_form_a_secure_cluster_that_outlives_a_server
     let staying = [&servers[1], &servers[2], &successor];
     eventually_within(BOOTSTRAP_TIME, "the three that stay are the voters", async || shell.has_voters(&staying).await)
         .await?;
-    assert!(!client.host().tasks().is_empty());
+    assert!(!client.host().tasks().is_empty() && has_new_rights().await?);
 
     let commands = Vec::from_iter(aws.calls_to("SendCommand").into_iter().map(|call| call.parameters));
     let mut public = json!([outputs, lifecycle.logs(), resources.logs(), commands, aws.table().items()?]).to_string();

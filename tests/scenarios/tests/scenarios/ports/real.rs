@@ -80,6 +80,7 @@ impl Rig for Real {
             commands,
             stacks,
             balancers,
+            announcer: None,
             orchestrator: Ok(nomad),
             registry: Ok(consul),
         }

@@ -11,7 +11,7 @@ use super::caller::{auto_scaling, describe_instances, dynamodb, elements, post, 
 #[tokio::test]
 async fn an_unknown_service_call_parameter_or_filter_is_refused_and_noted() -> Result<()> {
     let aws = Aws::start().await?;
-    assert_eq!(post(&aws, "sts", "", "Action=GetCallerIdentity".into()).await?.0, 400);
+    assert_eq!(post(&aws, "iam", "", "Action=GetUser".into()).await?.0, 400);
     assert_eq!(auto_scaling(&aws, "Action=SuspendProcesses").await?.0, 400);
     assert_eq!(auto_scaling(&aws, "Action=DescribeAutoScalingGroups&Colour=red").await?.0, 400);
     assert_eq!(describe_instances(&aws, "Filter.1.Name=shape&Filter.1.Value.1=round").await?.0, 400);
@@ -19,7 +19,7 @@ async fn an_unknown_service_call_parameter_or_filter_is_refused_and_noted() -> R
     assert_eq!(dynamodb(&aws, "Levitate", json!({})).await?["__type"], "UnknownToSandbox");
 
     let violations = aws.take_violations();
-    let culprits = ["sts", "SuspendProcesses", "Colour", "shape", "Weight", "Levitate"];
+    let culprits = ["iam", "SuspendProcesses", "Colour", "shape", "Weight", "Levitate"];
     assert_eq!(violations.len(), culprits.len(), "{violations:#?}");
     assert!(violations.iter().zip(culprits).all(|(violation, name)| violation.contains(name)), "{violations:#?}");
     Ok(())

@@ -10,7 +10,10 @@ use muster_sandbox::{
 };
 use serde_json::{Value, json};
 
-use crate::expect::{answered, failed};
+use crate::{
+    expect::{answered, failed},
+    job::JobSpec,
+};
 
 /// What Lambda, Parameter Store and Secrets Manager do with a function's role.
 const ON_ITS_BEHALF: [&str; 5] =
@@ -55,7 +58,9 @@ async fn lifecycle_uses_every_right_that_it_has() -> Result<()> {
     let [retiring, spot] = sandbox.launch_in_service("adopted").await?;
     sandbox.aws.events().schedule_retirement(retiring.id());
     answered(&sandbox, &retiring, HookKind::Terminate, Verdict::Continue).await?;
-    sandbox.aws.events().warn_of_interruption(spot.id(), Duration::ZERO);
+    // The warning is old enough to cut this short at once, which is worth an event.
+    JobSpec::batch("render").pinned().run_on(&sandbox, &[&spot]).await?;
+    sandbox.aws.events().warn_of_interruption(spot.id(), Duration::from_secs(45));
 
     let has_heartbeat = async || Ok(!sandbox.aws.calls_to("RecordLifecycleActionHeartbeat").is_empty());
     sandbox.eventually("a hook has had a heartbeat", has_heartbeat).await?;

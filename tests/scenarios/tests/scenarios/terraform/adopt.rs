@@ -113,6 +113,7 @@ async fn muster_reads_every_option_and_a_destroy_takes_the_hooks_first() -> Resu
         "role": "nomad-client+consul-client",
         "drain_deadline": "1h30m",
         "max_drains": "25%",
+        "no_room": "drain",
         "maintenance_delay": "45s",
         "rebalance": "cordon",
         "scheduled_events": "ignore",
@@ -127,6 +128,7 @@ async fn muster_reads_every_option_and_a_destroy_takes_the_hooks_first() -> Resu
     assert_eq!((group.drain_deadline.as_mins(), group.maintenance_delay.as_secs()), (90, 45));
     let plain = Group::new("workers".into(), |_| None, BTreeMap::new());
     assert!(group.problems.is_empty() && group.max_drains != plain.max_drains, "{tags:?}");
+    assert_ne!(group.on_no_room, plain.on_no_room);
     assert!(group.on_rebalance != plain.on_rebalance && group.on_scheduled_event != plain.on_scheduled_event);
     assert_eq!(Vec::from_iter(hooks.iter().map(|hook| hook[2..].join(" "))), ["ABANDON 600"; 2]);
     assert_eq!(account.tofu.plan().await?.planned(), [""; 0]);
@@ -159,6 +161,7 @@ async fn bad_values_are_refused() -> Result<()> {
         "role": "nomad-client+vault",
         "drain_deadline": "365d1s",
         "max_drains": "101%",
+        "no_room": "never",
         "maintenance_delay": "15",
         "rebalance": "drain",
         "scheduled_events": "cordon",

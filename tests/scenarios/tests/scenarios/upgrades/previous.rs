@@ -5,7 +5,8 @@ use std::{env, fs, path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use muster_planner::{HookKind, Phase, Pool, Wait};
 use muster_sandbox::{
-    CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, When, built_binary,
+    CustomResource, Flaw, Function, FunctionOptions, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, ServiceSpec,
+    When, built_binary,
 };
 use serde_json::{Value, json};
 
@@ -31,8 +32,9 @@ fn has_tasks(wait: &Wait) -> bool {
 async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
     let sandbox = Sandbox::builder().schedule(Duration::from_secs(3)).start().await?;
     sandbox.lifecycle.update_code(binary()?);
-    sandbox
-        .create_pool(GroupSpec::pool(GROUP).hook(HookSpec::terminate().heartbeat_timeout(Duration::from_secs(15))))?;
+    // The services are pinned, so they have no room elsewhere.
+    let group = GroupSpec::pool(GROUP).tag("muster:no-room", "drain");
+    sandbox.create_pool(group.hook(HookSpec::terminate().heartbeat_timeout(Duration::from_secs(15))))?;
     let [early, first, second] = sandbox.launch_in_service(GROUP).await?;
     let db = JobSpec::service("db").pinned().lingering().run_on(&sandbox, &[&early]).await?;
     let web = JobSpec::service("web").pinned().lingering().run_on(&sandbox, &[&first]).await?;
@@ -55,7 +57,7 @@ async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
     released_empty(&sandbox, &early).await?;
     cleaned_up(&sandbox, &early).await?;
     sandbox.aws.terminate([&second])?;
-    waiting(&sandbox, &second, has_tasks).await?;
+    api.await_stop_signal(&sandbox, &second).await?;
     let [third] = sandbox.launch_in_service(GROUP).await?;
 
     deploy(binary()?).await?;
@@ -69,6 +71,30 @@ async fn an_upgrade_and_a_rollback_in_mid_drain_lose_nothing() -> Result<()> {
         assert_eq!(member.history.iter().filter(|step| step.phase == Phase::Draining).count(), 1, "{member:?}");
     }
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs `make test-upgrade`"]
+async fn a_rollback_in_mid_surge_finishes_the_drain_and_the_next_upgrade_restores_the_count() -> Result<()> {
+    let sandbox = Sandbox::builder().without_consul().schedule(Duration::from_secs(3)).start().await?;
+    sandbox.create_pool(GroupSpec::pool(GROUP))?;
+    let [old] = sandbox.launch_in_service(GROUP).await?;
+    let web = ServiceSpec { more: ServiceSpec::SURGE, ..ServiceSpec::new("web") }.run(&sandbox.cluster).await?;
+    sandbox.launch_in_service::<1>(GROUP).await?;
+    web.spoil(Flaw::Hangs)?;
+    sandbox.aws.terminate([&old])?;
+    let has_count = async |count| Ok(web.count(&sandbox.cluster).await? == count);
+    sandbox.eventually("the count is raised", async || has_count(2).await).await?;
+
+    sandbox.lifecycle.update_code(binary()?);
+    sandbox.lifecycle.kill();
+    web.mend(Flaw::Hangs)?;
+    released_empty(&sandbox, &old).await?;
+    assert!(has_count(2).await?);
+
+    sandbox.lifecycle.update_code(built_binary("lifecycle")?);
+    sandbox.lifecycle.kill();
+    sandbox.eventually("the count is restored", async || has_count(1).await).await
 }
 
 /// Makes the fixtures of a release, in the directory that `MUSTER_CAPTURE` names. Pools are stored by the `cluster`

@@ -1,0 +1,30 @@
+//! A cluster that is being scaled to zero or deleted. No room will ever come, so its services wait for none.
+
+use crate::{
+    Group, Member, Mode, Node, NodeStatus,
+    checks::tasks::NodeTask,
+    pass::Pass,
+    timing::{ANY_AGE, DRAIN_DEADLINE_TOLERANCE},
+};
+
+/// Whether every group that takes work is being emptied, and no node outside them takes any.
+pub fn is_ending(pass: &Pass<'_>) -> bool {
+    let is_emptied = |group: &Group| {
+        group.desired == Some(0) || (group.mode != Mode::Halted && group.roles.iter().all(|role| !role.takes_work()))
+    };
+    let stays = |node: &Node| {
+        node.status == NodeStatus::Ready
+            && !node.cordoned
+            && !pass.cluster.node_owners(&node.id).any(Member::has_departed)
+    };
+    pass.listed_groups().all(is_emptied) && pass.nodes(ANY_AGE).is_ok_and(|nodes| !nodes.iter().any(stays))
+}
+
+/// Whether a drain that Muster has left to the orchestrator, for the sake of batch work say, now only waits for room.
+pub fn is_drain_futile(pass: &Pass<'_>, member: &Member, running: &[NodeTask<'_>]) -> bool {
+    let is_unhurried = |node: &Node| {
+        node.foreign_drain.is_none() && node.drain.is_some_and(|own| own.deadline > pass.now + DRAIN_DEADLINE_TOLERANCE)
+    };
+    let mut unmoved = running.iter().filter(|(_, task)| task.is_unmoved_work());
+    member.moves.has_room && unmoved.all(|(node, task)| !task.stays_put && is_unhurried(node)) && is_ending(pass)
+}

@@ -1,0 +1,146 @@
+//! One read of the cluster's nodes, allocations and jobs, indexed once so that each plan can use it cheaply.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    allocation::Allocation,
+    copies::Copies,
+    job::Job,
+    node::{NodeSpec, Usage},
+    requirements::CsiVolume,
+};
+use crate::{JobId, NodeId};
+
+/// Which jobs a read is to describe. Of all other jobs it gives only the room that they take.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkloadScope {
+    /// The jobs that have allocations on these nodes.
+    pub nodes: BTreeSet<NodeId>,
+    /// And these jobs, which have a surge.
+    pub jobs: BTreeSet<JobId>,
+}
+
+/// What an adapter has read.
+#[derive(Debug, Clone, Default)]
+pub struct WorkloadParts {
+    /// What was asked for.
+    pub scope: WorkloadScope,
+    /// Every node that is not down.
+    pub nodes: Vec<Arc<NodeSpec>>,
+    /// Every allocation, except those that have finished by themselves.
+    pub allocations: Vec<Allocation>,
+    /// The jobs in scope that exist.
+    pub jobs: Vec<Job>,
+    /// The CSI volumes of the copies on the nodes in scope, by namespace and id. One that cannot be read is missing.
+    pub volumes: BTreeMap<(Arc<str>, String), CsiVolume>,
+}
+
+/// The cluster's work and its room at one moment.
+#[derive(Debug, Clone)]
+pub struct Workload {
+    scope: WorkloadScope,
+    /// Each job in scope, with its allocations sorted by group.
+    jobs: BTreeMap<JobId, (Job, Vec<Allocation>)>,
+    /// Where in `jobs` the allocations of each node in scope are.
+    by_node: HashMap<NodeId, Vec<(JobId, usize)>>,
+    size: usize,
+    pub(crate) nodes: Vec<(Arc<NodeSpec>, Usage)>,
+    pub(crate) node_indexes: HashMap<NodeId, usize>,
+    /// The nodes that take work, grouped so that no job in scope can tell the nodes of a class apart by its pool,
+    /// datacenters, drivers, network mode or ordinary constraints.
+    pub(crate) classes: Vec<Vec<usize>>,
+    pub(crate) volumes: BTreeMap<(Arc<str>, String), CsiVolume>,
+}
+
+impl From<WorkloadParts> for Workload {
+    fn from(WorkloadParts { scope, nodes, allocations, jobs, volumes }: WorkloadParts) -> Self {
+        let node_indexes: HashMap<_, _> = nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
+        let (classes, size) = (classes(&nodes, &jobs), allocations.len());
+        let mut nodes: Vec<_> = nodes.into_iter().map(|node| (node, Usage::default())).collect();
+        let mut own: HashMap<_, _> = jobs.iter().map(|job| (job.id.clone(), Vec::new())).collect();
+        for allocation in allocations {
+            if let Some(&node) = node_indexes.get(&allocation.node).filter(|_| allocation.holds_room()) {
+                nodes[node].1.add(&allocation.usage);
+            }
+            if let Some(own) = own.get_mut(&allocation.job) {
+                own.push(allocation);
+            }
+        }
+
+        let mut by_node: HashMap<_, _> = scope.nodes.iter().map(|node| (node.clone(), Vec::new())).collect();
+        let with_allocations = |job: Job| {
+            let mut all = own.remove(&job.id).unwrap_or_default();
+            all.sort_by(|a, b| (&a.group, a.index, &a.id).cmp(&(&b.group, b.index, &b.id)));
+            for (at, allocation) in all.iter().enumerate() {
+                by_node.get_mut(&allocation.node).into_iter().for_each(|there| there.push((job.id.clone(), at)));
+            }
+            (job.id.clone(), (job, all))
+        };
+        let jobs = jobs.into_iter().map(with_allocations).collect();
+        Self { scope, jobs, by_node, size, nodes, node_indexes, classes, volumes }
+    }
+}
+
+fn classes(nodes: &[Arc<NodeSpec>], jobs: &[Job]) -> Vec<Vec<usize>> {
+    let constraints = jobs.iter().flat_map(|job| job.groups.values()).flat_map(|group| &group.requirements.constraints);
+    let compared = constraints.filter(|one| !one.is_about_one_node()).flat_map(|one| one.properties());
+    let compared: BTreeSet<_> = compared.chain(["node.pool", "node.datacenter"]).collect();
+    let mut classes = BTreeMap::<_, Vec<_>>::new();
+    for (at, node) in nodes.iter().enumerate().filter(|(_, node)| node.takes_work) {
+        let properties = Vec::from_iter(compared.iter().map(|name| node.properties.get(*name)));
+        classes.entry((properties, &node.drivers, &node.network_modes)).or_default().push(at);
+    }
+    classes.into_values().collect()
+}
+
+impl Workload {
+    /// The same workload, as a token with every right would see it.
+    pub fn with_all_rights(mut self) -> Self {
+        self.jobs.values_mut().for_each(|(job, _)| (job.may_stop, job.may_scale) = (true, true));
+        self
+    }
+
+    /// What was asked for.
+    pub fn scope(&self) -> &WorkloadScope {
+        &self.scope
+    }
+
+    /// How many allocations had to be read.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// When an allocation of a job in scope last changed.
+    pub fn last_change(&self) -> Option<Timestamp> {
+        self.jobs.values().flat_map(|(_, all)| all).map(|allocation| allocation.changed).max()
+    }
+
+    /// A task group of a job in scope, if both exist.
+    pub fn copies(&self, job: &JobId, group: &str) -> Option<Copies<'_>> {
+        let (job, all) = self.jobs.get(job)?;
+        let (name, spec) = job.groups.get_key_value(group)?;
+        let start = all.partition_point(|one| *one.group < *group);
+        let end = all.partition_point(|one| *one.group <= *group);
+        Some(Copies { job, name, spec, all: &all[start..end] })
+    }
+
+    /// The allocations of all the groups of a job in scope.
+    pub(crate) fn allocations_of(&self, job: &JobId) -> &[Allocation] {
+        self.jobs.get(job).map_or(&[], |(_, all)| all)
+    }
+
+    /// The allocations on a node in scope, each with its group. Those of a stopped job, or of a group that was removed
+    /// or scaled to zero, are left out, since they stop in any case.
+    pub fn on<'a>(&'a self, node: &NodeId) -> impl Iterator<Item = (Copies<'a>, &'a Allocation)> + use<'a> {
+        self.by_node.get(node).into_iter().flatten().filter_map(|(job, at)| {
+            let allocation = self.allocations_of(job).get(*at)?;
+            let copies = self.copies(job, &allocation.group)?;
+            (!copies.job.is_stopped && copies.spec.count > 0).then_some((copies, allocation))
+        })
+    }
+}
