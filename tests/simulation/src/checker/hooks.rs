@@ -264,6 +264,18 @@ impl World {
     pub(super) fn awaits_held_replacement(&self, index: usize) -> bool {
         let is_held =
             |other: usize| self.instances[other].group == self.instances[index].group && self.may_be_held(other);
-        self.instances[index].replaced.is_some() && (0..self.instances.len()).any(is_held)
+        // If a scale-in took one of two instances that Muster was replacing, and no answer says which, both have to wait.
+        let is_unconfirmed = |one: usize| {
+            let record = self.table.records.members.get(&self.instances[one].id);
+            record.and_then(|member| member.advice).is_some_and(|request| request.has_begun() && !request.accepted)
+        };
+        let is_lookalike = |other: usize| {
+            self.instances[other].group == self.instances[index].group
+                && self.instances[other].replaced.is_some()
+                && is_unconfirmed(other)
+        };
+        let all = || 0..self.instances.len();
+        (self.instances[index].replaced.is_some() || (is_unconfirmed(index) && all().any(is_lookalike)))
+            && all().any(is_held)
     }
 }

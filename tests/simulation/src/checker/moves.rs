@@ -22,15 +22,16 @@ pub struct Reading {
     pub at: Timestamp,
     /// For each job, whether it had its count of healthy copies.
     whole: Vec<bool>,
-    /// For each job, whether another copy would have fitted.
+    /// For each job, whether another copy would have fitted on an instance that stays.
     had_room: Vec<bool>,
 }
 
 impl World {
     pub(crate) fn reading(&self) -> Reading {
         let jobs = || 0..self.nomad.jobs.len();
+        let stays = |node: usize| self.instances[self.nomad.nodes[node].instance].is_staying();
         let (whole, had_room) =
-            (jobs().map(|job| self.is_whole(job)), jobs().map(|job| self.nodes_for(job).next().is_some()));
+            (jobs().map(|job| self.is_whole(job)), jobs().map(|job| self.nodes_for(job).any(stays)));
         Reading { at: self.now, whole: whole.collect(), had_room: had_room.collect() }
     }
 
@@ -46,12 +47,15 @@ impl World {
         self.healthy_copies(job) >= self.nomad.jobs[job].count
     }
 
-    /// Notes whether every group that says it takes work is being emptied.
-    pub(super) fn note_ending(&mut self) {
-        let mut groups = self.groups.iter().zip(&self.capacities);
-        if groups.all(|(group, size)| {
+    /// Whether every group that says it takes work is being emptied.
+    fn is_ending(&self) -> bool {
+        self.groups.iter().zip(&self.capacities).all(|(group, size)| {
             group.owner == Owner::Stranger || !group.says_it_takes_work() || size.desired.get() == 0
-        }) {
+        })
+    }
+
+    pub(super) fn note_ending(&mut self) {
+        if self.is_ending() {
             self.checker.last_ending = Some(self.now + secs(1));
         }
     }
@@ -59,7 +63,7 @@ impl World {
     /// Whether the listing that Muster had at `sent` may have shown the whole cluster being scaled to zero.
     pub(super) fn may_be_ending(&self, sent: Timestamp) -> bool {
         let stale_until = self.last_outage(&[Service::AutoScaling], sent).max(self.checker.last_halt());
-        self.checker.last_ending.is_some_and(|at| at.max(stale_until) + MAX_READ_AGE >= sent)
+        self.is_ending() || self.checker.last_ending.is_some_and(|at| at.max(stale_until) + MAX_READ_AGE >= sent)
     }
 
     pub(crate) fn check_stop(&mut self, place: Place, reading: Option<&Reading>, sent: Timestamp) {

@@ -7,7 +7,7 @@ use crate::{
     DepartureReason, Failure, Member, Wait,
     actions::cordon,
     checks::health,
-    identity::{nodes, shared_node},
+    identity::{nodes, roles, shared_node},
     pass::{Blocked, Next, Pass, Step},
     timing::{EC2_STATE_LAG, JOIN_POLL, REJOIN_GRACE},
 };
@@ -39,6 +39,11 @@ pub fn prepare_and_check(
 ) -> Step<Option<Wait>> {
     if let Some(lack) = health::bind_and_check_joined(pass, member, as_of, poll)? {
         return Ok(Some(lack));
+    }
+    // A node that the tags do not mention is bound now, since Nomad may have collected it by the time that the instance
+    // leaves. The launch does not depend on that, so a read that fails holds nothing up.
+    if roles::has_orchestrator(pass) && roles::await_node_check(pass, member) == Err(Blocked::Briefly) {
+        return Err(Blocked::Briefly);
     }
     returning::detect_missed_stay(pass, member)?;
     returning::record_leftovers(pass, member)?;

@@ -5,7 +5,7 @@ use crate::{
     Cause, DepartureReason, Effect, Hook, HookKind, LifecycleState, Member, Phase, Wait,
     actions::{answer, cordon, maintenance},
     checks::{presence, tasks},
-    identity::nodes,
+    identity::{nodes, roles},
     pass::{Blocked, Leave, Next, Pass, State, Step},
     shortened,
     timing::{ANY_AGE, REPLAN_DELAY, SPOT_RECLAIM_TIMEOUT},
@@ -94,6 +94,7 @@ pub fn may_start_own_agent(pass: &Pass<'_>, member: &Member) -> bool {
 
 /// Checks once more that nothing runs, since the hook may be answered long after the drain and by another holder.
 fn confirm_empty(pass: &Pass<'_>, member: &mut Member) -> Step<Next> {
+    roles::await_node_check(pass, member)?;
     let own = cordon::await_applied(pass, member)?;
     let running = tasks::on(pass, &own)?;
     let doubt = match nodes::bind_by_host(pass, member)? {

@@ -23,8 +23,12 @@ pub fn of(
     let began = member.reclaim.map_or(outcome.since, |reclaim| outcome.since.min(reclaim - SPOT_NOTICE)) - MAX_LAG;
     let is_over = outcome.ended.is_some();
     let is_gone = is_over && member.has_departed();
+    // If the table was down, that warning may never have been stored, and the instance is simply found dead.
+    let earliest = if is_gone && !member.seen_empty { began - ABSENCE_TIMEOUT } else { began };
     Some(match (copies.job.kind, one.desired) {
         (JobKind::System, _) => return None,
+        // Until its node is missed or purged, the drain's deadline may still drop it.
+        (JobKind::Batch, Desired::Run) if one.holds_room() && is_gone && !member.seen_empty => Fate::Stopping,
         (_, Desired::Run) if one.holds_room() && is_gone && !member.seen_empty => Fate::Lost,
         (_, Desired::Run) if one.holds_room() && was_chosen && !is_over => Fate::Stopping,
         (_, Desired::Move) if one.holds_room() => Fate::Stopping,
@@ -33,7 +37,7 @@ pub fn of(
             let is_lost = one.status == Status::Lost && one.changed >= began - ABSENCE_TIMEOUT;
             return is_lost.then_some(Fate::Lost);
         }
-        (_, Desired::Moved | Desired::Dropped) if one.changed < began && !was_chosen => return None,
+        (_, Desired::Moved | Desired::Dropped) if one.changed < earliest && !was_chosen => return None,
         (JobKind::Service, _) => of_moved_service(pass, copies, one, began),
         (JobKind::Batch, Desired::Moved) => Fate::Rerun,
         (JobKind::Batch | JobKind::SystemBatch, _) => of_dropped_work(workload, copies, one),

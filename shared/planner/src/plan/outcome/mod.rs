@@ -28,12 +28,18 @@ fn is_before_drained(member: &Member) -> bool {
     matches!(member.phase, Phase::Cordoned | Phase::Draining)
 }
 
+/// A member that has come back keeps its drain until its cordon is lifted.
+fn may_still_be_drained(member: &Member) -> bool {
+    let is_open = member.outcome.as_ref().is_some_and(|outcome| !outcome.closed);
+    is_open && !member.has_departed() && !member.cordoned.is_empty()
+}
+
 fn is_unannounced(member: &Member) -> bool {
     member.outcome.as_ref().is_some_and(|one| !one.announced && (one.has_cut_work_short() || member.left.is_some()))
 }
 
 fn follow(pass: &mut Pass<'_>, member: &mut Member, is_paused: bool) {
-    if is_before_drained(member) {
+    if is_before_drained(member) || may_still_be_drained(member) {
         let outcome = member.outcome_mut();
         (outcome.ended, outcome.closed) = (None, false);
         if outcome.stopping().next().is_some() {

@@ -136,9 +136,9 @@ impl<'a> Services<'a> {
         let next = Vec::from_iter(unmoved.iter().filter(|one| !is_repeat || is_chosen(one.allocation)));
         let is_spare = next.first().is_some_and(|one| self.can_spare(copies, one.health));
 
-        let cover = match next.first() {
-            Some(first) if !is_repeat => surges::cover(pass, &mut self.room, &mut self.round, copies, first, is_spare)?,
-            _ => surges::standing_cover(pass, copies),
+        let cover = match (surges::standing_cover(pass, copies).filter(|_| is_repeat), next.first()) {
+            (None, Some(first)) => surges::cover(pass, &mut self.room, &mut self.round, copies, first, is_spare)?,
+            (standing, _) => standing.unwrap_or(Cover::Ordinary),
         };
         if !is_spare {
             let wait = if copies.is_failing() { Wait::CopyFailing } else { Wait::CopyStarting };

@@ -39,10 +39,11 @@ pub fn unplaced<'a>(pass: &Pass<'a>, workload: &'a Workload) -> impl Iterator<It
     })
 }
 
-/// The cover that a copy has, which was chosen earlier.
-pub fn standing_cover(pass: &Pass<'_>, copies: Copies<'_>) -> Cover {
-    let own = pass.cluster.surge(&copies.job.id).filter(|surge| surge.group == copies.name && !surge.ending);
-    if own.is_some_and(|surge| surge::raise(surge, copies) == Raise::InForce) { Cover::Extra } else { Cover::Ordinary }
+/// The cover of a copy that was chosen earlier, if its group's count is still raised. Such a copy must not wait for the
+/// surge to end, since that waits for the copy.
+pub fn standing_cover(pass: &Pass<'_>, copies: Copies<'_>) -> Option<Cover> {
+    let own = pass.cluster.surge(&copies.job.id).filter(|surge| surge.group == copies.name)?;
+    (surge::raise(own, copies) == Raise::InForce).then_some(if own.ending { Cover::Ordinary } else { Cover::Extra })
 }
 
 /// Blocks until the `next` copy to move has the cover that it can get. `is_whole` is whether the group can spare it.
