@@ -127,7 +127,7 @@ fn an_instance_that_is_back_from_standby_is_uncordoned() {
     assert_snapshot!(cluster.plan(), @r"
     store i-1
       -> in service: its group is bringing it back
-      also changed: departure, opening, outcome, returned
+      also changed: departure, opening, returned
     do: restore node node-1
     release the lease
     ");

@@ -231,3 +231,23 @@ fn a_count_is_not_restored_if_that_would_deploy_a_failed_version_again() {
     assert!(plan(1).contains(r#"do: scale "default/web.main" to 1"#));
     assert!(!plan(2).contains("do: scale"));
 }
+
+#[test]
+fn a_chosen_copy_whose_surge_has_gone_gets_a_new_one() {
+    let mut work = Work::service(1, 2);
+    work.group.surge = Some(Ok(()));
+    let (job, allocation) = ("default/web.main".into(), work.copies[0].id.clone());
+    let chosen = WorkOutcome { job, allocation, fate: Fate::Stopping, no_surge: None };
+    work.cluster.member(1).outcome.iter_mut().for_each(|outcome| outcome.work.push(chosen.clone()));
+    let plan = work.plan();
+    assert!(plan.contains("do: scale") && !plan.contains("do: stop"), "{plan}");
+}
+
+#[test]
+fn the_only_server_that_is_a_client_too_waits_for_its_successor() {
+    let mut work = Work::service(1, 1);
+    work.cluster.group.roles = [Role::NomadServer].into();
+    work.cluster.member(1).roles.insert(Role::NomadServer);
+    let plan = work.plan();
+    assert!(plan.contains("no other node takes work") && !plan.contains("do: stop"), "{plan}");
+}

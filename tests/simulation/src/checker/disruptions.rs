@@ -49,6 +49,7 @@ impl World {
     /// a time.
     fn check_group_capacity(&mut self, index: usize, announced: Timestamp, sent: Timestamp) {
         let group = self.instances[index].group;
+        self.note_if_full(group);
         let last_full = self.capacities[group].last_full;
         let disrupted =
             self.instances.iter().filter(|other| other.group == group && other.replaced >= Some(last_full)).count();

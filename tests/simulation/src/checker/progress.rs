@@ -122,7 +122,10 @@ impl World {
             let is_eligible = node.is_some_and(|node| !node.listed.cordoned) && instance.is_connected(self.now);
             let has_work = self.running_on(index).any(|task| task.ordered.is_none());
             (is_eligible || has_work).then_some("is parked, but takes work")
-        } else if self.may_be_held(index) || self.is_retained_client(index) {
+        } else if self.may_be_held(index)
+            || self.is_retained_client(index)
+            || (instance.state.get() == Some(LifecycleState::Retained) && self.awaits_held_replacement(index))
+        {
             None
         } else if instance.is_alive()
             && (!instance.is_in_service() || instance.reclaim.is_some() || instance.doomed.is_some())

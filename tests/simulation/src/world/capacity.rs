@@ -59,15 +59,19 @@ impl World {
         self.capacities[group].desired.set(0, self.now);
     }
 
+    /// Brings [`Capacity::last_full`] up to date.
+    pub(crate) fn note_if_full(&mut self, group: usize) {
+        let serving = self.instances.iter().filter(|one| one.group == group && one.is_in_service()).count();
+        if serving >= self.capacities[group].desired.get() {
+            self.capacities[group].last_full = self.now;
+        }
+    }
+
     /// Launches the replacements that are due, from the group's image.
     pub(super) fn keep_capacity(&mut self, group: usize) {
-        let own = || self.instances.iter().filter(|instance| instance.group == group);
-        let (listed, serving) =
-            (own().filter(|one| counts(one)).count(), own().filter(|one| one.is_in_service()).count());
-        let Capacity { desired, last_full, pending_launches, .. } = &mut self.capacities[group];
-        if serving >= desired.get() {
-            *last_full = self.now;
-        }
+        self.note_if_full(group);
+        let listed = self.instances.iter().filter(|one| one.group == group && counts(one)).count();
+        let Capacity { desired, pending_launches, .. } = &mut self.capacities[group];
         pending_launches.resize_with(desired.get().saturating_sub(listed), || self.now + self.rng.secs(0..=60));
         for _ in 0..pending_launches.extract_if(.., |due| *due <= self.now).count() {
             self.start(group, self.groups[group].image);

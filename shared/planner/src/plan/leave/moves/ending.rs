@@ -10,7 +10,12 @@ use crate::{
 /// Whether every group that takes work is being emptied, and no node outside them takes any.
 pub fn is_ending(pass: &Pass<'_>) -> bool {
     let is_emptied = |group: &Group| {
-        group.desired == Some(0) || (group.mode != Mode::Halted && group.roles.iter().all(|role| !role.takes_work()))
+        // Servers may be clients too, whatever their tags say.
+        let takes_work = || {
+            group.roles.iter().any(|role| role.takes_work())
+                || pass.cluster.members_of(&group.name).any(Member::takes_work)
+        };
+        group.desired == Some(0) || (group.mode != Mode::Halted && !takes_work())
     };
     let stays = |node: &Node| {
         node.status == NodeStatus::Ready

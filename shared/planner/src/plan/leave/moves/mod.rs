@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::clearance::Clearance;
 use self::services::Services;
 use crate::{
-    FailedReads, InstanceId, Member, Node, NodeStatus, Scope, Wait,
+    FailedReads, InstanceId, Member, Node, NodeId, NodeStatus, Scope, Wait,
     checks::{barrier::Barrier, deadlines},
     pass::{Blocked, DrainClock, Pass},
     timing::ANY_AGE,
@@ -33,6 +33,8 @@ const MAX_FAILED_READS: u32 = 10;
 pub struct Clearances {
     requests: BTreeSet<InstanceId>,
     answers: BTreeMap<InstanceId, Clearance>,
+    /// The nodes that cannot wait. Their drains may not show in a read yet.
+    unheld: BTreeSet<NodeId>,
 }
 
 impl Clearances {
@@ -46,6 +48,7 @@ impl Clearances {
             && own.iter().any(|node| node.status != NodeStatus::Silent)
             && !pass.has_reached(hold_until);
         if !may_hold {
+            self.unheld.extend(own.iter().map(|node| node.id.clone()));
             return Some(Clearance::Drain);
         }
         self.requests.insert(member.instance.clone());
@@ -67,7 +70,7 @@ impl Clearances {
         }
         if let Some(workload) = workload {
             pass.poll_workload();
-            self.answers.extend(Services::new(pass, workload, &ready).decide(pass, ready));
+            self.answers.extend(Services::new(pass, workload, &ready, &self.unheld).decide(pass, ready));
         }
         order
     }

@@ -38,7 +38,7 @@ pub struct Services<'a> {
 
 impl<'a> Services<'a> {
     /// Counts in the work that is moving already. That of the `ready` members is yet to be decided.
-    pub fn new(pass: &Pass<'a>, workload: &'a Workload, ready: &[InstanceId]) -> Self {
+    pub fn new(pass: &Pass<'a>, workload: &'a Workload, ready: &[InstanceId], unheld: &BTreeSet<NodeId>) -> Self {
         let departed = || pass.cluster.members().filter(|member| member.has_departed() && !member.phase.is_finished());
         let leaving: BTreeSet<_> = departed().flat_map(|member| member.nodes.iter().cloned()).collect();
         let node = |id: &NodeId| pass.nodes(ANY_AGE).ok()?.get(id);
@@ -48,8 +48,12 @@ impl<'a> Services<'a> {
 
         let warned = departed().filter(|member| member.reclaim.is_some()).flat_map(|member| &member.nodes);
         let all = workload.nodes.iter().map(|(spec, _)| &spec.id);
-        let drained: BTreeSet<_> =
-            all.filter(|id| node(id).is_some_and(|node| node.drain.is_some())).chain(warned).cloned().collect();
+        let drained: BTreeSet<_> = all
+            .filter(|id| node(id).is_some_and(|node| node.drain.is_some()))
+            .chain(warned)
+            .chain(unheld)
+            .cloned()
+            .collect();
 
         for member in departed() {
             let is_drained = member.nodes.iter().any(|id| drained.contains(id));
@@ -112,7 +116,8 @@ impl<'a> Services<'a> {
                 let Some(health) = allocation.health().filter(|_| allocation.holds_room()) else { continue };
                 let (instance, waits_for_room) = (member.instance.clone(), waits_for_room(pass, member));
                 let (_, unmoved) = groups.entry((&copies.job.id, copies.name)).or_insert((copies, Vec::new()));
-                unmoved.push(Unmoved { instance, allocation, health, waits_for_room });
+                let was_chosen = allocation.is_unmoved() && self.chosen.contains(&allocation.id);
+                unmoved.push(Unmoved { instance, allocation, health, was_chosen, waits_for_room });
             }
         }
         let was_declined = |one: &Unmoved<'_>| {
@@ -131,9 +136,8 @@ impl<'a> Services<'a> {
         if self.is_ending {
             return unmoved.iter().map(|one| stop(pass, copies, one, None)).fold(Ok(()), Result::and);
         }
-        let is_chosen = |one: &Allocation| one.is_unmoved() && self.chosen.contains(&one.id);
-        let is_repeat = copies.all.iter().any(is_chosen);
-        let next = Vec::from_iter(unmoved.iter().filter(|one| !is_repeat || is_chosen(one.allocation)));
+        let is_repeat = copies.all.iter().any(|one| one.is_unmoved() && self.chosen.contains(&one.id));
+        let next = Vec::from_iter(unmoved.iter().filter(|one| !is_repeat || one.was_chosen));
         let is_spare = next.first().is_some_and(|one| self.can_spare(copies, one.health));
 
         let cover = match (surges::standing_cover(pass, copies).filter(|_| is_repeat), next.first()) {
@@ -144,7 +148,7 @@ impl<'a> Services<'a> {
             let wait = if copies.is_failing() { Wait::CopyFailing } else { Wait::CopyStarting };
             return Err(wait(copies.label()).into());
         }
-        let wave = if is_repeat { next.len() } else { self.wave_size(copies, &next, &cover) };
+        let wave = self.wave_size(copies, &next, &cover);
         let mut step = Ok(());
         for one in next.into_iter().take(wave) {
             let demand = Demand::replacing(copies, one.allocation);

@@ -2,7 +2,7 @@
 
 use super::unmoved::Unmoved;
 use crate::{
-    Effect, FailedSurge, NoSurge, Outcome, Surge, Wait,
+    Effect, FailedSurge, NoRoom, NoSurge, Outcome, Surge, Wait,
     checks::surge::{self, Raise},
     pass::{Blocked, Pass, Step},
     placement::{Demand, Fit, Room, Round},
@@ -68,7 +68,11 @@ pub fn cover<'a>(
             Raise::InForce if !own.ending && !copies.is_deploying() && is_whole => Ok(Cover::Extra),
             _ if own.ending && !failures.is_empty() => Err(Wait::SurgeFailed(label).into()),
             _ if copies.counted().any(|(_, health)| health == Health::Failing) => Err(Wait::CopyFailing(label).into()),
-            _ => Err(Wait::Surging(label).into()),
+            _ if copies.all.iter().any(|one| one.is_canary && one.is_unmoved()) => Err(Wait::Deploying(label).into()),
+            _ => Err(match room.fit(Demand::extra(copies)) {
+                Fit::No(shortage) if copies.is_failing() => Wait::NoRoom(NoRoom { job: label, shortage }).into(),
+                _ => Wait::Surging(label).into(),
+            }),
         };
     }
     match copies.may_surge() {
@@ -92,7 +96,8 @@ pub fn cover<'a>(
     match room.fit(Demand::extra(copies)) {
         _ if !is_whole => Ok(Cover::Ordinary),
         Fit::No(shortage) => Ok(Cover::Denied(NoSurge::NoRoom(shortage))),
-        _ if !round.admit(room, Demand::extra(copies)) => Err(Blocked::Briefly),
+        // The round holds room for a chosen copy already.
+        _ if !next.was_chosen && !round.admit(room, Demand::extra(copies)) => Err(Blocked::Briefly),
         _ => Err(raise(pass, copies, next, begin(pass, copies, next))),
     }
 }

@@ -9,6 +9,8 @@ pub struct Unmoved<'a> {
     pub instance: InstanceId,
     pub allocation: &'a Allocation,
     pub health: Health,
+    /// Whether an earlier plan has decided to stop it.
+    pub was_chosen: bool,
     /// Whether its member's group lets it stay while it fits nowhere else.
     pub waits_for_room: bool,
 }
