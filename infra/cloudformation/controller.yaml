@@ -945,7 +945,7 @@ Resources:
       DashboardBody: !Sub |
         {"widgets": [
           {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "${ClusterName}", "alarms": [
-            "${StuckHookAlarm.Arn}", "${ForcedDrainAlarm.Arn}", "${OpenBreakerAlarm.Arn}",
+            "${StuckHookAlarm.Arn}", "${BlockedDrainAlarm.Arn}", "${ForcedDrainAlarm.Arn}", "${OpenBreakerAlarm.Arn}",
             "${HeldServerAlarm.Arn}", "${SilentScheduleAlarm.Arn}", "${DeadLetterAlarm.Arn}"]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Seconds to join and to drain", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [

@@ -25,6 +25,11 @@ fn alarms(resources: &Map<String, Value>) -> Vec<&Value> {
     resources.values().filter(|one| one["Type"] == "AWS::CloudWatch::Alarm").map(|one| &one["Properties"]).collect()
 }
 
+fn dashboard(resources: &Map<String, Value>) -> Result<Value> {
+    let body = resources["Dashboard"]["Properties"]["DashboardBody"]["Fn::Sub"].as_str().context("no body")?;
+    Ok(serde_json::from_str(body)?)
+}
+
 #[test]
 fn each_alarm_links_to_a_section_of_its_own() -> Result<()> {
     let sections = OPERATIONS.lines().filter_map(|line| line.strip_prefix("### "));
@@ -55,10 +60,18 @@ fn alarms_and_mail_use_the_topic_that_is_given_or_else_their_own() -> Result<()>
 }
 
 #[test]
-fn the_dashboard_and_the_manual_show_each_metric_and_no_other() -> Result<()> {
+fn the_dashboard_shows_each_alarm() -> Result<()> {
     let resources = resources(&[])?;
-    let body = resources["Dashboard"]["Properties"]["DashboardBody"]["Fn::Sub"].as_str().context("no body")?;
-    let body: Value = serde_json::from_str(body)?;
+    let shown = dashboard(&resources)?["widgets"][0]["properties"]["alarms"].take();
+    let alarms = resources.iter().filter(|(_, one)| one["Type"] == "AWS::CloudWatch::Alarm");
+    let arns = BTreeSet::from_iter(alarms.map(|(name, _)| format!("${{{name}.Arn}}")));
+    assert_eq!(serde_json::from_value::<BTreeSet<String>>(shown)?, arns);
+    Ok(())
+}
+
+#[test]
+fn the_dashboard_and_the_manual_show_each_metric_and_no_other() -> Result<()> {
+    let body = dashboard(&resources(&[])?)?;
     let widgets = body["widgets"].as_array().context("no widgets")?;
     let lines = widgets.iter().filter_map(|widget| widget["properties"]["metrics"].as_array()).flatten();
     let mut shown = BTreeSet::new();
