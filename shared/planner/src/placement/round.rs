@@ -10,6 +10,7 @@ use crate::workload::Usage;
 const MAX_SIZE: usize = 128;
 
 /// The copies that are about to be placed.
+#[derive(Clone)]
 pub struct Round<'a> {
     demands: Vec<Demand<'a>>,
     /// The fewest nodes that any of them fits on. Each other copy can spoil only one of those.

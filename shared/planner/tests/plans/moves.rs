@@ -251,3 +251,34 @@ fn the_only_server_that_is_a_client_too_waits_for_its_successor() {
     let plan = work.plan();
     assert!(plan.contains("no other node takes work") && !plan.contains("do: stop"), "{plan}");
 }
+
+#[test]
+fn copies_whose_stops_are_sent_again_do_not_count_on_the_same_room() {
+    let stops = |nodes| {
+        let mut work = Work::service(3, nodes);
+        (work.copies[1].node, work.group.max_parallel) = (node_id(1), 2);
+        for (allocation, fate) in [("copy-0", Fate::Moved), ("copy-1", Fate::Stopping), ("copy-2", Fate::Stopping)] {
+            let (job, allocation) = ("default/web.main".into(), allocation.into());
+            let known = WorkOutcome { job, allocation, fate, no_surge: None };
+            work.cluster.member(1).outcome.iter_mut().for_each(|outcome| outcome.work.push(known.clone()));
+        }
+        work.plan().matches("do: stop").count()
+    };
+    assert_eq!([stops(3), stops(4)], [1, 2]);
+}
+
+#[test]
+fn the_work_of_an_interrupted_departure_does_not_wait_for_the_next_drain() {
+    let mut cluster = Example::clients(2);
+    let (job, allocation) = ("default/render.main".into(), "copy-1".to_owned().into());
+    let work = vec![WorkOutcome { job, allocation, fate: Fate::Rerun, no_surge: None }];
+    cluster.member(1).outcome = Some(DepartureOutcome { work, ..DepartureOutcome::new(Cause::Terminating, ago(600)) });
+    cluster.leaving(1, Phase::Cordoned);
+    let request = DisruptionRequest::new(DisruptionReason::Operator, ago(70));
+    cluster.member(1).advice = Some(DisruptionRequest { begun: Some(ago(70)), accepted: true, ..request });
+    cluster.member(1).departure.iter_mut().for_each(|departure| departure.since = ago(300));
+    cluster.observed.workload = Seen { last: None, fault: None };
+    let plan = cluster.plan();
+    assert!(plan.contains("its replacement is not in service yet"), "{plan}");
+    assert!(plan.contains("read: Workload") && plan.contains("do: announce"), "{plan}");
+}

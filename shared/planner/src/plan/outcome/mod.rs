@@ -3,6 +3,8 @@
 
 mod fate;
 
+use jiff::Timestamp;
+
 use crate::{
     Effect, Fate, Member, NoRerun, Outcome, Phase, WorkCutShort, WorkOutcome,
     pass::{Blocked, Pass},
@@ -34,6 +36,12 @@ fn may_still_be_drained(member: &Member) -> bool {
     is_open && !member.has_departed() && !member.cordoned.is_empty()
 }
 
+/// When the member came back or began to leave again, if its outcome is still open from the departure before. The next
+/// drain may be days away, so that departure's work does not wait for it.
+fn interrupted_at(member: &Member) -> Option<Timestamp> {
+    Some(member.leaving_since()).filter(|at| member.outcome.as_ref().is_some_and(|outcome| outcome.since < *at))
+}
+
 fn is_unannounced(member: &Member) -> bool {
     member.outcome.as_ref().is_some_and(|one| !one.announced && (one.has_cut_work_short() || member.left.is_some()))
 }
@@ -45,7 +53,10 @@ fn follow(pass: &mut Pass<'_>, member: &mut Member, is_paused: bool) {
         if outcome.stopping().next().is_some() {
             pass.poll_workload();
         }
-        // Whatever other steps have read is enough for now. The read after the drain makes up for the rest.
+        if let Some(at) = interrupted_at(member).filter(|_| !member.nodes.is_empty()) {
+            drop(pass.workload_of(member, at));
+        }
+        // Otherwise, whatever other steps have read is enough for now. The read after the drain makes up for the rest.
         if let Some((Some(workload), asked)) = &pass.observed.workload.last
             && *asked >= member.leaving_since()
             && member.nodes.is_subset(&workload.scope().nodes)
@@ -121,14 +132,16 @@ fn request_rerun(pass: &mut Pass<'_>, allocation: &Allocation) -> bool {
 /// Sends the event once the outcome is whole, or has been awaited for long enough. It is sent again if more is learnt.
 fn announce(pass: &mut Pass<'_>, member: &mut Member) {
     let Some(outcome) = member.outcome.clone().filter(|_| is_unannounced(member)) else { return };
-    let Some(ended) = outcome.ended.filter(|ended| outcome.closed || pass.now >= *ended + ANNOUNCEMENT_DELAY) else {
+    let awaited = outcome.ended.or(interrupted_at(member));
+    if !awaited.is_some_and(|since| outcome.closed || pass.now >= since + ANNOUNCEMENT_DELAY) {
         return;
-    };
+    }
+    let is_overdue = outcome.ended.is_some_and(|ended| pass.now >= ended + OUTCOME_TIMEOUT);
     let (instance, group, left) = (member.instance.clone(), member.group.clone(), member.left.clone());
     let effect = Effect::Announce(Box::new(WorkCutShort { instance, group, outcome, left }));
     match last_outcome(pass, &effect) {
         Some(Outcome::Done | Outcome::Declined) => member.outcome_mut().announced = true,
-        Some(Outcome::Failed(_)) if pass.now >= ended + OUTCOME_TIMEOUT => member.outcome_mut().announced = true,
+        Some(Outcome::Failed(_)) if is_overdue => member.outcome_mut().announced = true,
         Some(Outcome::Failed(_)) | None => drop(pass.perform(effect)),
     }
 }

@@ -24,7 +24,10 @@ use crate::{
 pub struct Services<'a> {
     workload: &'a Workload,
     room: Room<'a>,
+    /// The copies that are moving or chosen. A further choice must take the room of none of them.
     round: Round<'a>,
+    /// The copies that are moving, or whose stop is sent again now. The room may have changed since they were chosen.
+    repeats: Round<'a>,
     leaving: BTreeSet<NodeId>,
     /// The nodes that the orchestrator's drain has, or is about to get.
     drained: BTreeSet<NodeId>,
@@ -67,15 +70,18 @@ impl<'a> Services<'a> {
                 proven.extend(outcome.work.iter().filter(|one| one.fate == Fate::Moved).map(|one| one.job.clone()));
             }
         }
-        for (copies, one) in leaving.iter().flat_map(|node| workload.on(node)) {
-            if one.desired == Desired::Move || (one.is_unmoved() && chosen.contains(&one.id)) {
-                round.include(&mut room, Demand::replacing(copies, one));
-            }
+        let on_leaving_nodes = || leaving.iter().flat_map(|node| workload.on(node));
+        for (copies, one) in on_leaving_nodes().filter(|(_, one)| one.desired == Desired::Move) {
+            round.include(&mut room, Demand::replacing(copies, one));
         }
         surges::unplaced(pass, workload).for_each(|extra| round.include(&mut room, extra));
+        let repeats = round.clone();
+        for (copies, one) in on_leaving_nodes().filter(|(_, one)| one.is_unmoved() && chosen.contains(&one.id)) {
+            round.include(&mut room, Demand::replacing(copies, one));
+        }
 
         let is_ending = ending::is_ending(pass);
-        Self { workload, room, round, leaving, drained, chosen, proven, is_ending }
+        Self { workload, room, round, repeats, leaving, drained, chosen, proven, is_ending }
     }
 
     /// Stops the copies that may stop, and says for each member what becomes of its drain.
@@ -139,16 +145,18 @@ impl<'a> Services<'a> {
         let is_repeat = copies.all.iter().any(|one| one.is_unmoved() && self.chosen.contains(&one.id));
         let next = Vec::from_iter(unmoved.iter().filter(|one| !is_repeat || one.was_chosen));
         let is_spare = next.first().is_some_and(|one| self.can_spare(copies, one.health));
+        let at_once = self.wave_size(copies, &next);
+        let round = if is_repeat { &mut self.repeats } else { &mut self.round };
 
         let cover = match (surges::standing_cover(pass, copies).filter(|_| is_repeat), next.first()) {
-            (None, Some(first)) => surges::cover(pass, &mut self.room, &mut self.round, copies, first, is_spare)?,
+            (None, Some(first)) => surges::cover(pass, &mut self.room, round, copies, first, is_spare)?,
             (standing, _) => standing.unwrap_or(Cover::Ordinary),
         };
         if !is_spare {
             let wait = if copies.is_failing() { Wait::CopyFailing } else { Wait::CopyStarting };
             return Err(wait(copies.label()).into());
         }
-        let wave = self.wave_size(copies, &next, &cover);
+        let wave = if cover == Cover::Extra { 1 } else { at_once };
         let mut step = Ok(());
         for one in next.into_iter().take(wave) {
             let demand = Demand::replacing(copies, one.allocation);
@@ -157,7 +165,7 @@ impl<'a> Services<'a> {
                 Fit::No(shortage) if one.waits_for_room && cover != Cover::Extra => {
                     return Err(no_room(copies, shortage).into());
                 }
-                Fit::Yes | Fit::Unknown(_) if !is_repeat && !self.round.admit(&mut self.room, demand) => break,
+                Fit::Yes | Fit::Unknown(_) if !round.admit(&mut self.room, demand) => break,
                 _ => step = step.and(stop(pass, copies, one, cover.no_surge())),
             }
         }
@@ -172,10 +180,8 @@ impl<'a> Services<'a> {
 
     /// How many copies stop together. The first goes alone, to show that a replacement can become healthy. After that
     /// the job's `max_parallel` applies, but one healthy copy always stays.
-    fn wave_size(&self, copies: Copies<'a>, next: &[&Unmoved<'a>], cover: &Cover) -> usize {
-        let is_routine = next.iter().all(|one| one.health == Health::Healthy)
-            && *cover != Cover::Extra
-            && self.proven.contains(&copies.label());
+    fn wave_size(&self, copies: Copies<'a>, next: &[&Unmoved<'a>]) -> usize {
+        let is_routine = next.iter().all(|one| one.health == Health::Healthy) && self.proven.contains(&copies.label());
         if is_routine { copies.spec.max_parallel.min(copies.spec.count.saturating_sub(1)).max(1) } else { 1 }
     }
 

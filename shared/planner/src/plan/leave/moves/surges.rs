@@ -96,8 +96,7 @@ pub fn cover<'a>(
     match room.fit(Demand::extra(copies)) {
         _ if !is_whole => Ok(Cover::Ordinary),
         Fit::No(shortage) => Ok(Cover::Denied(NoSurge::NoRoom(shortage))),
-        // The round holds room for a chosen copy already.
-        _ if !next.was_chosen && !round.admit(room, Demand::extra(copies)) => Err(Blocked::Briefly),
+        _ if !round.admit(room, Demand::extra(copies)) => Err(Blocked::Briefly),
         _ => Err(raise(pass, copies, next, begin(pass, copies, next))),
     }
 }
