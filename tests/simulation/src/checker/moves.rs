@@ -22,17 +22,34 @@ pub struct Reading {
     pub at: Timestamp,
     /// For each job, whether it had its count of healthy copies.
     whole: Vec<bool>,
-    /// For each job, whether another copy would have fitted on an instance that stays.
+    /// For each job, whether another copy would have fitted on an instance that stays, beside the work of running drains.
     had_room: Vec<bool>,
 }
 
 impl World {
     pub(crate) fn reading(&self) -> Reading {
         let jobs = || 0..self.nomad.jobs.len();
-        let stays = |node: usize| self.instances[self.nomad.nodes[node].instance].is_staying();
+        let claimed = self.claimed_by_drains().map(|one| self.nomad.jobs[one.job].options.size).sum();
         let (whole, had_room) =
-            (jobs().map(|job| self.is_whole(job)), jobs().map(|job| self.nodes_for(job).any(stays)));
+            (jobs().map(|job| self.is_whole(job)), jobs().map(|job| self.has_room_beside(job, claimed)));
         Reading { at: self.now, whole: whole.collect(), had_room: had_room.collect() }
+    }
+
+    /// The copies of services that Nomad's own drains have yet to move.
+    fn claimed_by_drains(&self) -> impl Iterator<Item = &Allocation> {
+        let drained = self.nomad.nodes.iter().filter(|node| node.listed.drain.is_some() && !node.purged);
+        drained.flat_map(|node| &node.allocations).filter(|one| self.is_unmoved_service(one))
+    }
+
+    fn is_unmoved_service(&self, one: &Allocation) -> bool {
+        self.nomad.jobs[one.job].is_service() && one.desired == Desired::Run && one.holds_room()
+    }
+
+    /// Whether a copy of the job fits on an instance that stays, wherever the `claimed` room is taken.
+    fn has_room_beside(&self, job: usize, claimed: usize) -> bool {
+        let staying = self.nodes_for(job).filter(|&node| self.instances[self.nomad.nodes[node].instance].is_staying());
+        let to_rule_out = staying.map(|node| self.free_room(node) - self.nomad.jobs[job].options.size + 1);
+        to_rule_out.fold(0, usize::saturating_add) > claimed
     }
 
     pub(crate) fn note_workload_read(&mut self, has_succeeded: bool) {
@@ -140,17 +157,14 @@ impl World {
         let Some(node) = self.node_of(index).filter(|node| node.listed.drain.is_none() && scope == Scope::Work) else {
             return;
         };
-        let is_service = |one: &&Allocation| {
-            self.nomad.jobs[one.job].is_service() && one.desired == Desired::Run && one.holds_room()
-        };
+        let is_service = |one: &&Allocation| self.is_unmoved_service(one);
         let own = node.allocations.iter().filter(is_service).count();
         let is_serving = node.allocations.iter().filter(is_service).any(|one| one.is_healthy(self.now));
         let is_due = remaining <= NO_TIME_LEFT || self.instances[index].reclaim.is_some();
         if !is_serving || is_due || self.may_be_ending(sent) || self.instances[index].was_cut_off(sent - TIME_TO_ACT) {
             return;
         }
-        let others = self.nomad.nodes.iter().filter(|other| other.listed.drain.is_some() && !other.purged);
-        let claimed = others.flat_map(|other| &other.allocations).filter(is_service).count();
+        let claimed = self.claimed_by_drains().count();
         let open = (0..self.nomad.nodes.len()).filter(|&at| self.nomad.nodes[at].is_eligible());
         let free = open.map(|at| self.free_room(at)).fold(0, usize::saturating_add);
         let broken = match self.may_stop_allocations {
