@@ -7,7 +7,7 @@ Metadata:
       - Label: {default: Cluster}
         Parameters: [ClusterName]
       - Label: {default: Release}
-        Parameters: [ReleaseBucket, ReleasePrefix, Architecture]
+        Parameters: [ReleaseBucket, ReleasePrefix, Architecture, ControllerMemorySize]
       - Label: {default: Network}
         Parameters: [VpcCidr, ZoneCount, NatGateways]
       - Label: {default: Instances}
@@ -45,6 +45,12 @@ Parameters:
     Description: What the zips were built for.
     Default: x86_64
     AllowedValues: [x86_64, arm64]
+  ControllerMemorySize:
+    Type: Number
+    Description: The lifecycle function's memory, in MB. 256 is enough for 2,500 Nomad nodes with 20 allocations each.
+    Default: 256
+    MinValue: 128
+    MaxValue: 10240
 
   VpcCidr:
     Type: String
@@ -212,6 +218,7 @@ Resources:
         ReleaseBucket: !Ref ReleaseBucket
         ReleasePrefix: !Ref ReleasePrefix
         Architecture: !Ref Architecture
+        ControllerMemorySize: !Ref ControllerMemorySize
         ServerCount: !Ref ServerCount
         ServerInstanceType: !Ref ServerInstanceType
         OperatingSystem: !Ref OperatingSystem

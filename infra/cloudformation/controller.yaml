@@ -21,7 +21,8 @@ Metadata:
       - Label: {default: Alarms}
         Parameters: [AlarmTopic, AlarmEmail, DocsUrl]
       - Label: {default: Functions}
-        Parameters: [AssetBucket, AssetPrefix, Architecture, SecretsKmsKey, JoinTimeout, LogLevel, LogRetentionDays]
+        Parameters:
+          [AssetBucket, AssetPrefix, Architecture, MemorySize, SecretsKmsKey, JoinTimeout, LogLevel, LogRetentionDays]
 
 Parameters:
   ClusterName:
@@ -206,6 +207,12 @@ Parameters:
     Description: What the zips were built for.
     Default: x86_64
     AllowedValues: [x86_64, arm64]
+  MemorySize:
+    Type: Number
+    Description: The lifecycle function's memory, in MB. 256 is enough for 2,500 Nomad nodes with 20 allocations each.
+    Default: 256
+    MinValue: 128
+    MaxValue: 10240
   SecretsKmsKey:
     Type: String
     Description: The ARN of the KMS key that encrypts the secrets, if it is your own.
@@ -331,7 +338,7 @@ Resources:
             - !Sub ${AssetPrefix}functions/lifecycle-swarm.zip
             - !Sub ${AssetPrefix}functions/lifecycle.zip
       Role: !GetAtt LifecycleRole.Arn
-      MemorySize: 256
+      MemorySize: !Ref MemorySize
       Timeout: 300
       LoggingConfig: {LogGroup: !Ref Logs}
       VpcConfig: {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}

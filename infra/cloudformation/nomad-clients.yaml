@@ -36,7 +36,8 @@ Metadata:
           [RequiredDrivers, RequiredSystemJobs, RequiredCsiPlugins, AgentTimeout, ScriptTimeout, JoinTimeout,
            DrainDeadline, NodeUpdates, UpdateBatchSize, UpdateMinInService]
       - Label: {default: Controller}
-        Parameters: [ControllerStackName, ControllerNomadToken, ControllerConsulToken, AlarmTopic, AlarmEmail]
+        Parameters:
+          [ControllerStackName, ControllerMemorySize, ControllerNomadToken, ControllerConsulToken, AlarmTopic, AlarmEmail]
 
 Parameters:
   PrivateSubnet1ID:
@@ -363,6 +364,12 @@ Parameters:
     Type: String
     Description: A stack of controller.yaml with EnablePools. If empty, this stack makes its own. It cannot change later.
     Default: ""
+  ControllerMemorySize:
+    Type: Number
+    Description: For this stack's own controller, the memory in MB. 256 is enough for 2,500 Nomad nodes with 20 allocations each.
+    Default: 256
+    MinValue: 128
+    MaxValue: 10240
   ControllerNomadToken:
     Type: String
     Description: For this stack's own controller, the ARN of a parameter or secret with its Nomad token. Nodes cannot read it.
@@ -451,6 +458,7 @@ Resources:
         SecurityGroupIds: !Ref NomadClientSecurityGroup
         AssetBucket: !Ref QSS3BucketName
         AssetPrefix: !Ref QSS3KeyPrefix
+        MemorySize: !Ref ControllerMemorySize
         SecretsKmsKey: !Ref SecretsKmsKey
         NomadServerTag: !Sub ${NomadEc2RetryTagKey}=${NomadEc2RetryTagValue}
         NomadRegion: !Ref NomadRegion

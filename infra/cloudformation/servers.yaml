@@ -7,7 +7,7 @@ Metadata:
       - Label: {default: Cluster}
         Parameters: [ClusterName, VpcId, SubnetIds, SecurityGroupId]
       - Label: {default: Release}
-        Parameters: [ReleaseBucket, ReleasePrefix, Architecture]
+        Parameters: [ReleaseBucket, ReleasePrefix, Architecture, ControllerMemorySize]
       - Label: {default: Servers}
         Parameters: [ServerCount, ServerInstanceType, OperatingSystem, ImageRevision, RootVolumeSize]
       - Label: {default: Nomad and Consul}
@@ -48,6 +48,12 @@ Parameters:
     Description: What the zips were built for.
     Default: x86_64
     AllowedValues: [x86_64, arm64]
+  ControllerMemorySize:
+    Type: Number
+    Description: The lifecycle function's memory, in MB. 256 is enough for 2,500 Nomad nodes with 20 allocations each.
+    Default: 256
+    MinValue: 128
+    MaxValue: 10240
 
   ServerCount:
     Type: String
@@ -157,6 +163,7 @@ Resources:
         AssetBucket: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
         AssetPrefix: !Ref ReleasePrefix
         Architecture: !Ref Architecture
+        MemorySize: !Ref ControllerMemorySize
         SecretsKmsKey: !Ref SecretsKmsKey
         AlarmTopic: !Ref AlarmTopic
         AlarmEmail: !Ref AlarmEmail

@@ -31,7 +31,9 @@ impl Platform {
         service: Service::Nomad,
         connect: |aws, cluster, env| {
             let servers = Rc::new(TaggedServers::new(aws, cluster, Product::Nomad, env));
-            Ok(Box::new(muster_nomad::Nomad::new(env, Rc::new(SecretStores::new(aws)), servers)?))
+            let nomad = muster_nomad::Nomad::new(env, Rc::new(SecretStores::new(aws)), servers)?;
+            let megabytes = env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").and_then(|text| text.parse().ok());
+            Ok(Box::new(nomad.with_memory_limit(megabytes.unwrap_or(u32::MAX))))
         },
     };
 

@@ -98,7 +98,7 @@ resource "aws_lambda_function" "lifecycle" {
   s3_key           = local.code.lifecycle.key
   source_code_hash = local.code.lifecycle.hash
   role             = aws_iam_role.function["lifecycle"].arn
-  memory_size      = 256
+  memory_size      = var.memory_size
   timeout          = 300
   tags             = var.tags
 

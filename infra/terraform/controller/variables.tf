@@ -410,6 +410,18 @@ variable "architecture" {
   }
 }
 
+variable "memory_size" {
+  description = "The lifecycle function's memory, in MB. 256 is enough for 2,500 Nomad nodes with 20 allocations each."
+  type        = number
+  default     = 256
+  nullable    = false
+
+  validation {
+    condition     = var.memory_size >= 128 && var.memory_size <= 10240
+    error_message = "Lambda offers from 128 to 10240 MB."
+  }
+}
+
 variable "secrets_kms_key" {
   description = "The ARN of the KMS key that encrypts the secrets, if it is your own."
   type        = string

@@ -23,7 +23,7 @@ use crate::{
     node::{Details, NODE_READ},
     servers,
     tasks::Histories,
-    workload::{JobCache, NodeCache},
+    workload::{JobCache, MemoryLimit, NodeCache},
 };
 
 const NODE_WRITE: &str = r#"node { policy = "write" }"#;
@@ -43,6 +43,7 @@ pub struct Nomad {
     pub(crate) copies: Copies,
     pub(crate) node_specs: NodeCache,
     pub(crate) jobs: JobCache,
+    pub(crate) memory: MemoryLimit,
     page_size: u32,
 }
 
@@ -62,6 +63,7 @@ impl Nomad {
             copies: Copies::default(),
             node_specs: NodeCache::default(),
             jobs: JobCache::default(),
+            memory: MemoryLimit::UNLIMITED,
             page_size: DEFAULT_PAGE_SIZE,
         })
     }
@@ -69,6 +71,11 @@ impl Nomad {
     /// Sets how many items are listed per request.
     pub fn with_page_size(self, items: NonZeroU32) -> Self {
         Self { page_size: items.get(), ..self }
+    }
+
+    /// Refuses to read a cluster's work if that would take the process past so many megabytes.
+    pub fn with_memory_limit(self, megabytes: u32) -> Self {
+        Self { memory: MemoryLimit { megabytes }, ..self }
     }
 
     pub(crate) async fn read(&self, request: Request<'_>, after: Option<Cursor>) -> Result<Response> {

@@ -14,18 +14,28 @@ use muster_planner::{
 use muster_reconciler::ports::Result;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::resources::{Lifecycle, peak};
+use super::{
+    MemoryLimit,
+    resources::{Lifecycle, peak},
+};
 use crate::READ_JOB;
 
 /// Leaves out the batch work that has simply finished, of which there can be a great deal.
 const UNFINISHED: &str = r#"ClientStatus != "complete" or DesiredStatus != "run""#;
 
-pub async fn read(connection: &Connection) -> Result<Vec<Allocation>> {
-    let list = Fold::new(|(all, names): &mut (Vec<_>, Names), stub: Stub| all.push(stub.into_allocation(names)));
+/// Fails if they do not fit in `memory` beside so many nodes. The rest are still counted, to say how much would do.
+pub async fn read(connection: &Connection, memory: MemoryLimit, nodes: usize) -> Result<Vec<Allocation>> {
+    let list = Fold::new(|(kept, names, count): &mut (Vec<_>, Names, usize), stub: Stub| {
+        *count += 1;
+        if memory.holds(nodes, *count) {
+            kept.push(stub.into_allocation(names));
+        }
+    });
     let request = Request::get(&["allocations"]).query("namespace", "*").query("filter", UNFINISHED);
     let request = request.query("resources", true).query("task_states", false);
     connection.send(request.needs(READ_JOB).slow().fold(&list)).await?;
-    Ok(list.take().0)
+    let (kept, _, count) = list.take();
+    if kept.len() == count { Ok(kept) } else { Err(memory.refusal(nodes, count)) }
 }
 
 /// Many allocations have the same namespace, job and group, so each name is kept once.

@@ -4,6 +4,7 @@
 
 mod allocations;
 mod jobs;
+mod memory;
 mod nodes;
 mod requirements;
 mod resources;
@@ -20,7 +21,7 @@ use muster_planner::{
 };
 use muster_reconciler::ports::{Result, orchestrator::WorkControl};
 
-pub(crate) use self::{jobs::JobCache, nodes::NodeCache};
+pub(crate) use self::{jobs::JobCache, memory::MemoryLimit, nodes::NodeCache};
 use crate::Nomad;
 
 const ALLOC_LIFECYCLE: &str = r#"namespace "*" { capabilities = ["alloc-lifecycle"] }"#;
@@ -31,7 +32,7 @@ impl WorkControl for Nomad {
     async fn workload(&self, scope: &WorkloadScope) -> Result<Workload> {
         // The nodes come first, since at a cold start they take longest, and room changes faster than they do.
         let (rights, nodes) = futures::try_join!(self.access.rights(&self.connection), self.node_specs())?;
-        let allocations = allocations::read(&self.connection).await?;
+        let allocations = allocations::read(&self.connection, self.memory, nodes.len()).await?;
 
         let is_in_scope =
             |one: &&Allocation| scope.nodes.contains(&one.node) && (one.holds_room() || one.desired != Desired::Run);

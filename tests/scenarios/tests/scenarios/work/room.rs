@@ -78,6 +78,18 @@ async fn a_group_can_choose_not_to_wait() -> Result<()> {
 }
 
 #[tokio::test]
+async fn work_that_outgrows_the_functions_memory_is_left_to_nomads_drain_and_the_log_says_so() -> Result<()> {
+    let (sandbox, old) = start(Token::Full, &[]).await?;
+    sandbox.lifecycle.configure("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", Some("24"));
+    crowd(&sandbox).await?;
+    sandbox.aws.terminate([&old])?;
+    released_empty(&sandbox, &old).await?;
+    let said = "2 nodes and 2 allocations need 25 MB, and the function has 24";
+    assert!(sandbox.lifecycle.logs().iter().any(|line| line.to_string().contains(said)));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_constraint_that_no_other_node_meets_is_named() -> Result<()> {
     let (sandbox, old) = start(Token::Full, &[]).await?;
     let pin = format!("constraint {{\n attribute = \"${{node.unique.name}}\"\n value = \"{}\"\n}}", old.name());
