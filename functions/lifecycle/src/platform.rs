@@ -32,8 +32,10 @@ impl Platform {
         connect: |aws, cluster, env| {
             let servers = Rc::new(TaggedServers::new(aws, cluster, Product::Nomad, env));
             let nomad = muster_nomad::Nomad::new(env, Rc::new(SecretStores::new(aws)), servers)?;
-            let megabytes = env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").and_then(|text| text.parse().ok());
-            Ok(Box::new(nomad.with_memory_limit(megabytes.unwrap_or(u32::MAX))))
+            Ok(Box::new(match env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").and_then(|text| text.parse().ok()) {
+                Some(megabytes) => nomad.with_memory_limit(megabytes),
+                None => nomad,
+            }))
         },
     };
 
