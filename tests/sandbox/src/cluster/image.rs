@@ -103,8 +103,10 @@ consul {{
 
     fn nomad_server(&self, host: &Host) -> String {
         let (count, peers) = (self.bootstrap_expect(host), json!(self.known_servers()));
-        // A host whose agent is restarted gets the time that Nomad gives it by default.
-        let (ttl, grace) = if self.systemd_clients { (10, 10) } else { (2, 5) };
+        // A host whose agent is restarted gets the time that Nomad gives it by default. The others get a short TTL, so
+        // that a test need not wait long for a node to be down. Their grace must outlast the first heartbeat, which
+        // comes up to 10 s after a client registers, or Muster rightly distrusts the node for having been down.
+        let (ttl, grace) = if self.systemd_clients { (10, 10) } else { (2, 15) };
         format!(
             r#"
 server {{

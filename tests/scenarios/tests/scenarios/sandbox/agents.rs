@@ -1,7 +1,25 @@
 //! The faults that a test can inflict on real agents have their effect.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use muster_sandbox::{Cluster, ClusterOptions, Tls};
+
+/// A Nomad client sends its first heartbeat at a random time within this long of registering, whatever its TTL.
+const FIRST_HEARTBEAT_STAGGER: Duration = Duration::from_secs(10);
+
+#[tokio::test]
+async fn a_client_is_not_marked_down_while_its_first_heartbeat_may_still_come() -> Result<()> {
+    let cluster = Cluster::start_with(ClusterOptions { consul: false, ..ClusterOptions::default() }).await?;
+    let client = cluster.start_client("client").await?;
+
+    let silent_since = Instant::now();
+    client.nomad().freeze();
+    let is_down = async || Ok(cluster.node("client").await?.is_some_and(|node| node["Status"] == "down"));
+    cluster.eventually("the frozen client is down", is_down).await?;
+    assert!(silent_since.elapsed() > FIRST_HEARTBEAT_STAGGER, "it was down after {:?}", silent_since.elapsed());
+    Ok(())
+}
 
 #[tokio::test]
 async fn a_secured_cluster_outlives_its_leader_and_a_frozen_client_comes_back() -> Result<()> {
