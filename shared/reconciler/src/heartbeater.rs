@@ -30,11 +30,12 @@ const FEW_HOOKS: usize = 8;
 /// Keeps the tracked hooks alive until it is dropped.
 pub async fn run(cx: &Context<'_>) {
     let save = async {
+        // The last holder stores its log once more, when it finds that it has lost the lease.
         cx.sleep(HEARTBEAT_LOG_DELAY).await;
         loop {
+            save_log(cx).await;
             // Until the earlier log has been read, heartbeats go to the wrong hooks, so that is tried more often.
             cx.sleep(if cx.hooks.has_inherited() { HEARTBEAT_LOG_INTERVAL } else { HEARTBEAT_TICK }).await;
-            save_log(cx).await;
         }
     };
     let read = async {
@@ -61,7 +62,7 @@ pub async fn send_before_exit(cx: &Context<'_>) {
 
 async fn send_on_schedule(cx: &Context<'_>) {
     let mut in_flight = FuturesUnordered::new();
-    let (mut interval, mut allowance, mut has_awaited_log) = (HEARTBEAT_TICK, 0.0, false);
+    let (mut interval, mut allowance, mut log_due) = (HEARTBEAT_TICK, 0.0, None);
     loop {
         let began = cx.now();
         let collect = async {
@@ -70,13 +71,13 @@ async fn send_on_schedule(cx: &Context<'_>) {
         };
         cx.until(began + interval, collect).await;
         cx.hooks.update(&cx.observed.borrow());
-        if !has_awaited_log && keeps_log(cx) {
-            // The last holder stores its log once more, when it finds that it has lost the lease.
-            if cx.now() < cx.hooks.began + HEARTBEAT_LOG_DELAY {
+        // Without the log it is not known which hooks are urgent, so it is worth a short wait.
+        if has_many_hooks(cx) && !cx.hooks.has_inherited() {
+            let due = *log_due.get_or_insert(cx.now().max(cx.hooks.began + HEARTBEAT_LOG_DELAY));
+            if cx.now() < due + HEARTBEAT_TICK * 2 {
+                interval = MIN_HEARTBEAT_TICK;
                 continue;
             }
-            cx.until(cx.now() + HEARTBEAT_TICK * 2, inherit_log(cx)).await;
-            has_awaited_log = true;
         }
 
         let (now, room) = (cx.now(), HEARTBEATS_AT_ONCE - in_flight.len());
@@ -102,7 +103,8 @@ async fn send(cx: &Context<'_>, action: Action) -> Result<()> {
     Ok(())
 }
 
-fn keeps_log(cx: &Context<'_>) -> bool {
+/// Whether this invocation keeps so many hooks alive that a second one doing the same would strain the rate limit.
+pub fn has_many_hooks(cx: &Context<'_>) -> bool {
     cx.hooks.covers_cluster() && cx.hooks.pending_count() > FEW_HOOKS
 }
 
@@ -118,7 +120,7 @@ async fn inherit_log(cx: &Context<'_>) -> bool {
 
 /// The stored log is never replaced unread, which would lose what it knows.
 async fn save_log(cx: &Context<'_>) {
-    if keeps_log(cx)
+    if has_many_hooks(cx)
         && inherit_log(cx).await
         && let Some(heartbeats) = cx.hooks.take_log()
     {

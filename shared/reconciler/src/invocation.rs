@@ -62,7 +62,14 @@ pub async fn run(ports: PortSet<'_>, settings: Settings, invocation: Invocation)
         cx.until(end + handover / 2, hand_over).await;
     };
     first(work, heartbeater::run(&cx)).await;
-    results.into_inner()
+    let mut results = results.into_inner();
+    // Lambda retries a failed tick twice. While the table is down, each retry would repeat the heartbeats of the next
+    // tick, and throttle them. The fault is in the log, and the missing pass raises its own alarm.
+    if heartbeater::has_many_hooks(&cx) {
+        let ticks = results.iter_mut().zip(&invocation.events).filter(|(_, event)| **event == Event::Tick);
+        ticks.for_each(|(result, _)| *result = Ok(()));
+    }
+    results
 }
 
 /// Takes in the events, and tries to acquire the lease if any of them needs reconciling.

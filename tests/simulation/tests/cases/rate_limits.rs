@@ -42,10 +42,13 @@ fn keep_open(simulation: &Simulation, time: SignedDuration) -> Result {
 fn assert_few_throttled(simulation: &Simulation) {
     let world = simulation.world();
     let bucket = &world.rate_limits[&Service::AutoScaling];
-    println!("Muster: {:?}; others: {:?}", bucket.muster, bucket.others);
-    for (whose, Tally { accepted, throttled }) in [("Muster's", bucket.muster), ("others'", bucket.others)] {
-        assert!(throttled * 10 < accepted, "of {whose} calls, {throttled} were throttled and {accepted} accepted");
-    }
+    assert_few_of("Muster's", bucket.muster);
+    assert_few_of("others'", bucket.others);
+}
+
+fn assert_few_of(whose: &str, Tally { accepted, throttled }: Tally) {
+    println!("Of {whose} calls, {accepted} were accepted and {throttled} throttled.");
+    assert!(throttled * 10 < accepted);
 }
 
 #[test]
@@ -99,10 +102,14 @@ fn hooks_stay_open_through_brief_outages_of_the_table() -> Result {
 #[test]
 #[ignore = "needs `make test-rate-limits`"]
 fn hooks_stay_open_while_the_table_is_down() -> Result {
-    let simulation = leaving(300, 6.0)?;
-    keep_open(&simulation, mins(3))?;
-    start_outage(&simulation, Outage::Down(Service::Table), 12);
-    keep_open(&simulation, mins(17))
+    for begins in [150, 180, 203, 227, 251, 290] {
+        let simulation = leaving(300, 6.0)?;
+        keep_open(&simulation, secs(begins))?;
+        start_outage(&simulation, Outage::Down(Service::Table), 12);
+        keep_open(&simulation, mins(17))?;
+        assert_few_throttled(&simulation);
+    }
+    Ok(())
 }
 
 #[test]
@@ -141,9 +148,7 @@ fn three_hundred_launches_are_let_in_at_two_calls_a_second() -> Result {
     let all_ended = |world: &World| (0..300).all(|index| ending(world, index, HookKind::Launch).is_some());
     assert!(simulation.run_until(mins(8), all_ended)?);
     assert!((0..300).all(|index| ending(&simulation.world(), index, HookKind::Launch) == CONTINUED));
-    let Tally { accepted, throttled } = simulation.world().rate_limits[&Service::AutoScaling].muster;
-    println!("{accepted} calls were accepted, and {throttled} throttled");
-    assert!(throttled * 10 < accepted, "{throttled} calls were throttled and {accepted} accepted");
+    assert_few_of("Muster's", simulation.world().rate_limits[&Service::AutoScaling].muster);
     Ok(())
 }
 
