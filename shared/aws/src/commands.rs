@@ -17,7 +17,7 @@ use aws_sdk_ssm::{
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use muster_planner::{CommandId, FaultKind, InstanceId, Pool, Report, Run, RunStatus, Service, Versions, stable_hash};
-use muster_reconciler::ports::{Commands, Deliveries, Delivery, Result};
+use muster_reconciler::ports::{Commands, Deliveries, Delivery, Result, refused_instances};
 
 use crate::{
     Aws,
@@ -111,18 +111,7 @@ impl Commands for RunCommand {
         versions: &Versions,
         instances: &[InstanceId],
     ) -> Result<BTreeSet<InstanceId>> {
-        let sent = self.send_bootstrap(pool, versions, instances).await?;
-        let is_any_sent = sent.values().any(|delivery| matches!(delivery, Ok(Delivery::Accepted(_))));
-        let mut refused = BTreeSet::new();
-        for (instance, delivery) in sent {
-            match delivery {
-                Ok(Delivery::Accepted(_)) => {}
-                // A fault would count against the instances that got the script.
-                Err(fault) if fault.kind != FaultKind::Denied || !is_any_sent => return Err(fault),
-                Ok(Delivery::Refused) | Err(_) => drop(refused.insert(instance)),
-            }
-        }
-        Ok(refused)
+        refused_instances(self.send_bootstrap(pool, versions, instances).await?)
     }
 
     async fn send_bootstrap(&self, pool: &Pool, versions: &Versions, instances: &[InstanceId]) -> Result<Deliveries> {

@@ -2,21 +2,23 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use muster_reconciler::ports::Result;
 use tokio::time::{Instant, sleep};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(2))
+    .without_max_times();
 
 /// Repeats `read` until it finds something, or `patience` has run out. A fault ends the wait.
 pub async fn until_visible<T>(patience: Duration, read: impl AsyncFn() -> Result<Option<T>>) -> Result<Option<T>> {
-    let (deadline, mut pause) = (Instant::now() + patience, FIRST_PAUSE);
+    let (deadline, mut pauses) = (Instant::now() + patience, PAUSES.build());
     loop {
         let (left, found) = (deadline.saturating_duration_since(Instant::now()), read().await?);
-        if found.is_some() || left.is_zero() {
-            return Ok(found);
+        match pauses.next() {
+            Some(pause) if found.is_none() && !left.is_zero() => sleep(pause.min(left)).await,
+            _ => return Ok(found),
         }
-        sleep(pause.min(left)).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
     }
 }

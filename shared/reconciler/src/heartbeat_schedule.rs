@@ -30,13 +30,18 @@ impl OpenHook<'_> {
     }
 
     pub fn is_due(&self, now: Timestamp) -> bool {
-        now >= self.refreshed + self.timeout / 3
+        now >= heartbeat_due(self.refreshed, self.timeout)
     }
 
     /// If it is still open, it began or had a heartbeat at a time that this invocation does not know.
     fn is_undated(&self, now: Timestamp) -> bool {
         self.expiry() <= now
     }
+}
+
+/// When a hook whose timeout restarted at `refreshed` should have its next heartbeat, if there are calls to spare.
+pub fn heartbeat_due(refreshed: Timestamp, timeout: SignedDuration) -> Timestamp {
+    refreshed + timeout / 3
 }
 
 pub struct Schedule {

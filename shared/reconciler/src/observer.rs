@@ -1,7 +1,11 @@
 //! Makes the reads that a plan asks for. Sources are read concurrently and paced separately, so a slow one delays no
 //! other.
 
-use std::{collections::BTreeMap, future::pending};
+use std::{
+    collections::BTreeMap,
+    future::pending,
+    iter::{once, repeat},
+};
 
 use futures::{
     FutureExt, StreamExt,
@@ -82,8 +86,8 @@ impl<'a> Observer<'a> {
         let now = self.cx.now();
         let mut schedule = ReadSchedule::default();
         let dues = || wanted.iter().map(|(source, (due, _))| (source, *due));
-        let first_in_line = self.in_line(dues(), Source::follows_script).into_iter().next().map(|(_, source)| source);
-        let turns = self.take_turns(self.in_line(dues(), Source::calls_auto_scaling), now);
+        let mut turns = self.turns_at_auto_scaling(self.in_line(dues(), Source::calls_auto_scaling), now);
+        turns.extend(self.turns_at_scripts(self.in_line(dues(), Source::follows_script), now));
         for (source, (due, batch)) in wanted {
             let state = self.states.entry(source.clone()).or_default();
             let is_due = due.is_some_and(|due| due <= now);
@@ -93,11 +97,7 @@ impl<'a> Observer<'a> {
             let may_start = state.running.as_ref().is_none_or(|running| running.is_watch && is_due);
             let after = state.cursor.filter(|_| !is_due);
             let starts_now = may_start && (is_due || after.is_some());
-            let not_before = match source.follows_script() {
-                true if first_in_line.as_ref() == Some(&source) => state.not_before.max(self.next_script_read),
-                true => state.not_before.max(now + SCRIPT_READ_SPACING),
-                false => turns.get(&source).map_or(state.not_before, |turn| state.not_before.max(*turn)),
-            };
+            let not_before = turns.get(&source).map_or(state.not_before, |turn| state.not_before.max(*turn));
             let next_start = match starts_now {
                 true if now < not_before => Some(not_before),
                 true => {
@@ -137,11 +137,17 @@ impl<'a> Observer<'a> {
     }
 
     /// Takes a turn at Auto Scaling for each read that is ready. Returns those that got none, and when to ask again.
-    fn take_turns(&self, mut line: Vec<(Timestamp, Source)>, now: Timestamp) -> BTreeMap<Source, Timestamp> {
+    fn turns_at_auto_scaling(&self, mut line: Vec<(Timestamp, Source)>, now: Timestamp) -> BTreeMap<Source, Timestamp> {
         // There may be a probe for each instance, and every instance waits for the other reads.
         line.sort_by_key(|(_, source)| matches!(source, Source::Pending(_)));
         let ready = line.into_iter().filter(|(ready, _)| *ready <= now);
         ready.filter_map(|(_, source)| Some((source, self.cx.scaling.take_turn(Lane::Reads).err()?))).collect()
+    }
+
+    /// The earliest start of each read that follows a bootstrap. Only the first in line may begin.
+    fn turns_at_scripts(&self, line: Vec<(Timestamp, Source)>, now: Timestamp) -> BTreeMap<Source, Timestamp> {
+        let turns = once(self.next_script_read).chain(repeat(now + SCRIPT_READ_SPACING));
+        line.into_iter().map(|(_, source)| source).zip(turns).collect()
     }
 
     /// Waits for one read to end, and records its answer. Never returns while no read is in flight.

@@ -12,7 +12,7 @@ use muster_planner::{
 };
 
 use crate::{
-    heartbeat_schedule::{OpenHook, Schedule, schedule, sort_by_urgency},
+    heartbeat_schedule::{OpenHook, Schedule, heartbeat_due, schedule, sort_by_urgency},
     ports::{aws::Pending, store::HeartbeatLog},
 };
 
@@ -20,6 +20,8 @@ pub struct TrackedHooks {
     hooks: RefCell<BTreeMap<(InstanceId, HookName), TrackedHook>>,
     /// What earlier holders have sent, once that has been read.
     inherited: RefCell<Option<HeartbeatLog>>,
+    /// When the listings that were last taken in had been asked for.
+    listings: RefCell<Vec<Option<Timestamp>>>,
     /// When the invocation began.
     pub began: Timestamp,
     covers_cluster: Cell<bool>,
@@ -50,6 +52,7 @@ impl TrackedHooks {
         Self {
             hooks: RefCell::default(),
             inherited: RefCell::default(),
+            listings: RefCell::default(),
             began,
             covers_cluster: Cell::new(false),
             is_handed_over: Cell::new(false),
@@ -66,6 +69,7 @@ impl TrackedHooks {
     /// shows.
     pub fn cover_cluster(&self) {
         self.covers_cluster.set(true);
+        self.listings.take();
     }
 
     /// Tracks an action that is known to be Muster's, and began at `since` or later.
@@ -180,7 +184,7 @@ impl TrackedHooks {
     /// take the turn of an answer.
     pub fn expect_answer(&self, action: &Action) {
         if let Some(tracked) = self.hooks.borrow_mut().get_mut(&key(action)) {
-            let due = tracked.refreshed + tracked.timeout.unwrap_or_default() / 3;
+            let due = heartbeat_due(tracked.refreshed, tracked.timeout.unwrap_or_default());
             tracked.not_before = tracked.not_before.max(due);
         }
     }
@@ -196,8 +200,12 @@ impl TrackedHooks {
 
     /// Takes in what has been read of the groups and their hooks.
     pub fn update(&self, observed: &Observed) {
-        self.add_listed(observed);
-        for tracked in self.hooks.borrow_mut().values_mut() {
+        let listings = Vec::from_iter(observed.hooks.values().map(Seen::asked).chain([observed.groups.asked()]));
+        let has_news = self.listings.replace(listings) != *self.listings.borrow();
+        if has_news {
+            self.add_listed(observed);
+        }
+        for tracked in self.hooks.borrow_mut().values_mut().filter(|tracked| has_news || tracked.timeout.is_none()) {
             tracked.timeout = timeout(observed, &tracked.action).or(tracked.timeout);
         }
     }
@@ -217,7 +225,7 @@ impl TrackedHooks {
                     let action = Action { instance, group, hook, token: None };
                     let known = hooks.get(&key(&action));
                     if known.is_none_or(|tracked| {
-                        !tracked.pending && *listed >= tracked.refreshed + spec.heartbeat_timeout / 3
+                        !tracked.pending && *listed >= heartbeat_due(tracked.refreshed, spec.heartbeat_timeout)
                     }) {
                         hooks.insert(key(&action), TrackedHook::new(action, Timestamp::UNIX_EPOCH));
                     }

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use jiff::Timestamp;
 use muster_planner::{
-    Action, CommandId, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Rollout, Run, StackResource,
-    TargetGroup, Verdict, Versions, WorkCutShort,
+    Action, CommandId, FaultKind, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Rollout, Run,
+    StackResource, TargetGroup, Verdict, Versions, WorkCutShort,
 };
 
 use super::call::Result;
@@ -65,6 +65,21 @@ pub enum Delivery {
 
 /// How a command went for each of its instances. A fault for some says nothing of the others.
 pub type Deliveries = BTreeMap<InstanceId, Result<Delivery>>;
+
+/// What [`Commands::bootstrap`] makes of the deliveries. An instance that is denied counts as refused if another got
+/// the script, since a fault would count against that one too.
+pub fn refused_instances(deliveries: Deliveries) -> Result<BTreeSet<InstanceId>> {
+    let is_any_sent = deliveries.values().any(|delivery| matches!(delivery, Ok(Delivery::Accepted(_))));
+    let mut refused = BTreeSet::new();
+    for (instance, delivery) in deliveries {
+        match delivery {
+            Ok(Delivery::Accepted(_)) => {}
+            Err(fault) if fault.kind != FaultKind::Denied || !is_any_sent => return Err(fault),
+            Ok(Delivery::Refused) | Err(_) => drop(refused.insert(instance)),
+        }
+    }
+    Ok(refused)
+}
 
 /// Run Command. Its reads may lag.
 #[async_trait(?Send)]

@@ -9,7 +9,9 @@ use muster_planner::{
     Service::{AutoScaling, CloudFormation, Ec2, LoadBalancing, Ssm},
     StackResource, TargetGroup, Verdict, Versions,
 };
-use muster_reconciler::ports::{Balancers, Commands, Compute, Deliveries, Delivery, Pending, Result, Scaling, Stacks};
+use muster_reconciler::ports::{
+    Balancers, Commands, Compute, Deliveries, Delivery, Pending, Result, Scaling, Stacks, refused_instances,
+};
 
 use super::Link;
 use crate::world::EndedBy;
@@ -127,11 +129,7 @@ impl Commands for Link {
         versions: &Versions,
         instances: &[InstanceId],
     ) -> Result<BTreeSet<InstanceId>> {
-        let mut refused = BTreeSet::new();
-        for (instance, delivery) in self.send_bootstrap(pool, versions, instances).await? {
-            refused.extend((delivery? == Delivery::Refused).then_some(instance));
-        }
-        Ok(refused)
+        refused_instances(self.send_bootstrap(pool, versions, instances).await?)
     }
 
     async fn send_bootstrap(&self, pool: &Pool, _: &Versions, instances: &[InstanceId]) -> Result<Deliveries> {

@@ -7,7 +7,7 @@ use muster_aws::{AutoScaling, LoadBalancers, RunCommand, SecretStores};
 use muster_bootstrap::BuiltIn;
 use muster_http::Secrets;
 use muster_planner::{Action, CLUSTER_TAG, FaultKind, POOL_TAG, Pool, Recipe, StoredSecret, Verdict, Versions};
-use muster_reconciler::ports::{Balancers, Commands, Scaling};
+use muster_reconciler::ports::{Balancers, Commands, Delivery, Scaling, refused_instances};
 use muster_sandbox::{
     Aws, CLUSTER, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, Instance, Launch, Template,
     eventually,
@@ -38,8 +38,8 @@ pub async fn serve_group(aws: &Aws, controller: &str, name: &str, is_pool: bool)
     scaling.heartbeat(&action).await?;
     if is_pool {
         let (pool, commands) = (Pool::new(name.into(), "true"), RunCommand::new(&sdk, CLUSTER));
-        let refused = commands.bootstrap(&pool, &Versions::default(), std::slice::from_ref(id)).await?;
-        ensure!(refused.is_empty(), "Run Command refused {id}");
+        let mut sent = commands.send_bootstrap(&pool, &Versions::default(), std::slice::from_ref(id)).await?;
+        ensure!(matches!(sent.remove(id).transpose()?, Some(Delivery::Accepted(_))), "Run Command refused {id}");
     }
     scaling.answer(&action, Verdict::Continue).await?;
     eventually("it is in service", async || Ok(instance.is_in_service())).await?;
@@ -147,8 +147,11 @@ async fn one_denied_instance_does_not_fail_its_batch() -> Result<()> {
 
     let commands = RunCommand::new(&as_lifecycle(&aws, Template::CONTROLLER, &[]).await?, CLUSTER);
     let (pool, versions) = (Pool::new("web".into(), "true"), Versions::default());
-    assert_eq!(commands.bootstrap(&pool, &versions, &ids).await?, [denied.id().clone()].into());
+    let mut sent = commands.send_bootstrap(&pool, &versions, &ids).await?;
     assert!(instances.iter().all(|one| one.commands() == usize::from(one.id() != denied.id())));
+    assert_eq!(refused_instances(sent.clone())?, [denied.id().clone()].into());
+    assert_fault(sent.remove(denied.id()).context("a delivery")?, FaultKind::Denied, "need the tag muster:cluster");
+    assert_eq!(sent.values().filter(|delivery| matches!(delivery, Ok(Delivery::Accepted(Some(_))))).count(), 49);
     let alone = commands.bootstrap(&pool, &versions, &ids[17..18]).await;
     assert_fault(alone, FaultKind::Denied, "need the tag muster:cluster");
     Ok(())
