@@ -5,6 +5,7 @@
 
 mod evaluator;
 mod operator;
+mod relay;
 mod role;
 
 use std::collections::BTreeSet;
@@ -12,7 +13,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-pub use self::{evaluator::run_without_evaluator, role::Role};
+pub use self::{evaluator::run_without_evaluator, relay::relay_allowed, role::Role};
 pub(crate) use self::{
     evaluator::{Request, await_evaluator, is_evaluated},
     operator::session_token,

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fs, net::SocketAddr};
 use anyhow::{Context, Result, ensure};
 use reqwest::{Client, Method};
 
-use crate::{Aws, Host, Template, built_binary, cluster::plain_client, eventually, programs::require};
+use crate::{
+    Aws, Host, Template, built_binary, cluster::plain_client, eventually, programs::require, rights::relay_allowed,
+    site::MARKER,
+};
 
 const PORT: u16 = 4566;
 
@@ -68,6 +71,15 @@ impl StackEngine {
         let own = ["CLOUDFORMATION", "DYNAMODB", "LAMBDA", "S3"];
         let own = own.map(|service| (format!("AWS_ENDPOINT_URL_{service}"), self.endpoint()));
         aws.environment().into_iter().chain(own).collect()
+    }
+
+    /// The same, for an operator who has just the rights at CloudFormation and S3 that the manual lists.
+    pub async fn limited_environment(&self, aws: &Aws) -> Result<BTreeMap<String, String>> {
+        let relay = relay_allowed(aws, &self.endpoint()).await?;
+        let limited = ["CLOUDFORMATION", "S3"].map(|service| (format!("AWS_ENDPOINT_URL_{service}"), relay.clone()));
+        // With the sandbox's marker, each run gets the session token that names its command.
+        let marker = (MARKER.into(), aws.site().directory().display().to_string());
+        Ok(self.environment(aws).into_iter().chain(limited).chain([marker]).collect())
     }
 
     /// The variables of an operator who finds everything here.

@@ -37,7 +37,7 @@ impl Account {
     async fn with(template: &str) -> Result<Self> {
         let aws = Aws::start().await?;
         let engine = StackEngine::empty(&aws).await?;
-        Ok(Self { cli: Cli::new(engine.environment(&aws)), _aws: aws, engine, dist: release(template)? })
+        Ok(Self { cli: Cli::new(engine.limited_environment(&aws).await?), _aws: aws, engine, dist: release(template)? })
     }
 
     fn path(&self, name: &str) -> String {

@@ -10,7 +10,7 @@ use axum::{
     http::{Method, StatusCode},
     response::IntoResponse,
 };
-use muster_sandbox::{Aws, Ran};
+use muster_sandbox::{Aws, Ran, rights::relay_allowed};
 
 use super::{SMALL, STACK, release};
 use crate::connection::{Call, StandIn};
@@ -54,7 +54,8 @@ async fn deploy(flags: &[&str], replies: Vec<(&'static str, Vec<Reply>)>) -> Res
     })
     .await?;
     let (aws, dist) = (Aws::start().await?, release(SMALL)?);
-    let (cli, dist) = (aws.cli().with("AWS_ENDPOINT_URL", &server.url), dist.path().display().to_string());
+    let cli = aws.cli().with("AWS_ENDPOINT_URL", &relay_allowed(&aws, &server.url).await?);
+    let dist = dist.path().display().to_string();
     let words = ["deploy", "--cluster", "blue", "--dist", &dist, "--bucket", "functions", "--yes"];
     let ran = cli.run(&[&words[..], flags].concat()).await?;
     Ok((ran, server.take_calls().iter().map(|call| action(call).to_owned()).collect()))
@@ -123,5 +124,25 @@ async fn a_request_for_another_stack_is_refused_before_any_call() -> Result<()> 
     let (ran, actions) = deploy(&["--parameters", r#"{"StackName": "muster-green"}"#], Vec::new()).await?;
     assert!(ran.code == 2 && ran.stderr.contains("for the stack muster-green, not muster-blue"), "{}", ran.stderr);
     assert!(actions.is_empty(), "{actions:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_relay_refuses_what_the_manual_does_not_give_a_command() -> Result<()> {
+    let (aws, server) = (Aws::start().await?, StandIn::start(|_, _| StatusCode::OK.into_response()).await?);
+    let (relay, client) =
+        (relay_allowed(&aws, &server.url).await?, reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?);
+    for (command, method, path, body, status) in [
+        ("deploy", Method::POST, "", "Action=DeleteStack", StatusCode::OK),
+        ("deploy", Method::POST, "", "Action=UpdateStack", StatusCode::FORBIDDEN),
+        ("upload", Method::POST, "", "Action=DeleteStack", StatusCode::FORBIDDEN),
+        ("upload", Method::PUT, "bucket/key", "", StatusCode::OK),
+        ("status", Method::PUT, "bucket/key", "", StatusCode::FORBIDDEN),
+    ] {
+        let request = client.request(method, format!("{relay}/{path}")).body(body);
+        let answer = request.header("x-amz-security-token", format!("operator,{command}")).send().await?;
+        assert_eq!(answer.status(), status, "muster {command}: {path}{body}");
+    }
+    assert_eq!(server.take_calls().len(), 2);
     Ok(())
 }
