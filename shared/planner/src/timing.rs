@@ -224,6 +224,8 @@ pub const MAX_HOLDER_SLEEP: Duration = Duration::from_secs(3);
 pub const COUNTER_POLL: Duration = Duration::from_millis(200);
 /// With no hook to answer, slow reads keep the holder running no longer than this.
 pub const MAX_IDLE_HOLD: Duration = Duration::from_secs(20);
+/// Effects beyond this limit are dropped. A later plan asks for them again if they are still needed.
+pub const EFFECTS_AT_ONCE: usize = 128;
 /// A plan that takes longer is followed by three times as long for calls, which it would otherwise starve of CPU.
 pub const SLOW_PLAN: Duration = Duration::from_millis(3);
 /// The longest that a blocking read asks the server to wait. It is well within [`WATCH_MAX_AGE`].

@@ -1,12 +1,13 @@
 //! Carries out a plan's effects concurrently, and records each outcome for the next plan.
 
-use std::{collections::BTreeMap, future::pending};
+use std::collections::BTreeMap;
 
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::Timestamp;
-use muster_planner::{Agent, Attempt, Effect, InstanceId, PoolName, Target};
+use muster_planner::{Agent, Attempt, Effect, InstanceId, PoolName, Target, timing::EFFECTS_AT_ONCE};
 
 use crate::{
+    calls::Calls,
     context::Context,
     ended::Ended,
     log,
@@ -19,23 +20,20 @@ use crate::{
     script::ScriptKind,
 };
 
-/// Effects beyond this limit are dropped. A later plan asks for them again if they are still needed.
-const EFFECTS_AT_ONCE: usize = 128;
-
 pub struct Executor<'a> {
     cx: &'a Context<'a>,
-    in_flight: FuturesUnordered<LocalBoxFuture<'a, Vec<Ended>>>,
+    in_flight: Calls<'a, Vec<Ended>>,
     /// One target of the last maintenance command of each kind.
     maintaining: BTreeMap<MaintenanceKind, Target>,
 }
 
 impl<'a> Executor<'a> {
     pub fn new(cx: &'a Context<'a>) -> Self {
-        Self { cx, in_flight: FuturesUnordered::new(), maintaining: BTreeMap::new() }
+        Self { cx, in_flight: Calls::new(), maintaining: BTreeMap::new() }
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.in_flight.is_empty()
+        self.in_flight.len() > 0
     }
 
     /// Starts the effects. If any was dropped for want of a turn at Auto Scaling, returns when there is one.
@@ -126,9 +124,14 @@ impl<'a> Executor<'a> {
         next_turn
     }
 
+    /// Runs the calls until it is dropped, and records no outcome.
+    pub async fn run<Never>(&mut self) -> Never {
+        self.in_flight.run().await
+    }
+
     /// Waits for one call to end, and records the outcome of its effects. Never returns while no call is in flight.
     pub async fn next(&mut self) {
-        let Some(ended) = self.in_flight.next().await else { return pending().await };
+        let ended = self.in_flight.next().await;
         let now = self.cx.now();
         for Ended { effect, outcome, command } in ended {
             log::effect(&effect, &outcome);

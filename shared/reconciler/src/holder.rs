@@ -88,7 +88,7 @@ impl<'a> Holder<'a> {
             let mut plan = self.plan(&records, &inbox);
             let planning = cx.now().duration_since(began);
             if !plan.changes.is_empty() {
-                match cx.ports.store.commit(self.guard.epoch(), &plan.changes).await.inspect_err(log::fault) {
+                match self.commit(&plan.changes).await.inspect_err(log::fault) {
                     Ok(Written::Yes) => self.apply(std::mem::take(&mut plan.changes), &mut records, &mut inbox),
                     Ok(Written::LeaseLost | Written::CounterMoved) => return Ok(StopReason::LeaseLost),
                     Err(_) => return Ok(StopReason::CommitUncertain),
@@ -131,6 +131,13 @@ impl<'a> Holder<'a> {
             while self.executor.next().now_or_never().is_some() {}
             while self.observer.next().now_or_never().is_some() {}
         }
+    }
+
+    /// A large commit takes many seconds, in which earlier calls must go on or they would time out. Their answers are
+    /// left for the next plan, since this one's effects were decided without them.
+    async fn commit(&mut self, changes: &[Change]) -> Result<Written> {
+        let commit = self.cx.ports.store.commit(self.guard.epoch(), changes);
+        first(commit, first(self.executor.run(), self.observer.run())).await
     }
 
     /// Takes in the outcomes of effects and the answers to reads, until it is dropped.

@@ -3,6 +3,7 @@
 //! The planner makes every decision. This crate needs no async runtime: all its concurrency lies inside the future that
 //! [`run`] returns, so nothing outlives an invocation, and a simulation can freeze or drop one at any await.
 
+mod calls;
 mod context;
 mod deprecated;
 mod ended;

@@ -3,19 +3,18 @@
 
 use std::{
     collections::BTreeMap,
-    future::pending,
     iter::{once, repeat},
 };
 
 use futures::{
-    FutureExt, StreamExt,
-    future::{AbortHandle, Abortable, LocalBoxFuture, abortable},
-    stream::FuturesUnordered,
+    FutureExt,
+    future::{AbortHandle, Aborted, abortable},
 };
 use jiff::Timestamp;
 use muster_planner::{Metric, Plan, Read, timing::SCRIPT_READ_SPACING};
 
 use crate::{
+    calls::Calls,
     context::Context,
     log,
     pacer::Lane,
@@ -30,7 +29,7 @@ const TRIES_WHEN_IDLE: u32 = 3;
 pub struct Observer<'a> {
     cx: &'a Context<'a>,
     states: BTreeMap<Source, SourceState>,
-    in_flight: FuturesUnordered<Abortable<LocalBoxFuture<'a, (Source, Answer)>>>,
+    in_flight: Calls<'a, (Source, AbortHandle, Result<Answer, Aborted>)>,
     /// When the next of the reads that follow bootstraps may begin.
     next_script_read: Timestamp,
 }
@@ -66,7 +65,7 @@ impl Drop for RunningRead {
 
 impl<'a> Observer<'a> {
     pub fn new(cx: &'a Context<'a>) -> Self {
-        Self { cx, states: BTreeMap::new(), in_flight: FuturesUnordered::new(), next_script_read: Timestamp::MIN }
+        Self { cx, states: BTreeMap::new(), in_flight: Calls::new(), next_script_read: Timestamp::MIN }
     }
 
     /// Starts the reads that are due, renews the watches, and forgets what is no longer watched.
@@ -106,9 +105,9 @@ impl<'a> Observer<'a> {
                     }
                     let read = source.read(self.cx, &batch, after);
                     state.not_before = now + source.pace();
-                    let (running, abort) = abortable(async move { (source, read.await) }.boxed_local());
-                    state.running = Some(RunningRead { is_watch: after.is_some(), abort });
-                    self.in_flight.push(running);
+                    let (read, abort) = abortable(read);
+                    state.running = Some(RunningRead { is_watch: after.is_some(), abort: abort.clone() });
+                    self.in_flight.push(async move { (source, abort, read.await) }.boxed_local());
                     due.filter(|_| !is_due)
                 }
                 false => due.filter(|_| !is_due),
@@ -150,12 +149,17 @@ impl<'a> Observer<'a> {
         line.into_iter().map(|(_, source)| source).zip(turns).collect()
     }
 
+    /// Runs the reads until it is dropped, and records no answer.
+    pub async fn run<Never>(&mut self) -> Never {
+        self.in_flight.run().await
+    }
+
     /// Waits for one read to end, and records its answer. Never returns while no read is in flight.
     pub async fn next(&mut self) {
         loop {
-            let Some(running) = self.in_flight.next().await else { return pending().await };
-            let Ok((source, answer)) = running else { continue };
-            let Some(state) = self.states.get_mut(&source) else { continue };
+            let (source, abort, Ok(answer)) = self.in_flight.next().await else { continue };
+            // A read may have been cancelled after it had ended.
+            let Some(state) = self.states.get_mut(&source).filter(|_| !abort.is_aborted()) else { continue };
             state.running = None;
             state.cursor = answer.cursor;
             match &answer.fault {

@@ -95,6 +95,10 @@ impl TrackedHooks {
                     };
                     if let Some(tracked) = self.hooks.borrow_mut().get_mut(&key(&action)).filter(is_same) {
                         (tracked.pending, tracked.refreshed) = (false, end.at);
+                        // A listing that is newer than the record may show another run of the hook.
+                        if tracked.action.token.is_none() {
+                            self.listings.take();
+                        }
                     }
                 }
             }

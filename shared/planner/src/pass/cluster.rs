@@ -5,12 +5,17 @@ use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::Hash,
+    mem::discriminant,
 };
 
 use jiff::Timestamp;
 
 use super::blocked::Blocked;
 use crate::{AgentId, Breaker, Change, GroupName, InstanceId, JobId, Member, NodeId, PeerId, Records, Surge};
+
+/// How many records one plan rewrites only for the details of their reasons. Thousands of members may share a detail,
+/// such as who is still to be cordoned, and storing each change of it for all of them would hold up the work itself.
+const MAX_REWORDED: usize = 32;
 
 pub struct Cluster<'a> {
     stored: &'a Records,
@@ -160,15 +165,30 @@ impl<'a> Cluster<'a> {
     }
 
     /// The writes. Breakers go first, so that a commit that stops half way cannot leave an abandoned launch uncounted.
-    pub(super) fn into_changes(self) -> impl Iterator<Item = Change> {
+    pub(super) fn into_changes(self, now: Timestamp) -> impl Iterator<Item = Change> {
         let members = self.members.into_values().filter_map(Entry::into_record);
         let changed = members.filter(|member| self.stored.members.get(&member.instance) != Some(member));
+        let is_reworded =
+            |member: &Member| self.stored.members.get(&member.instance).is_some_and(|old| is_reworded(old, member));
+        let (mut reworded, changed): (Vec<_>, Vec<_>) = changed.partition(is_reworded);
+        if reworded.len() > MAX_REWORDED {
+            // The clock chooses where to begin, so that each member gets its turn.
+            let start = now.as_millisecond().unsigned_abs() as usize % reworded.len();
+            reworded.rotate_left(start);
+        }
+        let changed = changed.into_iter().chain(reworded.into_iter().take(MAX_REWORDED));
         let ended = self.stored.surges.values().filter(|surge| !self.surges.contains_key(&surge.job));
         let ended = Vec::from_iter(ended.cloned().map(Change::EndSurge));
         let surges = self.surges.into_values().filter(|surge| self.stored.surges.get(&surge.job) != Some(surge));
         let breakers = self.breakers.into_values().map(Change::Breaker);
         breakers.chain(changed.map(Box::new).map(Change::Member)).chain(surges.map(Change::Surge)).chain(ended)
     }
+}
+
+/// Whether the member waits for the same kind of thing as before, and nothing but the details of that has changed.
+fn is_reworded(old: &Member, new: &Member) -> bool {
+    matches!((&old.reason, &new.reason), (Some(was), Some(is)) if was != is && discriminant(was) == discriminant(is))
+        && *old == Member { reason: old.reason.clone(), ..new.clone() }
 }
 
 impl Entry<'_> {

@@ -44,7 +44,8 @@ impl<'a> Pass<'a> {
         let Requests { reads, watches, wake, keep_lease, .. } = self.requests.into_inner();
         let holding = keep_lease || self.cluster.visited().any(Member::has_open_hook);
         // A commit may stop half way, so a notice is deleted only after the record that it has changed is stored.
-        let changes = self.cluster.into_changes().chain(self.consumed.into_iter().map(Change::Consume)).collect();
+        let changes =
+            self.cluster.into_changes(self.now).chain(self.consumed.into_iter().map(Change::Consume)).collect();
         Plan { changes, effects: self.effects, reads, watches, wake, holding }
     }
 

@@ -1,7 +1,7 @@
 //! From the terminate hook to the clean-up.
 
 use insta::assert_snapshot;
-use muster_planner::{HookKind, LifecycleState, Limit, NodeStatus, Notice, Phase, Service};
+use muster_planner::{Cordon, HookKind, LifecycleState, Limit, NodeStatus, Notice, Phase, Service, Wait};
 
 use crate::example::{Example, NOW, ago, ahead, failed, id, node_id};
 
@@ -223,4 +223,35 @@ fn a_drain_slot_passes_on_in_the_plan_that_frees_it() {
     do: announce the work that i-1 cut short
     keep the lease
     ");
+}
+
+#[test]
+fn a_large_departure_records_only_the_cordons_that_can_be_sent_at_once() {
+    let mut cluster = Example::clients(200);
+    for n in 1..=200 {
+        cluster.leaving(n, Phase::Cordoned);
+        cluster.node(n).cordoned = false;
+        cluster.member(n).cordon = Some(Cordon { at: ago(30), foreign_drain: None });
+    }
+    let plan = cluster.plan();
+    assert_eq!(
+        [plan.matches("do: cordon").count(), plan.matches("also changed: cordon").count()],
+        [128, 128],
+        "{plan}"
+    );
+}
+
+#[test]
+fn a_new_kind_of_wait_is_stored_for_all_and_a_new_detail_for_a_few_at_a_time() {
+    let stored_after = |old: Wait| {
+        let mut cluster = Example::clients(101);
+        for n in 1..=100 {
+            cluster.draining(n, ahead(600));
+            cluster.run(n, &["api"]);
+            cluster.member(n).reason = Some(old.clone());
+        }
+        cluster.plan().matches("waits: tasks still run: api").count()
+    };
+    assert_eq!(stored_after(Wait::MaintenanceDelay), 100);
+    assert_eq!(stored_after(Wait::TasksRunning(["api", "web"].into_iter().collect())), 32);
 }
