@@ -54,7 +54,7 @@ async fn the_templates_servers_and_clients_boot_find_each_other_by_tag_and_enter
     let mut secrets = CustomResource::new(&aws, &resources, "Custom::MusterCluster", "stack");
     let credentials = secrets.set(json!({ "IssueCredentials": true })).await?["Ref"].take();
 
-    // What `cluster.yaml` gives the two stacks, but for the programs that the test has no use for.
+    // What `cluster.yaml` gives the two stacks with `ClientBlockMetadata`, but for the programs that the test has no use for.
     let versions = [mirror.version("nomad")?, mirror.version("consul")?];
     let versions = [("NomadVersion", versions[0].trim()), ("ConsulVersion", versions[1].trim())];
     let servers = template("servers.yaml", &[&[("ClusterName", CLUSTER)][..], &versions].concat())?;
@@ -63,6 +63,7 @@ async fn the_templates_servers_and_clients_boot_find_each_other_by_tag_and_enter
     let given = [
         ("Credentials", credentials.as_str().context("no prefix")?),
         ("MetadataHopLimit", "1"),
+        ("BlockMetadata", "true"),
         ("NomadEc2RetryTagKey", key),
         ("NomadEc2RetryTagValue", value),
         ("ConsulEc2RetryTagKey", key),
