@@ -33,7 +33,7 @@ pub use aws::{
     WarmState, When, scheduled,
 };
 pub use cli::{Cli, Ran, Running};
-pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls};
+pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls, plain_client};
 pub use custom_resource::CustomResource;
 pub use kubernetes::Kubernetes;
 pub use lambda::{Function, FunctionError, FunctionOptions, Invocation};

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use axum::{Router, http::StatusCode, routing::post};
 use reqwest::Method;
 use serde_json::Value;
-use tokio::{net::TcpListener, time::timeout};
+use tokio::time::timeout;
 
 use crate::{Aws, Host, Ran, StackEngine, programs::require};
 
@@ -168,8 +168,7 @@ fn copy_modules(from: &Path, to: &Path) -> Result<()> {
 /// MiniStack's Auto Scaling, with the one filter that it lacks: the provider asks for a hook by its name, and fails
 /// if it is given two.
 async fn serve_auto_scaling(aws: &Aws, engine: &StackEngine) -> Result<String> {
-    let listener = TcpListener::bind((aws.site().gateway(), 0)).await?;
-    let (endpoint, engine) = (format!("http://{}", listener.local_addr()?), engine.clone());
+    let engine = engine.clone();
     let relay = move |form: String| async move {
         let name = form_urlencoded::parse(form.as_bytes()).find(|(key, _)| key == "LifecycleHookNames.member.1");
         let name = name.map(|(_, name)| format!("<LifecycleHookName>{name}</LifecycleHookName>"));
@@ -180,9 +179,7 @@ async fn serve_auto_scaling(aws: &Aws, engine: &StackEngine) -> Result<String> {
             None => xml,
         })
     };
-    let router = Router::new().route("/", post(relay));
-    aws.site().background(async { drop(axum::serve(listener, router).await) });
-    Ok(endpoint)
+    aws.site().serve(Router::new().route("/", post(relay))).await
 }
 
 fn keep_members(xml: &str, wanted: &str) -> String {

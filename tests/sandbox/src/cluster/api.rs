@@ -130,7 +130,7 @@ impl Server {
 }
 
 /// A client for plain HTTP on loopback.
-pub(crate) fn plain_client() -> Result<Client> {
+pub fn plain_client() -> Result<Client> {
     Ok(builder().tls_certs_only([]).build()?)
 }
 

@@ -17,8 +17,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use uuid::Uuid;
 
-pub use self::{api::Api, certificates::Certificates};
-pub(crate) use self::{api::plain_client, image::Image};
+pub(crate) use self::image::Image;
+pub use self::{
+    api::{Api, plain_client},
+    certificates::Certificates,
+};
 use self::{
     certificates::{CONSUL_SERVER, NOMAD_SERVER},
     image::{CONSUL_PORT, CONSUL_TLS_PORT, NOMAD_PORT},

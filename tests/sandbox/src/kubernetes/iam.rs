@@ -10,7 +10,6 @@ use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 use reqwest::Url;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::net::TcpListener;
 
 use super::Kubernetes;
 use crate::{Aws, REGION};
@@ -22,8 +21,6 @@ const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 
 /// Serves the API server's token reviews, and gives the URL.
 pub async fn serve(aws: &Aws) -> Result<String> {
-    let listener = TcpListener::bind((aws.gateway(), 0)).await?;
-    let url = format!("http://{}", listener.local_addr()?);
     let review = async |Json(mut review): Json<Value>| {
         review["status"] = match check(review["spec"]["token"].as_str().unwrap_or_default()) {
             Ok(()) => json!({ "authenticated": true, "user": { "username": ENTRY, "groups": ["muster"] } }),
@@ -31,8 +28,7 @@ pub async fn serve(aws: &Aws) -> Result<String> {
         };
         Json(review)
     };
-    aws.site().background(async move { drop(axum::serve(listener, Router::new().route("/", post(review))).await) });
-    Ok(url)
+    aws.site().serve(Router::new().route("/", post(review))).await
 }
 
 fn check(token: &str) -> Result<()> {

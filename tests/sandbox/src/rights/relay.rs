@@ -11,22 +11,17 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use reqwest::Client;
-use tokio::net::TcpListener;
 
 use super::{Request, Role};
 use crate::{Aws, aws::arn, cluster::plain_client};
 
 /// An endpoint that passes on to `upstream` those calls that the manual allows the command that makes them.
 pub async fn relay_allowed(aws: &Aws, upstream: &str) -> Result<String> {
-    let listener = TcpListener::bind((aws.site().gateway(), 0)).await?;
-    let (endpoint, upstream, client) =
-        (format!("http://{}", listener.local_addr()?), upstream.to_owned(), plain_client()?);
+    let (upstream, client) = (upstream.to_owned(), plain_client()?);
     let answer = move |call: Parts, body: Bytes| async move {
         relay(&client, &upstream, call, body).await.map_err(|error| refusal("InvalidAction", &format!("{error:#}")))
     };
-    let router = Router::new().fallback(answer).layer(DefaultBodyLimit::disable());
-    aws.site().background(async { drop(axum::serve(listener, router).await) });
-    Ok(endpoint)
+    aws.site().serve(Router::new().fallback(answer).layer(DefaultBodyLimit::disable())).await
 }
 
 async fn relay(client: &Client, upstream: &str, call: Parts, body: Bytes) -> Result<Response> {

@@ -169,6 +169,14 @@ impl Site {
         }
     }
 
+    /// Serves HTTP on a free port of the gateway until the site ends, and returns the URL.
+    pub async fn serve(&self, router: axum::Router) -> Result<String> {
+        let listener = tokio::net::TcpListener::bind((self.gateway(), 0)).await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        self.background(async { drop(axum::serve(listener, router).await) });
+        Ok(url)
+    }
+
     /// Ends every task and process, and removes the directory.
     pub fn close(&self) {
         let Some(mut open) = lock(&self.open).take() else { return };

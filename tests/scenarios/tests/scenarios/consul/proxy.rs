@@ -16,7 +16,7 @@ use axum::{
 };
 use muster_planner::FaultKind;
 use muster_reconciler::ports::Registry;
-use muster_sandbox::{Cluster, ClusterOptions};
+use muster_sandbox::{Cluster, ClusterOptions, plain_client};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -27,8 +27,7 @@ use crate::connection::{Setup, StandIn, assert_fault};
 async fn round_robin(agents: Vec<String>) -> Result<String> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let url = format!("http://{}", listener.local_addr()?);
-    let (client, turn) =
-        (reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?, Arc::new(AtomicUsize::new(0)));
+    let (client, turn) = (plain_client()?, Arc::new(AtomicUsize::new(0)));
     let pass_on = async move |uri: Uri, headers: HeaderMap| {
         let agent = &agents[turn.fetch_add(1, Ordering::Relaxed) % agents.len()];
         match client.get(format!("{agent}{uri}")).headers(headers).send().await {

@@ -10,7 +10,7 @@ use axum::{
     http::{Method, StatusCode},
     response::IntoResponse,
 };
-use muster_sandbox::{Aws, Ran, rights::relay_allowed};
+use muster_sandbox::{Aws, Ran, plain_client, rights::relay_allowed};
 
 use super::{SMALL, STACK, release};
 use crate::connection::{Call, StandIn};
@@ -130,8 +130,7 @@ async fn a_request_for_another_stack_is_refused_before_any_call() -> Result<()> 
 #[tokio::test]
 async fn the_relay_refuses_what_the_manual_does_not_give_a_command() -> Result<()> {
     let (aws, server) = (Aws::start().await?, StandIn::start(|_, _| StatusCode::OK.into_response()).await?);
-    let (relay, client) =
-        (relay_allowed(&aws, &server.url).await?, reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?);
+    let (relay, client) = (relay_allowed(&aws, &server.url).await?, plain_client()?);
     for (command, method, path, body, status) in [
         ("deploy", Method::POST, "", "Action=DeleteStack", StatusCode::OK),
         ("deploy", Method::POST, "", "Action=UpdateStack", StatusCode::FORBIDDEN),

@@ -1,7 +1,7 @@
 //! Calls the front by hand, so that these tests can send what an SDK would not.
 
 use anyhow::Result;
-use muster_sandbox::Aws;
+use muster_sandbox::{Aws, plain_client};
 use serde_json::Value;
 
 /// Sends a form to Auto Scaling, and gives the status and the XML.
@@ -30,7 +30,7 @@ pub fn elements<'a>(xml: &'a str, name: &str) -> Vec<&'a str> {
 
 pub async fn post(aws: &Aws, service: &str, target: &str, body: String) -> Result<(u16, String)> {
     let credential = format!("sandbox/20000101/us-east-1/{service}/aws4_request");
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    let client = plain_client()?;
     let response = client
         .post(aws.endpoint())
         .header("authorization", format!("AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders=host, Signature=0"))

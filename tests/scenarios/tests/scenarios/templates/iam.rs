@@ -10,7 +10,7 @@ use muster_planner::{Action, CLUSTER_TAG, FaultKind, POOL_TAG, Pool, Recipe, Sto
 use muster_reconciler::ports::{Balancers, Commands, Delivery, Scaling, refused_instances};
 use muster_sandbox::{
     Aws, CLUSTER, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, Instance, Launch, Template,
-    eventually,
+    eventually, plain_client,
     rights::{KMS_KEY, Role},
 };
 use serde_json::{Map, Value, json};
@@ -177,7 +177,7 @@ async fn a_secret_is_read_by_its_arn_with_or_without_its_suffix_and_no_other_is(
 async fn a_command_has_only_the_rights_that_the_manual_gives_it() -> Result<()> {
     let aws = Aws::start().await?;
     let list_rules = async |command: &str| {
-        let request = reqwest::Client::builder().no_proxy().build()?.post(aws.endpoint()).body("{}");
+        let request = plain_client()?.post(aws.endpoint()).body("{}");
         let request =
             request.header("authorization", "AWS4-HMAC-SHA256 Credential=sandbox/0/us-east-1/events/aws4_request");
         let request = request.header("x-amz-target", "AWSEvents.ListRules");
