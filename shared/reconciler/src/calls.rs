@@ -2,7 +2,11 @@
 
 use std::{collections::VecDeque, future::pending};
 
-use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use futures::{
+    FutureExt, StreamExt,
+    future::{AbortHandle, Aborted, LocalBoxFuture, abortable},
+    stream::FuturesUnordered,
+};
 
 /// Calls whose answers have not been taken yet. They make progress only while one of the async methods is awaited.
 pub struct Calls<'a, T> {
@@ -45,11 +49,50 @@ impl<'a, T> Calls<'a, T> {
     }
 }
 
+/// Like [`Calls`], for calls that may cease to be wanted.
+pub struct CancellableCalls<'a, T>(Calls<'a, (AbortHandle, Result<T, Aborted>)>);
+
+/// Cancels its call when it is dropped.
+pub struct CancelOnDrop(AbortHandle);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl<'a, T: 'a> CancellableCalls<'a, T> {
+    pub fn new() -> Self {
+        Self(Calls::new())
+    }
+
+    pub fn push(&mut self, call: impl Future<Output = T> + 'a) -> CancelOnDrop {
+        let (call, abort) = abortable(call);
+        let guard = CancelOnDrop(abort.clone());
+        self.0.push(call.map(|answer| (abort, answer)).boxed_local());
+        guard
+    }
+
+    /// Takes the next answer that is still wanted. A call may be cancelled after it has ended.
+    pub async fn next(&mut self) -> T {
+        loop {
+            if let (abort, Ok(answer)) = self.0.next().await
+                && !abort.is_aborted()
+            {
+                return answer;
+            }
+        }
+    }
+
+    /// See [`Calls::run`].
+    pub async fn run<Never>(&mut self) -> Never {
+        self.0.run().await
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
-
-    use futures::FutureExt;
 
     use super::*;
 
@@ -61,5 +104,15 @@ mod tests {
         assert_eq!(calls.run::<()>().now_or_never(), None);
         assert_eq!((sent.get(), calls.len()), (2, 2));
         assert_eq!([(); 3].map(|()| calls.next().now_or_never()), [Some(0), Some(1), None]);
+    }
+
+    #[test]
+    fn a_cancelled_call_gives_no_answer_even_if_it_had_ended() {
+        let mut calls = CancellableCalls::new();
+        let [before, after, _wanted] = ["before", "after", "wanted"].map(|name| calls.push(async move { name }));
+        drop(before);
+        assert_eq!(calls.run::<()>().now_or_never(), None);
+        drop(after);
+        assert_eq!([(); 2].map(|()| calls.next().now_or_never()), [Some("wanted"), None]);
     }
 }

@@ -7,7 +7,7 @@
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
     Action,
-    timing::{HEARTBEAT_RATE, HEARTBEAT_TICK, longest_heartbeat_interval},
+    timing::{HEARTBEAT_RATE, HEARTBEAT_TICK, MIN_HEARTBEAT_TIMEOUT, longest_heartbeat_interval},
 };
 
 /// The share of the pace that heartbeats may take, unless a hook would otherwise time out.
@@ -18,19 +18,23 @@ pub struct OpenHook<'a> {
     pub action: &'a Action,
     /// The latest time at which its timeout is known to have restarted.
     pub refreshed: Timestamp,
-    pub timeout: SignedDuration,
-    /// Whether the timeout has been read. Until then it is taken to be the shortest there is.
-    pub is_timeout_known: bool,
+    /// Its heartbeat timeout, once that has been read.
+    pub known_timeout: Option<SignedDuration>,
 }
 
 impl OpenHook<'_> {
+    /// Its heartbeat timeout. Until that has been read, it is taken to be the shortest there is.
+    pub fn timeout(&self) -> SignedDuration {
+        self.known_timeout.unwrap_or(MIN_HEARTBEAT_TIMEOUT)
+    }
+
     /// The earliest time at which it can time out.
     pub fn expiry(&self) -> Timestamp {
-        self.refreshed + self.timeout
+        self.refreshed + self.timeout()
     }
 
     pub fn is_due(&self, now: Timestamp) -> bool {
-        now >= heartbeat_due(self.refreshed, self.timeout)
+        now >= heartbeat_due(self.refreshed, self.timeout())
     }
 
     /// If it is still open, it began or had a heartbeat at a time that this invocation does not know.
@@ -54,7 +58,7 @@ pub struct Schedule {
 /// Puts the most urgent first. An undated hook may time out at any moment, but more likely has time. So it goes ahead of
 /// all but those that are known to be in the last eighth of theirs.
 pub fn sort_by_urgency(hooks: &mut [OpenHook<'_>], now: Timestamp) {
-    hooks.sort_by_cached_key(|hook| if hook.is_undated(now) { now + hook.timeout / 8 } else { hook.expiry() });
+    hooks.sort_by_cached_key(|hook| if hook.is_undated(now) { now + hook.timeout() / 8 } else { hook.expiry() });
 }
 
 /// `pace` is how many calls a second Auto Scaling is thought to accept. At most `limit` hooks are named.
@@ -79,8 +83,8 @@ pub fn schedule(mut hooks: Vec<OpenHook<'_>>, now: Timestamp, pace: f64, limit: 
 fn rate_to_be_on_time(hooks: &[OpenHook<'_>], now: Timestamp) -> (f64, usize) {
     least_rate(hooks.iter().map(|hook| {
         // A delay, such as a change of holder, is made up for over this long, and not in a burst.
-        let catch_up = hook.timeout / 10;
-        let planned = hook.refreshed + longest_heartbeat_interval(hook.timeout);
+        let catch_up = hook.timeout() / 10;
+        let planned = hook.refreshed + longest_heartbeat_interval(hook.timeout());
         if hook.is_undated(now) { HEARTBEAT_TICK } else { planned.duration_since(now).max(catch_up) }
     }))
 }
@@ -88,13 +92,13 @@ fn rate_to_be_on_time(hooks: &[OpenHook<'_>], now: Timestamp) -> (f64, usize) {
 /// The pace that is kept up however hard it is throttled, since hooks would otherwise time out. A timeout that is only a
 /// guess is no reason to crowd out the account's other calls, among them the one that would read it.
 fn rate_to_prevent_timeouts(hooks: &[OpenHook<'_>], now: Timestamp) -> f64 {
-    let known = || hooks.iter().filter(|hook| hook.is_timeout_known);
+    let known = || hooks.iter().filter(|hook| hook.known_timeout.is_some());
     let (for_dated, _) = least_rate(known().filter(|hook| !hook.is_undated(now)).map(|hook| {
-        let time_for_a_retry = hook.timeout / 16;
+        let time_for_a_retry = hook.timeout() / 16;
         (hook.expiry() - time_for_a_retry).duration_since(now).max(HEARTBEAT_TICK)
     }));
     // Undated hooks get the pace that all the hooks would need in the long run.
-    let steady = known().map(|hook| longest_heartbeat_interval(hook.timeout).as_secs_f64().recip()).sum();
+    let steady = known().map(|hook| longest_heartbeat_interval(hook.timeout()).as_secs_f64().recip()).sum();
     if known().any(|hook| hook.is_undated(now)) { for_dated.max(steady) } else { for_dated }
 }
 

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const HEARTBEATS_AT_ONCE: usize = 16;
-/// Up to this many hooks, no log is kept: it costs a new holder less to send each of them a heartbeat.
+/// Sending this many hooks a heartbeat too many costs little. So up to here no log is kept, and a failed tick is retried.
 const FEW_HOOKS: usize = 8;
 
 /// Keeps the tracked hooks alive until it is dropped.
@@ -71,7 +71,8 @@ async fn send_on_schedule(cx: &Context<'_>) {
         };
         cx.until(began + interval, collect).await;
         cx.hooks.update(&cx.observed.borrow());
-        // Without the log it is not known which hooks are urgent, so it is worth a short wait.
+        // Without the log it is not known which hooks are urgent, so it is worth a short wait. That allows for
+        // a second try at reading it.
         if has_many_hooks(cx) && !cx.hooks.has_inherited() {
             let due = *log_due.get_or_insert(cx.now().max(cx.hooks.began + HEARTBEAT_LOG_DELAY));
             if cx.now() < due + HEARTBEAT_TICK * 2 {
@@ -108,22 +109,16 @@ pub fn has_many_hooks(cx: &Context<'_>) -> bool {
     cx.hooks.covers_cluster() && cx.hooks.pending_count() > FEW_HOOKS
 }
 
-/// Reads the earlier holders' log, unless that is done. Returns whether it is.
-async fn inherit_log(cx: &Context<'_>) -> bool {
-    if !cx.hooks.has_inherited()
-        && let Ok(stored) = cx.ports.store.heartbeats().await.inspect_err(log::fault)
-    {
+/// Stores the log of heartbeats. The earlier holders' is read first, since replacing it unread would lose what it knows.
+async fn save_log(cx: &Context<'_>) {
+    if !has_many_hooks(cx) {
+        return;
+    }
+    if !cx.hooks.has_inherited() {
+        let Ok(stored) = cx.ports.store.heartbeats().await.inspect_err(log::fault) else { return };
         cx.hooks.inherit(stored, cx.now());
     }
-    cx.hooks.has_inherited()
-}
-
-/// The stored log is never replaced unread, which would lose what it knows.
-async fn save_log(cx: &Context<'_>) {
-    if has_many_hooks(cx)
-        && inherit_log(cx).await
-        && let Some(heartbeats) = cx.hooks.take_log()
-    {
+    if let Some(heartbeats) = cx.hooks.take_log() {
         _ = cx.ports.store.put_heartbeats(&heartbeats).await.inspect_err(log::fault);
     }
 }

@@ -95,7 +95,7 @@ async fn store(cx: &Context<'_>, notice: &Notice, listing: &Listing<'_>) -> Resu
             }
         }
         Notice::Hook { action, .. } if !action.hook.is_ours() => false,
-        Notice::Hook { action, at, .. } => return store_hook(cx, notice, action, *at).await,
+        Notice::Hook { action, at, .. } => is_new_hook(cx, notice, action, *at).await?,
     };
     if is_new {
         cx.ports.store.add_notice(notice).await?;
@@ -103,53 +103,38 @@ async fn store(cx: &Context<'_>, notice: &Notice, listing: &Listing<'_>) -> Resu
     Ok(is_new)
 }
 
-async fn store_hook(cx: &Context<'_>, notice: &Notice, action: &Action, at: Timestamp) -> Result<bool> {
-    let (store, now) = (cx.ports.store, cx.now());
+async fn is_new_hook(cx: &Context<'_>, notice: &Notice, action: &Action, at: Timestamp) -> Result<bool> {
     let member = member(cx, &action.instance).await;
     // If the record shows that the group is managed, Auto Scaling is not asked. That saves a call for each event of a
     // burst.
     let proves_ours = |member: &Member| member.managed && member.group == action.group && member.unlisted.is_none();
-    let ownership = match &member {
-        Ok(Some(member)) if proves_ours(member) => Ok(Ownership::Ours { is_news: false }),
-        _ => ownership(cx, &action.group).await,
+    let is_ours = match &member {
+        Ok(Some(member)) if proves_ours(member) => Ok(true),
+        _ => is_managed(cx, &action.group).await,
     };
-    match ownership {
-        Ok(Ownership::Ours { .. }) => cx.hooks.track(action, at),
-        Ok(Ownership::NotOurs) => return Ok(false),
+    match is_ours {
+        Ok(true) => cx.hooks.track(action, at),
+        Ok(false) => return Ok(false),
         // If the check fails, store the notice anyway, since only the event has the hook's token. The planner checks
         // again.
         Err(_) => {}
     }
-    let is_new = !member?.is_some_and(|member| member.already_knows(notice) && member.open_hooks().next().is_none());
-    let confirm = async {
-        if matches!(ownership, Ok(Ownership::Ours { is_news: true })) {
-            _ = store.confirm_group(&action.group, now).await.inspect_err(log::fault);
-        }
-    };
-    let (stored, ()) = join!(async { if is_new { store.add_notice(notice).await } else { Ok(()) } }, confirm);
-    stored.map(|()| is_new)
+    Ok(!member?.is_some_and(|member| member.already_knows(notice) && member.open_hooks().next().is_none()))
 }
 
-/// Whether Muster manages a group.
-enum Ownership {
-    /// `is_news` if Auto Scaling has said so, and the table should be told.
-    Ours {
-        is_news: bool,
-    },
-    NotOurs,
-}
-
-/// New instances have no records, and each event of a scale-out may reach another invocation. So they share Auto
-/// Scaling's answer through the table.
-async fn ownership(cx: &Context<'_>, name: &GroupName) -> Result<Ownership> {
-    let confirmed = cx.ports.store.group_confirmed(name).await;
-    if matches!(confirmed, Ok(Some(at)) if cx.now().duration_since(at).abs() < GROUP_CONFIRMATION_AGE) {
-        return Ok(Ownership::Ours { is_news: false });
+/// Whether Muster manages the group. New instances have no records, and each event of a scale-out may reach another
+/// invocation. So they share Auto Scaling's answer through the table.
+async fn is_managed(cx: &Context<'_>, name: &GroupName) -> Result<bool> {
+    let (store, now) = (cx.ports.store, cx.now());
+    let confirmed = store.group_confirmed(name).await;
+    if matches!(confirmed, Ok(Some(at)) if now.duration_since(at).abs() < GROUP_CONFIRMATION_AGE) {
+        return Ok(true);
     }
-    Ok(match cx.scaling.group(name).await? {
-        Some(group) if group.mode != Mode::Observe => Ownership::Ours { is_news: confirmed.is_ok() },
-        _ => Ownership::NotOurs,
-    })
+    let is_managed = cx.scaling.group(name).await?.is_some_and(|group| group.mode != Mode::Observe);
+    if is_managed && confirmed.is_ok() {
+        _ = store.confirm_group(name, now).await.inspect_err(log::fault);
+    }
+    Ok(is_managed)
 }
 
 /// Stores a Spot warning, and drains the node at once. This is the only effect that is sent without the lease: the

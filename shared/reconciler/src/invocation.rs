@@ -66,10 +66,14 @@ pub async fn run(ports: PortSet<'_>, settings: Settings, invocation: Invocation)
     // Lambda retries a failed tick twice. While the table is down, each retry would repeat the heartbeats of the next
     // tick, and throttle them. The fault is in the log, and the missing pass raises its own alarm.
     if heartbeater::has_many_hooks(&cx) {
-        let ticks = results.iter_mut().zip(&invocation.events).filter(|(_, event)| **event == Event::Tick);
-        ticks.for_each(|(result, _)| *result = Ok(()));
+        report_ticks(&invocation.events, &mut results, &Ok(()));
     }
     results
+}
+
+fn report_ticks(events: &[Event], results: &mut [Result<()>], result: &Result<()>) {
+    let ticks = results.iter_mut().zip(events).filter(|(_, event)| **event == Event::Tick);
+    ticks.for_each(|(slot, _)| slot.clone_from(result));
 }
 
 /// Takes in the events, and tries to acquire the lease if any of them needs reconciling.
@@ -97,17 +101,16 @@ async fn begin(
         }
         wakes
     };
-    let report_ticks = |result: Result<()>| {
-        let ticks = events.iter().enumerate().filter(|(_, event)| **event == Event::Tick);
-        ticks.for_each(|(index, _)| report(index, result.clone()));
+    let report_lease = |result: Result<()>| {
+        report_ticks(events, &mut results.borrow_mut(), &result.inspect_err(log::fault));
     };
     let begin = async {
         let ingested = stream::iter(events.iter().enumerate()).map(ingest).buffer_unordered(EVENTS_AT_ONCE);
         if !ingested.fold(false, async |any, wakes| any || wakes).await {
             return None;
         }
-        let guard = cx.retry_forever(|| LeaseGuard::acquire(cx, scheduled), |fault| report_ticks(Err(fault))).await;
-        report_ticks(Ok(()));
+        let guard = cx.retry_forever(|| LeaseGuard::acquire(cx, scheduled), |fault| report_lease(Err(fault))).await;
+        report_lease(Ok(()));
         guard
     };
     cx.until(give_up, begin).await.flatten()

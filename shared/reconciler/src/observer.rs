@@ -6,15 +6,12 @@ use std::{
     iter::{once, repeat},
 };
 
-use futures::{
-    FutureExt,
-    future::{AbortHandle, Aborted, abortable},
-};
+use futures::FutureExt;
 use jiff::Timestamp;
 use muster_planner::{Metric, Plan, Read, timing::SCRIPT_READ_SPACING};
 
 use crate::{
-    calls::Calls,
+    calls::{CancelOnDrop, CancellableCalls},
     context::Context,
     log,
     pacer::Lane,
@@ -29,7 +26,7 @@ const TRIES_WHEN_IDLE: u32 = 3;
 pub struct Observer<'a> {
     cx: &'a Context<'a>,
     states: BTreeMap<Source, SourceState>,
-    in_flight: Calls<'a, (Source, AbortHandle, Result<Answer, Aborted>)>,
+    in_flight: CancellableCalls<'a, (Source, Answer)>,
     /// When the next of the reads that follow bootstraps may begin.
     next_script_read: Timestamp,
 }
@@ -54,18 +51,12 @@ struct SourceState {
 
 struct RunningRead {
     is_watch: bool,
-    abort: AbortHandle,
-}
-
-impl Drop for RunningRead {
-    fn drop(&mut self) {
-        self.abort.abort();
-    }
+    _call: CancelOnDrop,
 }
 
 impl<'a> Observer<'a> {
     pub fn new(cx: &'a Context<'a>) -> Self {
-        Self { cx, states: BTreeMap::new(), in_flight: Calls::new(), next_script_read: Timestamp::MIN }
+        Self { cx, states: BTreeMap::new(), in_flight: CancellableCalls::new(), next_script_read: Timestamp::MIN }
     }
 
     /// Starts the reads that are due, renews the watches, and forgets what is no longer watched.
@@ -105,9 +96,8 @@ impl<'a> Observer<'a> {
                     }
                     let read = source.read(self.cx, &batch, after);
                     state.not_before = now + source.pace();
-                    let (read, abort) = abortable(read);
-                    state.running = Some(RunningRead { is_watch: after.is_some(), abort: abort.clone() });
-                    self.in_flight.push(async move { (source, abort, read.await) }.boxed_local());
+                    let call = self.in_flight.push(read.map(|answer| (source, answer)));
+                    state.running = Some(RunningRead { is_watch: after.is_some(), _call: call });
                     due.filter(|_| !is_due)
                 }
                 false => due.filter(|_| !is_due),
@@ -157,9 +147,8 @@ impl<'a> Observer<'a> {
     /// Waits for one read to end, and records its answer. Never returns while no read is in flight.
     pub async fn next(&mut self) {
         loop {
-            let (source, abort, Ok(answer)) = self.in_flight.next().await else { continue };
-            // A read may have been cancelled after it had ended.
-            let Some(state) = self.states.get_mut(&source).filter(|_| !abort.is_aborted()) else { continue };
+            let (source, answer) = self.in_flight.next().await;
+            let Some(state) = self.states.get_mut(&source) else { continue };
             state.running = None;
             state.cursor = answer.cursor;
             match &answer.fault {

@@ -7,8 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Action, GroupName, HookName, InstanceId, Member, Mode, Observed, Seen,
-    timing::{MIN_HEARTBEAT_TIMEOUT, longest_heartbeat_interval},
+    Action, GroupName, HookName, InstanceId, Member, Mode, Observed, Seen, timing::longest_heartbeat_interval,
 };
 
 use crate::{
@@ -20,8 +19,6 @@ pub struct TrackedHooks {
     hooks: RefCell<BTreeMap<(InstanceId, HookName), TrackedHook>>,
     /// What earlier holders have sent, once that has been read.
     inherited: RefCell<Option<HeartbeatLog>>,
-    /// When the listings that were last taken in had been asked for.
-    listings: RefCell<Vec<Option<Timestamp>>>,
     /// When the invocation began.
     pub began: Timestamp,
     covers_cluster: Cell<bool>,
@@ -52,7 +49,6 @@ impl TrackedHooks {
         Self {
             hooks: RefCell::default(),
             inherited: RefCell::default(),
-            listings: RefCell::default(),
             began,
             covers_cluster: Cell::new(false),
             is_handed_over: Cell::new(false),
@@ -69,7 +65,6 @@ impl TrackedHooks {
     /// shows.
     pub fn cover_cluster(&self) {
         self.covers_cluster.set(true);
-        self.listings.take();
     }
 
     /// Tracks an action that is known to be Muster's, and began at `since` or later.
@@ -95,10 +90,6 @@ impl TrackedHooks {
                     };
                     if let Some(tracked) = self.hooks.borrow_mut().get_mut(&key(&action)).filter(is_same) {
                         (tracked.pending, tracked.refreshed) = (false, end.at);
-                        // A listing that is newer than the record may show another run of the hook.
-                        if tracked.action.token.is_none() {
-                            self.listings.take();
-                        }
                     }
                 }
             }
@@ -141,14 +132,12 @@ impl TrackedHooks {
         };
         let mut open = Vec::from_iter(hooks.iter().filter(|(_, tracked)| is_open(tracked)).map(|(key, tracked)| {
             let (action, refreshed) = (&tracked.action, refreshed(inherited.as_ref(), key, tracked));
-            let (timeout, is_timeout_known) =
-                (tracked.timeout.unwrap_or(MIN_HEARTBEAT_TIMEOUT), tracked.timeout.is_some());
-            (OpenHook { action, refreshed, timeout, is_timeout_known }, tracked.not_before)
+            (OpenHook { action, refreshed, known_timeout: tracked.timeout }, tracked.not_before)
         }));
         // While the table is down, each invocation starts knowing nothing, and may end before it has reached every
         // hook. Among equals, each starts where the clock points, so that they do not all serve the same ones.
         if let Some((first, _)) = open.first() {
-            let round = longest_heartbeat_interval(first.timeout).as_secs().max(1);
+            let round = longest_heartbeat_interval(first.timeout()).as_secs().max(1);
             let start = open.len() * self.began.as_second().rem_euclid(round) as usize / round as usize;
             open.rotate_left(start);
         }
@@ -204,12 +193,8 @@ impl TrackedHooks {
 
     /// Takes in what has been read of the groups and their hooks.
     pub fn update(&self, observed: &Observed) {
-        let listings = Vec::from_iter(observed.hooks.values().map(Seen::asked).chain([observed.groups.asked()]));
-        let has_news = self.listings.replace(listings) != *self.listings.borrow();
-        if has_news {
-            self.add_listed(observed);
-        }
-        for tracked in self.hooks.borrow_mut().values_mut().filter(|tracked| has_news || tracked.timeout.is_none()) {
+        self.add_listed(observed);
+        for tracked in self.hooks.borrow_mut().values_mut() {
             tracked.timeout = timeout(observed, &tracked.action).or(tracked.timeout);
         }
     }
