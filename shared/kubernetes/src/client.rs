@@ -220,6 +220,11 @@ impl OrchestratorCore for Kubernetes {
         self.drain_round(node, drain).await
     }
 
+    async fn cancel_drain(&self, id: &NodeId) -> Result<()> {
+        let unmark = |found: &_| node::draining_since(found).map(|_| node::patch(found, true, None));
+        self.change(id, "ending the drain of", unmark).await.map(drop)
+    }
+
     async fn remove(&self, id: &NodeId) -> Result<()> {
         let (name, uid) = node::name_and_uid(id);
         let call = Call::new(format_args!("deleting node {name}"));

@@ -173,8 +173,7 @@ impl OrchestratorCore for Nomad {
     }
 
     async fn uncordon(&self, node: &NodeId) -> Result<()> {
-        let request = Request::put(&["node", node.as_str(), "drain"]);
-        self.write(request.body(|| json!({ "DrainSpec": null, "MarkEligible": false }))).await?;
+        self.cancel_drain(node).await?;
         // A call of its own, since before Nomad 1.11.2 only this one wakes the jobs that wait for room.
         let request =
             Request::put(&["node", node.as_str(), "eligibility"]).body(|| json!({ "Eligibility": "eligible" }));
@@ -195,6 +194,11 @@ impl OrchestratorCore for Nomad {
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
         let request = Request::put(&["node", node.as_str(), "drain"]);
         self.write(request.body(move || drain::order(drain, Timestamp::now()))).await
+    }
+
+    async fn cancel_drain(&self, node: &NodeId) -> Result<()> {
+        let request = Request::put(&["node", node.as_str(), "drain"]);
+        self.write(request.body(|| json!({ "DrainSpec": null, "MarkEligible": false }))).await
     }
 
     async fn remove(&self, node: &NodeId) -> Result<()> {

@@ -11,7 +11,8 @@ mod evaluation;
 mod health;
 mod listing;
 mod node;
-mod reconnection;
+mod node_events;
+
 mod rights;
 mod servers;
 mod tasks;

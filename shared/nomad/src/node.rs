@@ -16,7 +16,7 @@ use serde::Deserialize;
 use crate::{
     NO_SUCH_NODE,
     drain::{LastDrain, Strategy},
-    reconnection::{Event, Reconnection, registration},
+    node_events::{Event, Reconnection, has_explicit_cordon, registration},
 };
 
 pub(crate) const NODE_READ: &str = r#"node { policy = "read" }"#;
@@ -77,6 +77,7 @@ struct Detail {
     interface_address: Option<IpAddr>,
     drain: Option<Drain>,
     foreign_drain: Option<Timestamp>,
+    has_explicit_cordon: bool,
     reconnection: Option<Reconnection>,
     registered: Option<Timestamp>,
     /// Of the stub that it was read for.
@@ -93,6 +94,7 @@ impl Detail {
             interface_address: full.attributes.ip_address.and_then(|address| address.parse().ok()),
             foreign_drain: full.last_drain.foreign_start(full.drain_strategy.as_ref()),
             drain: full.drain_strategy.map(|strategy| strategy.drain(&full.last_drain)),
+            has_explicit_cordon: has_explicit_cordon(&full.events),
             reconnection: Reconnection::find(&full.events, heard_by, earlier.and_then(|earlier| earlier.reconnection)),
             registered: registration(&full.events),
             modify_index: stub.modify_index,
@@ -160,7 +162,7 @@ impl Stub {
             cordoned: self.scheduling_eligibility == "ineligible",
             drain: detail.drain.filter(|_| self.drain),
             foreign_drain: if self.drain { detail.foreign_drain } else { self.last_drain.foreign_start(None) },
-            drained_itself: self.last_drain.is_by_own_agent(),
+            drained_itself: self.last_drain.is_by_own_agent() && !detail.has_explicit_cordon,
             address: detail.address,
             interface_address: detail.interface_address,
             reconnected: detail.reconnection.map(|reconnection| reconnection.at),

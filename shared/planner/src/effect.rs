@@ -49,6 +49,8 @@ pub enum Effect {
     Exclude(NodeId, bool),
     /// Empty a node.
     Drain(NodeId, Drain),
+    /// End a node's drain, and leave it cordoned.
+    CancelDrain(NodeId),
     /// Stop an allocation, and have it replaced.
     Stop(AllocationId),
     /// Have batch work replaced that a drain has [dropped](crate::workload::Desired::Dropped).
@@ -77,7 +79,7 @@ impl Effect {
             Self::HandOver(raft_group, _) => Target::Leadership(*raft_group),
             Self::RemovePeer(_, peer) => Target::Peer(peer.clone()),
             Self::Signal(_, instance, _) => Target::Signal(instance.clone()),
-            Self::Cordon(node) | Self::Restore(node) => Target::Eligibility(node.clone()),
+            Self::Cordon(node) | Self::Restore(node) | Self::CancelDrain(node) => Target::Eligibility(node.clone()),
             Self::Exclude(node, _) => Target::Balancing(node.clone()),
             Self::Drain(node, drain) => Target::Drain(node.clone(), drain.scope),
             Self::Stop(allocation) | Self::Rerun(allocation) => Target::Allocation(allocation.clone()),
@@ -107,6 +109,7 @@ impl fmt::Display for Effect {
             Self::Cordon(node) => write!(f, "cordon node {node}"),
             Self::Drain(node, Drain { scope: Scope::Work, deadline }) => write!(f, "drain node {node} by {deadline}"),
             Self::Drain(node, Drain { scope: Scope::Everything, .. }) => write!(f, "stop system tasks of node {node}"),
+            Self::CancelDrain(node) => write!(f, "cancel the drain of node {node}"),
             Self::Restore(node) => write!(f, "restore node {node}"),
             Self::Exclude(node, true) => write!(f, "exclude node {node} from load balancers"),
             Self::Exclude(node, false) => write!(f, "include node {node} in load balancers"),

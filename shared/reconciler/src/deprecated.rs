@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use muster_planner::{Drain, Gate, JoinSettings, Node, NodeId, RaftGroup, Service, Settings, Task};
+use muster_planner::{Drain, Fault, FaultKind, Gate, JoinSettings, Node, NodeId, RaftGroup, Service, Settings, Task};
 
 use crate::{
     invocation::{Invocation, run},
@@ -217,6 +217,11 @@ impl OrchestratorCore for Wrapper<'_> {
 
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()> {
         self.old.drain(node, drain).await
+    }
+
+    async fn cancel_drain(&self, _: &NodeId) -> Result<()> {
+        let why = "this adapter cannot end a drain without an uncordon; implement OrchestratorCore instead";
+        Err(Fault::new(self.service(), FaultKind::Invalid, why))
     }
 
     async fn remove(&self, node: &NodeId) -> Result<()> {

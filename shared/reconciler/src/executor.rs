@@ -93,6 +93,7 @@ impl<'a> Executor<'a> {
                     done(async move { ports.orchestrator()?.exclude_from_balancers(&node, excluded).await })
                 }
                 Effect::Drain(node, drain) => done(async move { ports.orchestrator()?.drain(&node, drain).await }),
+                Effect::CancelDrain(node) => done(async move { ports.orchestrator()?.cancel_drain(&node).await }),
                 Effect::Stop(id) => {
                     async move { ports.orchestrator()?.control(async |part| part.stop(&id).await).await }.boxed_local()
                 }

@@ -173,6 +173,15 @@ impl OrchestratorCore for Swarm {
         self.change(node.as_str(), "draining", |spec| node::set(spec, Availability::Drain, Some(drain))).await
     }
 
+    async fn cancel_drain(&self, node: &NodeId) -> Result<()> {
+        let pause = |spec: &mut NodeSpec| {
+            if spec.availability == Some(Availability::Drain) {
+                node::set(spec, Availability::Pause, None);
+            }
+        };
+        self.change(node.as_str(), "ending the drain of", pause).await
+    }
+
     async fn remove(&self, node: &NodeId) -> Result<()> {
         self.demote(node.as_str()).await?;
         // Its instance is gone, which the swarm may not have noticed.

@@ -3,8 +3,8 @@
 use crate::{
     Attempt, Cordon, Effect, FailedCordons, Member, Node, Nodes, Outcome, Phase, Wait,
     identity::{binding, nodes},
-    pass::{Blocked, Pass, Step},
-    timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, EFFECTS_AT_ONCE, MAX_LAG},
+    pass::{Pass, Step},
+    timing::{ABSENCE_TIMEOUT, ANY_AGE, CORDON_RECORD_INTERVAL, MAX_LAG},
 };
 
 /// A node whose cordon has failed this often in a row, while nodes could be read, no longer holds up other drains.
@@ -28,18 +28,13 @@ pub fn apply_to(pass: &mut Pass<'_>, member: &mut Member, nodes: &[&Node]) -> St
     let is_others = |node: &&Node| node.cordoned && !node.drained_itself && !member.cordoned.contains(&node.id);
     member.cordoned_by_other |= nodes.iter().any(is_others);
     let uncordoned = || nodes.iter().filter(|node| !node.cordoned);
-    // Renewing the records of cordons that would only be dropped can take so long that they are due again.
-    let has_turn = uncordoned().next().is_none()
-        || pass.effects().iter().filter(|effect| matches!(effect, Effect::Cordon(_))).count() < EFFECTS_AT_ONCE;
     for node in uncordoned() {
         (member.cordoned_by_other, member.seen_empty) = (false, false);
         let is_first = member.cordoned.insert(node.id.clone());
-        if is_first || (has_turn && member.cordon.is_none_or(|last| last.at + CORDON_RECORD_INTERVAL < pass.now)) {
+        let is_outdated = member.cordon.is_none_or(|last| last.at + CORDON_RECORD_INTERVAL < pass.now);
+        if is_first || (is_outdated && pass.may_call_node()) {
             member.cordon = Some(Cordon { at: pass.now, foreign_drain: node.foreign_drain });
         }
-    }
-    if !has_turn {
-        return Err(Blocked::Briefly);
     }
     pass.perform_all(uncordoned().map(|node| Effect::Cordon(node.id.clone())))
 }

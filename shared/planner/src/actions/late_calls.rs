@@ -25,9 +25,10 @@ fn direction(effect: &Effect) -> Option<Direction> {
         Effect::Cordon(_) | Effect::Drain(..) | Effect::Exclude(_, true) | Effect::Maintain { enable: true, .. } => {
             Some(Direction::OutOfService)
         }
-        Effect::Restore(_) | Effect::Exclude(_, false) | Effect::Maintain { enable: false, .. } => {
-            Some(Direction::IntoService)
-        }
+        Effect::Restore(_)
+        | Effect::CancelDrain(_)
+        | Effect::Exclude(_, false)
+        | Effect::Maintain { enable: false, .. } => Some(Direction::IntoService),
         _ => None,
     }
 }

@@ -4,5 +4,6 @@ pub mod answer;
 pub mod balancers;
 pub mod cordon;
 pub mod late_calls;
+pub mod leftover_drain;
 pub mod maintenance;
 pub mod script;

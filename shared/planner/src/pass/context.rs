@@ -19,6 +19,8 @@ pub struct Pass<'a> {
     /// What has been looked for and found missing.
     pub(super) requests: RefCell<Requests>,
     pub(super) effects: Vec<Effect>,
+    /// How many of the effects change a node.
+    pub(super) node_calls: usize,
     consumed: Vec<Notice>,
 }
 
@@ -36,8 +38,8 @@ pub(super) struct Requests {
 impl<'a> Pass<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
         let Facts { records, observed, settings, now, .. } = facts;
-        let (requests, effects, consumed) = Default::default();
-        Self { now, settings, observed, cluster: Cluster::new(records), requests, effects, consumed }
+        let (requests, effects, node_calls, consumed) = Default::default();
+        Self { now, settings, observed, cluster: Cluster::new(records), requests, effects, node_calls, consumed }
     }
 
     pub fn finish(self) -> Plan {

@@ -9,8 +9,8 @@ use super::{
     context::Pass,
 };
 use crate::{
-    Attempt, Effect, Outcome, Wait,
-    timing::{MAINTENANCE_RESEND_DELAY, MAX_LAG},
+    Attempt, Effect, Outcome, Target, Wait,
+    timing::{EFFECTS_AT_ONCE, MAINTENANCE_RESEND_DELAY, MAX_LAG},
 };
 
 impl Pass<'_> {
@@ -45,7 +45,19 @@ impl Pass<'_> {
 
     /// Sends an effect, whatever became of earlier attempts.
     pub fn perform_now(&mut self, effect: Effect) {
+        if matches!(effect.target(), Target::Eligibility(_) | Target::Balancing(_) | Target::Drain(..)) {
+            if !self.may_call_node() {
+                return;
+            }
+            self.node_calls += 1;
+        }
         self.effects.push(effect);
+    }
+
+    /// Whether this plan can send one more call that changes a node. Each is recorded before it is sent, and recording
+    /// thousands that the executor would drop takes so long that their records are due again.
+    pub fn may_call_node(&self) -> bool {
+        self.node_calls < EFFECTS_AT_ONCE
     }
 
     /// The effects that this plan sends so far.
@@ -79,6 +91,7 @@ impl Pass<'_> {
             | Effect::Restore(_)
             | Effect::Exclude(..)
             | Effect::Drain(..)
+            | Effect::CancelDrain(_)
             | Effect::RemoveNode(_) => self.nodes(attempt.ended).is_ok(),
             Effect::Stop(_) | Effect::Rerun(_) | Effect::Scale(_) => self.workload(attempt.ended, |_| true).is_ok(),
             Effect::RemoveAgent(_) => self.agents(attempt.ended).is_ok(),

@@ -242,6 +242,20 @@ fn a_large_departure_records_only_the_cordons_that_can_be_sent_at_once() {
 }
 
 #[test]
+fn a_large_move_to_standby_records_only_the_drains_that_can_be_sent_at_once() {
+    let mut cluster = Example::clients(200);
+    for n in 1..=200 {
+        cluster.draining(n, ahead(600));
+        cluster.run(n, &["api"]);
+        cluster.node(n).drain = None;
+        cluster.list(n, LifecycleState::Standby);
+        cluster.member(n).hooks.clear();
+    }
+    let plan = cluster.plan();
+    assert_eq!([plan.matches("do: drain").count(), plan.matches("closing").count()], [128, 128], "{plan}");
+}
+
+#[test]
 fn a_new_kind_of_wait_is_stored_for_all_and_a_new_detail_for_a_few_at_a_time() {
     let stored_after = |old: Wait| {
         let mut cluster = Example::clients(101);

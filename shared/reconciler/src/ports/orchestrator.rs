@@ -60,6 +60,9 @@ pub trait OrchestratorCore {
     /// once to stop.
     async fn drain(&self, node: &NodeId, drain: Drain) -> Result<()>;
 
+    /// Ends a node's drain, and leaves the node cordoned. Succeeds for an unknown node.
+    async fn cancel_drain(&self, node: &NodeId) -> Result<()>;
+
     /// Removes a node whose instance is gone. Succeeds for an unknown node.
     async fn remove(&self, node: &NodeId) -> Result<()>;
 

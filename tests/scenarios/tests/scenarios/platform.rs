@@ -35,6 +35,7 @@ pub trait Platform: Sized {
 pub async fn does_nothing_to(adapter: &impl OrchestratorCore, node: &NodeId) -> Result<()> {
     adapter.cordon(node).await?;
     adapter.drain(node, Drain { deadline: Timestamp::UNIX_EPOCH, scope: Scope::Everything }).await?;
+    adapter.cancel_drain(node).await?;
     adapter.remove(node).await?;
     assert_eq!(adapter.tasks(node, None).await?.0, []);
     assert_eq!(adapter.nodes_by_id(&[node.clone()].into()).await?, []);

@@ -261,6 +261,11 @@ async fn nodes_and_tasks(rig: &impl Rig) -> Result<()> {
         assert_eq!(orchestrator.nodes_by_id(&asked).await?, nodes);
     }
     for _repeat in 0..2 {
+        orchestrator.cancel_drain(id).await?;
+        rig.await_node("it is only cordoned", |node| node.drain.is_none() && node.cordoned).await?;
+    }
+    orchestrator.drain(id, drain(3600, Scope::Work)).await?;
+    for _repeat in 0..2 {
         orchestrator.uncordon(id).await?;
         rig.await_node("it is open", |node| node.drain.is_none() && !node.cordoned).await?;
         orchestrator.cordon(id).await?;

@@ -262,20 +262,20 @@ impl World {
 
     /// Whether the instance is being replaced, and stays in service because the breaker may be holding its replacement.
     pub(super) fn awaits_held_replacement(&self, index: usize) -> bool {
-        let is_held =
-            |other: usize| self.instances[other].group == self.instances[index].group && self.may_be_held(other);
-        // If a scale-in took one of two instances that Muster was replacing, and no answer says which, both have to wait.
-        let is_unconfirmed = |one: usize| {
+        let group =
+            || (0..self.instances.len()).filter(|&one| self.instances[one].group == self.instances[index].group);
+        let granted = |one: usize| {
             let record = self.table.records.members.get(&self.instances[one].id);
-            record.and_then(|member| member.advice).is_some_and(|request| request.has_begun() && !request.accepted)
+            record.and_then(|member| member.advice).filter(|request| request.has_begun())
         };
-        let is_lookalike = |other: usize| {
-            self.instances[other].group == self.instances[index].group
-                && self.instances[other].replaced.is_some()
-                && is_unconfirmed(other)
+        let is_confirmed = |&one: &usize| {
+            let is_waiting = self.instances[one].hooks.iter().any(HookRun::is_pending) && !self.may_be_held(one);
+            is_waiting && granted(one).is_some_and(|request| request.accepted)
         };
-        let all = || 0..self.instances.len();
-        (self.instances[index].replaced.is_some() || (is_unconfirmed(index) && all().any(is_lookalike)))
-            && all().any(is_held)
+        let held = group().filter(|&one| self.may_be_held(one)).count();
+        // Auto Scaling does not say who terminated an instance. So one that Muster was about to replace counts as
+        // replaced, if its group lacks more instances than the confirmed replacements account for.
+        let looks_replaced = granted(index).is_some() && held > group().filter(is_confirmed).count();
+        looks_replaced || (self.instances[index].replaced.is_some() && held > 0)
     }
 }

@@ -127,6 +127,15 @@ impl World {
         self.check(7, index, broken.map(|_| "is leaving, but its node was opened to work"), &excuses);
     }
 
+    /// Promise 5: an operator's drain is not cancelled.
+    pub(crate) fn check_cancelled_drain(&mut self, id: &NodeId, sent: Timestamp) {
+        let Some(node) = self.known_node(id) else { return };
+        let (index, began) = (node.instance, node.listed.drain.and(node.listed.foreign_drain));
+        if self.check_ownership(index, "its drain was cancelled") {
+            self.check(5, index, began.filter(|at| *at < sent).map(|_| "had an operator's drain cancelled"), &[]);
+        }
+    }
+
     /// Just after a return, Muster has to distrust a listing that shows standby or the warm pool, since it may be from
     /// before the return. A listing that shows a termination cannot be that old.
     fn may_be_stale_absence(&self, index: usize, sent: Timestamp) -> (Excuse, bool) {

@@ -133,7 +133,10 @@ impl World {
             Some("is neither in service nor gone")
         } else if instance.is_alive() {
             let is_cordoned = node.is_some_and(|node| node.listed.cordoned) && !instance.cordoned_by_operator;
-            (is_cordoned || self.is_in_maintenance(index)).then_some("is in service, but cordoned or in maintenance")
+            let is_drained =
+                node.is_some_and(|node| node.listed.drain.is_some() && node.listed.foreign_drain.is_none());
+            (is_cordoned || is_drained || self.is_in_maintenance(index))
+                .then_some("is in service, but cordoned, drained or in maintenance")
         } else if self.keeps_raft_peer(index) {
             Some("is gone, but still in a peer set")
         } else {

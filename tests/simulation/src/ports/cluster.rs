@@ -162,6 +162,17 @@ impl OrchestratorCore for Servers {
         .await
     }
 
+    async fn cancel_drain(&self, node: &NodeId) -> Result<()> {
+        let node = node.clone();
+        self.note_uncordon(|world| Some(world.known_node(&node)?.instance));
+        self.write(Nomad, Some(&Effect::CancelDrain(node.clone())), move |world, sent| {
+            world.check_cancelled_drain(&node, sent);
+            world.cancel_drain(&node);
+            Ok(())
+        })
+        .await
+    }
+
     async fn remove(&self, node: &NodeId) -> Result<()> {
         let node = node.clone();
         self.write(Nomad, Some(&Effect::RemoveNode(node.clone())), move |world, _| {

@@ -92,7 +92,10 @@ impl Store for Link {
     }
 
     async fn commit(&self, epoch: u64, changes: &[Change]) -> Result<Written> {
-        let changes = changes.to_vec();
+        let (changes, takes) = (changes.to_vec(), self.world().commit_takes);
+        if takes.is_positive() {
+            self.sleep(takes).await;
+        }
         self.write(Table, None, move |world, _| {
             if changes.iter().any(|change| world.table.refuses(change)) {
                 return Err(Fault::new(Table, FaultKind::Invalid, "an item may not be overwritten"));

@@ -12,7 +12,9 @@ use crate::{Outage, mins, time::History};
 impl World {
     /// Sends a rebalance recommendation for a Spot instance.
     pub fn recommend_rebalance(&mut self, index: usize) {
-        self.instances[index].rebalanced = Some(self.now);
+        // A repeat renews a recommendation that is still in force, and makes no new one.
+        let in_force = self.instances[index].rebalanced.filter(|at| self.now < *at + self.settings.rebalance_hold);
+        self.instances[index].rebalanced = in_force.or(Some(self.now));
         self.send_disruption_request(index, DisruptionReason::Rebalance);
     }
 

@@ -168,7 +168,7 @@ impl Allocation {
     }
 
     pub(crate) fn holds_room(&self) -> bool {
-        !self.reported && !self.is_lost
+        !self.reported && !self.is_lost && !self.collected
     }
 
     /// Whether it really serves, whatever has been judged.

@@ -67,6 +67,8 @@ pub struct World {
     /// How long every call takes, instead of a random time. Planning takes no virtual time, so with random ones a large
     /// cluster is planned once for each answer, where a real holder would take many in at once.
     pub latency: Option<SignedDuration>,
+    /// How much longer a commit takes, as one of thousands of records does.
+    pub commit_takes: SignedDuration,
     /// Who may take a dead server out of its peer set.
     pub removers: Removers,
     /// Every instance that has existed. Methods identify an instance by its index here.
@@ -115,6 +117,7 @@ impl World {
             node_capacity: usize::MAX,
             may_stop_allocations: true,
             latency: None,
+            commit_takes: SignedDuration::ZERO,
             removers: Removers::Both,
             outbox: Vec::new(),
             rng: Rng::new(seed),

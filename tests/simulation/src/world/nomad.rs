@@ -31,6 +31,8 @@ pub struct Node {
     pub(crate) instance: usize,
     /// When an operator cordoned it.
     pub(crate) operator_cordon_at: Option<Timestamp>,
+    /// Whether its events show a cordon as the last change to its eligibility or drain.
+    has_explicit_cordon: bool,
     /// Which of its instance's root volumes it registered from.
     pub(crate) disk: usize,
     pub(crate) registered: Timestamp,
@@ -155,6 +157,7 @@ impl World {
             allocations: Vec::new(),
             instance: index,
             operator_cordon_at: None,
+            has_explicit_cordon: false,
             disk: instance.disk,
             registered: self.now,
             appeared: self.now,
@@ -268,7 +271,9 @@ impl World {
             self.nomad.room_shrank = now;
         }
         self.change_node(id, |node| {
-            node.listed.cordoned = true;
+            if !std::mem::replace(&mut node.listed.cordoned, true) {
+                (node.has_explicit_cordon, node.listed.drained_itself) = (true, false);
+            }
             node.cordoned.get_or_insert(now);
         });
     }
@@ -285,12 +290,16 @@ impl World {
         self.cordon(id);
         self.change_node(id, |node| {
             (node.listed.drain, node.listed.foreign_drain, node.forced) = (Some(drain), began_elsewhere, forced);
-            node.listed.drained_itself = false;
+            (node.has_explicit_cordon, node.listed.drained_itself) = (false, false);
         });
     }
 
     pub(crate) fn uncordon(&mut self, id: &NodeId) {
         self.change_node(id, |node| (node.listed.cordoned, node.listed.drain, node.cordoned) = (false, None, None));
+    }
+
+    pub(crate) fn cancel_drain(&mut self, id: &NodeId) {
+        self.change_node(id, |node| node.listed.drain = None);
     }
 
     /// Has the server collect the lost tasks of the nodes that are down, and with `nodes_too` those nodes.
@@ -324,8 +333,12 @@ impl World {
     pub(super) fn drain_on_shutdown(&mut self, index: usize) {
         let drains = self.group_of(index).drains_on_shutdown && self.instances[index].is_connected(self.now);
         let Some(id) = self.node_of(index).filter(|_| drains).map(|node| node.listed.id.clone()) else { return };
+        let was_cordoned = self.known_node(&id).is_some_and(|node| node.listed.cordoned && node.has_explicit_cordon);
         self.cordon(&id);
-        self.change_node(&id, |node| (node.listed.drained_itself, node.listed.foreign_drain) = (true, None));
+        self.change_node(&id, |node| {
+            (node.has_explicit_cordon, node.listed.drained_itself, node.listed.foreign_drain) =
+                (false, !was_cordoned, None);
+        });
     }
 
     pub(crate) fn purge(&mut self, id: &NodeId) {

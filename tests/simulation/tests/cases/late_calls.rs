@@ -2,7 +2,7 @@
 
 use muster_simulation::{
     mins, secs,
-    world::{BootProfile, GroupSpec},
+    world::{BootProfile, GroupSpec, World},
 };
 
 use crate::common::{Result, cluster, is_cordoned, is_released};
@@ -36,14 +36,28 @@ fn a_cordon_that_arrives_after_the_instance_is_back_is_lifted() -> Result {
 }
 
 #[test]
-fn standby_is_seen_although_the_answer_that_let_the_instance_in_was_lost() -> Result {
-    let simulation = cluster(GroupSpec::adopted("web"), 0)?;
-    // Without the event's token, a refusal of the next try does not show that the hook is over.
-    simulation.world().weather.odds.event_lost = 1.0;
-    simulation.world().weather.late_call = Some(("answer CONTINUE", secs(0)));
-    simulation.world().launch(0, BootProfile::HEALTHY);
-    assert!(simulation.run_until(mins(2), |world| world.instances[0].is_in_service())?);
-    simulation.world().stand_by(0, mins(10));
-    assert!(simulation.run_until(secs(30), |world| is_cordoned(world, 0))?);
+fn an_absence_is_seen_although_the_answer_that_let_the_instance_in_was_lost() -> Result {
+    let absences: [fn(&mut World); 3] =
+        [|world| world.stand_by(0, mins(10)), |world| world.park(0, mins(10)), |world| world.replace_root(0)];
+    for leave in absences {
+        let simulation = cluster(GroupSpec { balancer_delay: mins(2), ..GroupSpec::adopted("web") }, 0)?;
+        // Without the event's token, a refusal of the next try does not show that the hook is over.
+        simulation.world().weather.odds.event_lost = 1.0;
+        simulation.world().weather.late_call = Some(("answer CONTINUE", secs(0)));
+        simulation.world().launch(0, BootProfile::HEALTHY);
+        assert!(simulation.run_until(mins(2), |world| world.instances[0].is_in_service())?);
+        leave(&mut simulation.world());
+        assert!(simulation.run_until(secs(30), |world| is_cordoned(world, 0))?);
+    }
+    Ok(())
+}
+
+#[test]
+fn calls_go_on_during_a_slow_commit() -> Result {
+    let simulation = cluster(GroupSpec::adopted("web"), 30)?;
+    simulation.world().commit_takes = secs(6);
+    (0..20).for_each(|index| simulation.world().terminate(index));
+    assert!(simulation.run_until(mins(1), |world| (0..20).any(|index| is_cordoned(world, index)))?);
+    assert!(simulation.run_until(secs(3), |world| (0..20).all(|index| is_cordoned(world, index)))?);
     Ok(())
 }

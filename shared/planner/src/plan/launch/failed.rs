@@ -24,7 +24,7 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step<Next> {
     }
     // Someone else has answered the hook and let the instance in.
     if pass.listed_as(member) == Some(LifecycleState::InService) {
-        cordon::undo(pass, member).and(returning::resume_traffic(pass, member))?;
+        cordon::undo(pass, member).and(returning::resume_service(pass, member))?;
     }
     Ok(Next::Stay)
 }

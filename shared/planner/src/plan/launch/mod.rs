@@ -67,6 +67,6 @@ fn step(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> Step<Nex
 fn complete(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     answer::open_hooks(pass, member)
         .and(returning::record_leftovers(pass, member))
-        .and(returning::resume_traffic(pass, member))
+        .and(returning::resume_service(pass, member))
         .and(returning::remove_former_nodes(pass, member))
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     Balancing, DepartureReason, Effect, Member, Node, NodeStatus, Return, Wait,
-    actions::{balancers, maintenance},
+    actions::{balancers, leftover_drain, maintenance},
     identity::{nodes, roles},
     pass::{Pass, Step},
     timing::ANY_AGE,
@@ -13,6 +13,7 @@ pub fn has_leftovers(member: &Member) -> bool {
     member.returned.is_some_and(|back| back.unchecked)
         || member.maintenance.is_some()
         || member.excluded
+        || leftover_drain::is_possible(member)
         || !member.former_nodes.is_empty()
 }
 
@@ -44,8 +45,9 @@ pub fn record_leftovers(pass: &Pass<'_>, member: &mut Member) -> Step {
     Ok(())
 }
 
-pub fn resume_traffic(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    maintenance::disable(pass, member).and(balancers::include(pass, member))
+/// Ends the maintenance, the exclusion from load balancers, and a drain that no uncordon ends.
+pub fn resume_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    maintenance::disable(pass, member).and(balancers::include(pass, member)).and(leftover_drain::cancel(pass, member))
 }
 
 /// Removes the nodes of a replaced root volume, once the new node is ready. Their ids went with that volume, so they

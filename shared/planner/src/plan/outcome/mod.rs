@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::{
     Effect, Fate, Member, NoRerun, Outcome, Phase, WorkCutShort, WorkOutcome,
+    actions::leftover_drain,
     pass::{Blocked, Pass},
     timing::{ANNOUNCEMENT_DELAY, OUTCOME_TIMEOUT},
     workload::{Allocation, Desired, Workload},
@@ -30,10 +31,10 @@ fn is_before_drained(member: &Member) -> bool {
     matches!(member.phase, Phase::Cordoned | Phase::Draining)
 }
 
-/// A member that has come back keeps its drain until its cordon is lifted.
-fn may_still_be_drained(member: &Member) -> bool {
+/// A member that has come back keeps its drain until its cordon is lifted, or the drain is cancelled.
+fn may_still_be_drained(pass: &Pass<'_>, member: &Member) -> bool {
     let is_open = member.outcome.as_ref().is_some_and(|outcome| !outcome.closed);
-    is_open && !member.has_departed() && !member.cordoned.is_empty()
+    is_open && !member.has_departed() && !(member.cordoned.is_empty() && leftover_drain::is_ruled_out(pass, member))
 }
 
 /// When the member came back or began to leave again, if its outcome is still open from the departure before. The next
@@ -47,7 +48,7 @@ fn is_unannounced(member: &Member) -> bool {
 }
 
 fn follow(pass: &mut Pass<'_>, member: &mut Member, is_paused: bool) {
-    if is_before_drained(member) || may_still_be_drained(member) {
+    if is_before_drained(member) || may_still_be_drained(pass, member) {
         let outcome = member.outcome_mut();
         (outcome.ended, outcome.closed) = (None, false);
         if outcome.stopping().next().is_some() {

@@ -19,7 +19,9 @@ pub fn apply_notice(member: &mut Member, notice: &Notice) {
         return member.hooks.push(hook);
     };
     let is_from_listing = known.is_open() && known.token.is_none();
-    if is_from_listing && known.course == hook.course {
+    if is_from_listing && is_later_run(known, &hook) {
+        *known = hook;
+    } else if is_from_listing && known.course == hook.course {
         *known = Hook { since: hook.since.min(known.since), ..hook };
     } else if is_from_listing {
         // They lead to different places, so one is from an earlier launch or departure. The listing may have lagged.
@@ -29,6 +31,13 @@ pub fn apply_notice(member: &mut Member, notice: &Notice) {
     } else if known.since < hook.since || !known.is_open() {
         *known = hook;
     }
+}
+
+/// Whether the hook has fired again since `known`, whose end Muster may have missed. One that was found in a listing has
+/// no token, and had begun by then.
+pub fn is_later_run(known: &Hook, hook: &Hook) -> bool {
+    known.name == hook.name
+        && if known.token.is_some() { known.token != hook.token } else { hook.since > known.since + MAX_LAG }
 }
 
 /// Adds the hooks whose event never came, and ends those that are over.
@@ -69,10 +78,13 @@ fn end_of(pass: &Pass<'_>, member: &Member, hook: &Hook) -> Option<HookEnd> {
 /// Whether Auto Scaling's "no such action" can only mean that the hook is over. For an answer without a token, it may
 /// also mean that the hook has yet to begin.
 fn refusal_proves_end(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
-    // Standby cannot come before a first launch, however old the listing.
-    let is_first_launch = hook.kind == HookKind::Launch && member.returned.is_none();
-    hook.token.is_some()
-        || pass.listed_as(member).is_none_or(|state| is_first_launch && state == LifecycleState::Standby)
+    // No absence comes before a first launch, however old the listing.
+    let is_first_launch = hook.kind == HookKind::Launch && !hook.is_warm_launch() && member.returned.is_none();
+    let has_left = |state| {
+        matches!(state, LifecycleState::Standby | LifecycleState::Wiping | LifecycleState::WipingWait)
+            || state.is_warm()
+    };
+    hook.token.is_some() || pass.listed_as(member).is_none_or(|state| is_first_launch && has_left(state))
 }
 
 fn is_listed_as_past(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {

@@ -103,11 +103,15 @@ fn apply_listing(pass: &Pass<'_>, groups: &Groups, member: &mut Member) -> Next 
 
 fn apply_events(pass: &mut Pass<'_>, member: &mut Member, state: &mut State, notices: &[&Notice]) -> Next {
     let is_first_launch = member.phase.is_launching() && !member.hooks.iter().any(Hook::is_warm_launch);
-    let expects_launch_hook = is_first_launch || member.launch_hook().is_some();
+    let known = member.launch_hook().cloned();
     for notice in notices {
         notices::apply(pass, member, state, notice);
     }
     hooks::update(pass, member);
     // A launch hook that is news means that the instance has been away.
-    if expects_launch_hook { Next::Stay } else { lifecycle::relaunch(pass, member).unwrap_or(Next::Stay) }
+    let is_news = match &known {
+        Some(known) => member.open_hooks().any(|hook| hooks::is_later_run(known, hook)),
+        None => !is_first_launch,
+    };
+    if is_news { lifecycle::relaunch(pass, member).unwrap_or(Next::Stay) } else { Next::Stay }
 }

@@ -226,6 +226,9 @@ async fn the_adapter_shows_what_it_has_sent_and_tells_an_operators_drain_apart()
     Swarm::docker(&sandbox, "service create --name homeless --detach --no-resolve-image localhost:1/none").await?;
     sandbox.eventually("work has found no room", async || Ok(adapter.unplaced().await?)).await?;
 
+    adapter.cancel_drain(&id).await?;
+    assert_eq!(node().await.map(|node| (node.cordoned, node.drain))?, (true, None));
+    adapter.drain(&id, drain).await?;
     adapter.uncordon(&id).await?;
     assert_eq!(node().await.map(|node| (node.cordoned, node.drain))?, (false, None));
     Swarm::docker(&sandbox, &format!("node update --availability drain {id}")).await?;

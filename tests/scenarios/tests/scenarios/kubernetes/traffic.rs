@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use muster_planner::{Balancing, HookKind::Terminate, Phase};
+use muster_planner::{Balancing, Drain, HookKind::Terminate, Phase, Scope};
 use muster_reconciler::ports::orchestrator::{BalancerExclusion, OrchestratorCore};
 use muster_sandbox::{GroupSpec, Instance, Kubernetes, Sandbox, throughout};
 use serde_json::{Value, json};
@@ -61,7 +61,9 @@ async fn the_adapter_keeps_the_time_of_its_exclusion_and_never_touches_another_p
     let Balancing::ExcludedSince(since) = exclude(true).await? else { bail!("it is not excluded") };
     assert!((before..=Timestamp::now()).contains(&since));
 
-    adapter.cordon(&node.id).await?;
+    adapter.drain(&node.id, Drain { deadline: Timestamp::MAX, scope: Scope::Work }).await?;
+    adapter.cancel_drain(&node.id).await?;
+    assert_eq!(adapter.nodes(None).await?.0.pop().map(|node| (node.cordoned, node.drain)), Some((true, None)));
     adapter.uncordon(&node.id).await?;
     assert_eq!(exclude(true).await?, Balancing::ExcludedSince(since));
     assert_eq!(exclude(false).await?, Balancing::Included);

@@ -57,6 +57,15 @@ async fn a_drain_on_shutdown_is_the_nodes_own_and_not_an_operators() -> Result<(
         assert_eq!(authors().await?, (true, false));
         nomad.uncordon(&node.id).await?;
         assert_eq!(authors().await?, (true, false));
+        nomad.cordon(&node.id).await?;
+        assert_eq!(authors().await?, (false, false));
+        // Nor does the agent's drain hide a cordon from before it.
+        let agents = json!({ "DrainSpec": { "Deadline": 0 }, "Meta": { "message": "shutting down" } });
+        if !acls {
+            cluster.nomad().post(&format!("/v1/node/{}/drain", node.id), agents).await?;
+            assert_eq!(authors().await?, (false, false));
+            nomad.uncordon(&node.id).await?;
+        }
 
         // Without ACLs, Nomad does not record who asked.
         let message = if acls { "shutting down" } else { "new kernel" };

@@ -1,4 +1,5 @@
-//! When a node registered, and when it came back after missing its heartbeats, as its last ten events show.
+//! What a node's last ten events show: when it registered, when it came back after missing its heartbeats, and how it
+//! was cordoned.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -6,6 +7,9 @@ use serde::Deserialize;
 const REGISTERED: &str = "Node registered";
 const MISSED: &str = "Node heartbeat missed";
 const RETURNED: [&str; 2] = ["Node reregistered by heartbeat", "Node re-registered"];
+const CORDONED: &str = "Node marked as ineligible for scheduling";
+const UNCORDONED: &str = "Node marked as eligible for scheduling";
+const DRAIN_BEGAN: &str = "Node drain strategy set";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -16,6 +20,16 @@ pub(crate) struct Event {
 
 pub(crate) fn registration(events: &[Event]) -> Option<Timestamp> {
     events.iter().find(|event| event.message == REGISTERED).map(|event| event.timestamp)
+}
+
+/// Whether someone cordoned the node just before its latest drain, or has since. A drain's own cordon leaves no event.
+///
+/// What lies before an earlier drain says nothing: `nomad node drain -disable` uncordons with no event either.
+pub(crate) fn has_explicit_cordon(events: &[Event]) -> bool {
+    let messages = events.iter().rev().map(|event| event.message.as_str());
+    let mut changes = messages.filter(|message| [CORDONED, UNCORDONED, DRAIN_BEGAN].contains(message)).peekable();
+    changes.next_if_eq(&DRAIN_BEGAN);
+    changes.next() == Some(CORDONED)
 }
 
 #[derive(Clone, Copy)]

@@ -1,0 +1,35 @@
+//! Muster's drain on a node that is back in service under someone else's cordon.
+//!
+//! An uncordon ends a drain too, but such a node gets none. Its drain would go on, and stop its work at the deadline.
+
+use crate::{
+    Effect, Member, Node,
+    pass::{Pass, Step},
+};
+
+/// Whether the record leaves room for such a drain. The last departure's outcome stays open for as long as it does.
+pub fn is_possible(member: &Member) -> bool {
+    member.cordoned_by_other && !member.has_departed() && member.outcome.as_ref().is_some_and(|one| !one.closed)
+}
+
+/// Whether a read shows that there is none, and that none can still arrive.
+pub fn is_ruled_out(pass: &Pass<'_>, member: &Member) -> bool {
+    !is_possible(member)
+        || (drained_nodes(pass, member).is_ok_and(|nodes| nodes.is_empty())
+            && member.closing.has_landed_by(pass.observed.nodes.asked()))
+}
+
+/// Cancels it, and blocks until a read shows that.
+pub fn cancel(pass: &mut Pass<'_>, member: &Member) -> Step {
+    if !is_possible(member) || !member.managed {
+        return Ok(());
+    }
+    let drained = drained_nodes(pass, member)?;
+    pass.perform_all(drained.into_iter().map(|node| Effect::CancelDrain(node.id.clone())))
+}
+
+fn drained_nodes<'a>(pass: &Pass<'a>, member: &Member) -> Step<Vec<&'a Node>> {
+    let all = pass.nodes(member.since)?;
+    let own = member.nodes.iter().filter_map(|id| all.get(id)).filter(|node| member.owns(node));
+    Ok(own.filter(|node| node.drain.is_some() && node.foreign_drain.is_none()).collect())
+}
