@@ -22,9 +22,10 @@ pub(crate) fn registration(events: &[Event]) -> Option<Timestamp> {
     events.iter().find(|event| event.message == REGISTERED).map(|event| event.timestamp)
 }
 
-/// Whether someone cordoned the node just before its latest drain, or has since. A drain's own cordon leaves no event.
+/// Whether the last event about the node's eligibility, apart from its latest drain, is a cordon. A drain's own cordon
+/// leaves no event.
 ///
-/// What lies before an earlier drain says nothing: `nomad node drain -disable` uncordons with no event either.
+/// `nomad node drain -disable` uncordons with no event either. So what lies before an earlier drain says nothing.
 pub(crate) fn has_explicit_cordon(events: &[Event]) -> bool {
     let messages = events.iter().rev().map(|event| event.message.as_str());
     let mut changes = messages.filter(|message| [CORDONED, UNCORDONED, DRAIN_BEGAN].contains(message)).peekable();

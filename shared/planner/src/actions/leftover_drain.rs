@@ -7,9 +7,17 @@ use crate::{
     pass::{Pass, Step},
 };
 
-/// Whether the record leaves room for such a drain. The last departure's outcome stays open for as long as it does.
+/// Whether the record allows for such a drain. One that has work left keeps the departure's outcome open. One that has
+/// finished stays on a Swarm or Kubernetes node, and is found by the check after a return.
 pub fn is_possible(member: &Member) -> bool {
-    member.cordoned_by_other && !member.has_departed() && member.outcome.as_ref().is_some_and(|one| !one.closed)
+    let is_open = member.outcome.as_ref().is_some_and(|outcome| !outcome.closed);
+    let is_unchecked = member.returned.is_some_and(|back| back.unchecked);
+    member.cordoned_by_other && !member.has_departed() && (is_open || is_unchecked)
+}
+
+/// Whether the member's node has such a drain.
+pub fn is_on(member: &Member, node: &Node) -> bool {
+    member.cordoned_by_other && node.drain.is_some() && node.foreign_drain.is_none()
 }
 
 /// Whether a read shows that there is none, and that none can still arrive.
@@ -31,5 +39,5 @@ pub fn cancel(pass: &mut Pass<'_>, member: &Member) -> Step {
 fn drained_nodes<'a>(pass: &Pass<'a>, member: &Member) -> Step<Vec<&'a Node>> {
     let all = pass.nodes(member.since)?;
     let own = member.nodes.iter().filter_map(|id| all.get(id)).filter(|node| member.owns(node));
-    Ok(own.filter(|node| node.drain.is_some() && node.foreign_drain.is_none()).collect())
+    Ok(own.filter(|node| is_on(member, node)).collect())
 }

@@ -24,8 +24,8 @@ pub struct Node {
     pub drain: Option<Drain>,
     /// When its latest drain began, if someone other than Muster began it.
     pub foreign_drain: Option<Timestamp>,
-    /// Whether its latest drain is one that its own agent began as it shut down, and nobody has cordoned it just before
-    /// or since. That is no foreign drain.
+    /// Whether its latest drain is one that its own agent began as it shut down, and its cordon is that drain's
+    /// alone. That is no foreign drain.
     pub drained_itself: bool,
     /// The address that it advertises.
     pub address: Option<IpAddr>,

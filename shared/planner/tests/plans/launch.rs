@@ -1,7 +1,9 @@
 //! From the launch hook into service.
 
 use insta::assert_snapshot;
-use muster_planner::{Bootstrap, Breaker, Cause, DepartureReason, HookKind, Phase, Pool, Run, RunStatus, Service};
+use muster_planner::{
+    Bootstrap, Breaker, Cause, DepartureReason, Drain, HookKind, Phase, Pool, Return, Run, RunStatus, Scope, Service,
+};
 
 use crate::example::{Example, ago, failed, id, seen};
 
@@ -131,4 +133,20 @@ fn an_instance_that_is_back_from_standby_is_uncordoned() {
     do: restore node node-1
     release the lease
     ");
+}
+
+#[test]
+fn a_finished_drain_that_stays_on_a_node_is_cancelled_under_someone_elses_cordon() {
+    let cancels = |foreign_drain| {
+        let mut cluster = Example::clients(1);
+        cluster.member(1).cordoned_by_other = true;
+        cluster.member(1).returned = Some(Return { from: DepartureReason::Standby, at: ago(5), unchecked: true });
+        let node = cluster.node(1);
+        (node.cordoned, node.foreign_drain) = (true, foreign_drain);
+        node.drain = Some(Drain { scope: Scope::Everything, deadline: ago(600) });
+        let plan = cluster.plan();
+        assert!(!plan.contains("do: restore"), "{plan}");
+        plan.contains("do: cancel the drain")
+    };
+    assert_eq!([cancels(None), cancels(Some(ago(900)))], [true, false]);
 }

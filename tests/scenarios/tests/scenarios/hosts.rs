@@ -87,7 +87,11 @@ impl Rig {
     async fn runs_the_job(&self, instance: &Instance) -> Result<()> {
         let is_reported = async || anyhow::Ok(self.sandbox.cluster.running_on("sleeper").await? == [instance.name()]);
         let runs = async || Ok(is_reported().await? && !instance.host().tasks().is_empty());
-        self.sandbox.eventually("the job runs", runs).await
+        let Err(error) = self.sandbox.eventually("the job runs", runs).await else { return Ok(()) };
+        let evaluations = self.sandbox.cluster.nomad().get("/v1/job/sleeper/evaluations").await?;
+        let allocations = Value::from(self.sandbox.cluster.allocations("sleeper").await?);
+        let journal = instance.host().output("journalctl --unit nomad --lines 40 --no-pager").await?;
+        bail!("{error}\n--- evaluations\n{evaluations}\n--- allocations\n{allocations}\n--- Nomad's journal\n{journal}")
     }
 
     /// Stores the secrets of a secured cluster, and gives the properties that refer to them.

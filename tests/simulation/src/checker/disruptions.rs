@@ -152,10 +152,8 @@ impl World {
         }
         let is_being_drained = |other: &Node| {
             let since = self.instances[other.instance].chosen;
-            // A surge's failing copy is replaced wherever it runs, which is no part of a drain.
-            let is_repair = |one: &Allocation| one.flaw.is_some() && self.nomad.jobs[one.job].options.surge;
             let has_begun = |one: &Allocation| {
-                matches!(one.mover, Some(Mover::Muster(read)) if Some(read) > since) && !is_repair(one)
+                matches!(one.mover, Some(Mover::Muster(read)) if Some(read) > since) && !one.was_stopped_for_surge
             };
             let is_unmoved = |one: &Allocation| one.ordered.is_none() && self.is_serving(one);
             other.listed.drain.is_some()

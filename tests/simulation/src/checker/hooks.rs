@@ -1,7 +1,7 @@
 //! Checks the answers to hooks, and the hooks that time out.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{HookDestination, HookKind, NodeStatus, RemainingTasks, Service, Verdict};
+use muster_planner::{DisruptionReason, HookDestination, HookKind, NodeStatus, RemainingTasks, Service, Verdict};
 
 use super::Excuse;
 use crate::{
@@ -266,7 +266,8 @@ impl World {
             || (0..self.instances.len()).filter(|&one| self.instances[one].group == self.instances[index].group);
         let granted = |one: usize| {
             let record = self.table.records.members.get(&self.instances[one].id);
-            record.and_then(|member| member.advice).filter(|request| request.has_begun())
+            let replaces = |risk| risk != DisruptionReason::Rebalance || self.group_of(one).on_rebalance == "replace";
+            record.and_then(|member| member.advice).filter(|request| request.has_begun() && replaces(request.risk))
         };
         let is_confirmed = |&one: &usize| {
             let is_waiting = self.instances[one].hooks.iter().any(HookRun::is_pending) && !self.may_be_held(one);

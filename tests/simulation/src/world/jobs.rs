@@ -126,6 +126,8 @@ pub struct Allocation {
     pub(crate) flaw: Option<Flaw>,
     pub(crate) has_failed: bool,
     pub(crate) is_retry: bool,
+    /// Whether Muster stopped it as a surge's failing copy, which is no part of a drain.
+    pub(crate) was_stopped_for_surge: bool,
     pub(crate) is_lost: bool,
     pub(crate) mover: Option<Mover>,
     /// Whether the server has heard of its end.
@@ -151,6 +153,7 @@ impl Allocation {
             flaw,
             has_failed: false,
             is_retry: false,
+            was_stopped_for_surge: false,
             is_lost: false,
             mover: None,
             reported: false,

@@ -122,7 +122,11 @@ impl World {
     /// Marks a copy to move. The scheduler acts on that at once, or within a second.
     pub(crate) fn stop_allocation(&mut self, place: Place, read: Timestamp) {
         if self.allocation(place).desired == Desired::Run && self.allocation(place).holds_room() {
-            self.change_allocation(place, |one| (one.desired, one.mover) = (Desired::Move, Some(Mover::Muster(read))));
+            let is_surging = self.nomad.jobs[self.allocation(place).job].surge_mark.is_some();
+            self.change_allocation(place, |one| {
+                (one.desired, one.mover) = (Desired::Move, Some(Mover::Muster(read)));
+                one.was_stopped_for_surge = is_surging && one.flaw.is_some();
+            });
         }
         if self.rng.chance(0.7) {
             self.advance_nomad();

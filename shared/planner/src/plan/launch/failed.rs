@@ -4,7 +4,7 @@
 use super::{join, outcome, returning};
 use crate::{
     Cause, DepartureReason, Failure, HookKind, LifecycleState, Member, Wait,
-    actions::cordon,
+    actions::{cordon, leftover_drain},
     identity::binding,
     pass::{Launch, Leave, Next, Pass, Step},
     timing::{ANY_AGE, IDLE_POLL},
@@ -24,7 +24,9 @@ pub fn step(pass: &mut Pass<'_>, member: &mut Member) -> Step<Next> {
     }
     // Someone else has answered the hook and let the instance in.
     if pass.listed_as(member) == Some(LifecycleState::InService) {
-        cordon::undo(pass, member).and(returning::resume_service(pass, member))?;
+        cordon::undo(pass, member)
+            .and(returning::resume_traffic(pass, member))
+            .and(leftover_drain::cancel(pass, member))?;
     }
     Ok(Next::Stay)
 }

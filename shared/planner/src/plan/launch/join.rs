@@ -47,7 +47,7 @@ pub fn prepare_and_check(
     }
     returning::detect_missed_stay(pass, member)?;
     returning::record_leftovers(pass, member)?;
-    cordon::undo(pass, member).and(returning::resume_service(pass, member))?;
+    cordon::undo(pass, member).and(returning::resume_traffic(pass, member))?;
 
     let own = nodes::bind(pass, member, as_of)?;
     if let Some(back) = member.returned.filter(|_| !own.is_empty() && own.iter().all(|node| node.cordoned)) {

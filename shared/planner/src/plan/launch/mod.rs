@@ -8,7 +8,7 @@ mod returning;
 
 use crate::{
     Member, Phase, Wait,
-    actions::answer,
+    actions::{answer, leftover_drain},
     checks::lifecycle,
     pass::{Launch, Next, Pass, State, Step},
 };
@@ -67,6 +67,7 @@ fn step(pass: &mut Pass<'_>, member: &mut Member, state: &mut State) -> Step<Nex
 fn complete(pass: &mut Pass<'_>, member: &mut Member) -> Step {
     answer::open_hooks(pass, member)
         .and(returning::record_leftovers(pass, member))
-        .and(returning::resume_service(pass, member))
+        .and(returning::resume_traffic(pass, member))
+        .and(leftover_drain::cancel(pass, member))
         .and(returning::remove_former_nodes(pass, member))
 }

@@ -41,13 +41,14 @@ pub fn record_leftovers(pass: &Pass<'_>, member: &mut Member) -> Step {
         member.cordoned.extend(own.iter().filter(|node| has_cordoned_itself(node)).map(|node| node.id.clone()));
     }
     member.excluded |= own.iter().any(|node| matches!(node.balancing, Balancing::ExcludedSince(_)));
-    member.returned = member.returned.map(|back| Return { unchecked: own.is_empty() && member.takes_work(), ..back });
+    let unchecked =
+        (own.is_empty() && member.takes_work()) || own.iter().any(|node| leftover_drain::is_on(member, node));
+    member.returned = member.returned.map(|back| Return { unchecked, ..back });
     Ok(())
 }
 
-/// Ends the maintenance, the exclusion from load balancers, and a drain that no uncordon ends.
-pub fn resume_service(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    maintenance::disable(pass, member).and(balancers::include(pass, member)).and(leftover_drain::cancel(pass, member))
+pub fn resume_traffic(pass: &mut Pass<'_>, member: &mut Member) -> Step {
+    maintenance::disable(pass, member).and(balancers::include(pass, member))
 }
 
 /// Removes the nodes of a replaced root volume, once the new node is ready. Their ids went with that volume, so they

@@ -34,7 +34,7 @@ pub fn apply_notice(member: &mut Member, notice: &Notice) {
 }
 
 /// Whether the hook has fired again since `known`, whose end Muster may have missed. One that was found in a listing has
-/// no token, and had begun by then.
+/// no token, and had begun by its `since`.
 pub fn is_later_run(known: &Hook, hook: &Hook) -> bool {
     known.name == hook.name
         && if known.token.is_some() { known.token != hook.token } else { hook.since > known.since + MAX_LAG }
@@ -78,7 +78,7 @@ fn end_of(pass: &Pass<'_>, member: &Member, hook: &Hook) -> Option<HookEnd> {
 /// Whether Auto Scaling's "no such action" can only mean that the hook is over. For an answer without a token, it may
 /// also mean that the hook has yet to begin.
 fn refusal_proves_end(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
-    // No absence comes before a first launch, however old the listing.
+    // A first launch is taken to have no absence before it, so even an old listing shows one that came after.
     let is_first_launch = hook.kind == HookKind::Launch && !hook.is_warm_launch() && member.returned.is_none();
     let has_left = |state| {
         matches!(state, LifecycleState::Standby | LifecycleState::Wiping | LifecycleState::WipingWait)
