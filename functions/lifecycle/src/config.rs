@@ -30,6 +30,13 @@ impl Config {
                 None => {}
             }
         }
+        match setting(env, "MUSTER_WATCH").map(|text| (text.trim().to_ascii_lowercase().parse(), text)) {
+            Some((Ok(watches), _)) => settings.watches_demand = watches,
+            Some((Err(_), text)) => {
+                warnings.push(format!("MUSTER_WATCH: {text:?} is neither true nor false; using false"))
+            }
+            None => {}
+        }
         Ok(Self { cluster, table, settings, warnings })
     }
 }
@@ -59,11 +66,15 @@ mod tests {
             ("MUSTER_STOP_GRACE", "soon"),
             ("MUSTER_REBALANCE_HOLD", "1h"),
             ("MUSTER_RETENTION", ""),
+            ("MUSTER_WATCH", "True"),
             ("MUSTER_LOG", "loud"),
         ])
         .unwrap();
         let (join_timeout, rebalance_hold) = (SignedDuration::from_secs(90), SignedDuration::from_hours(1));
-        assert_eq!(config.settings, Settings { join_timeout, rebalance_hold, ..Settings::default() });
+        assert_eq!(
+            config.settings,
+            Settings { join_timeout, rebalance_hold, watches_demand: true, ..Settings::default() }
+        );
         let [log, grace] = config.warnings.as_slice() else { panic!("{:?}", config.warnings) };
         assert!(log.starts_with("MUSTER_LOG"), "{log}");
         assert!(grace.starts_with("MUSTER_STOP_GRACE") && grace.ends_with("using 2m"), "{grace}");

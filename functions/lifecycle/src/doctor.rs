@@ -2,7 +2,8 @@
 //!
 //! It changes nothing and takes no lease, so it can run beside a pass.
 
-use muster_planner::{DoctorReport, Finding, InstanceId, Level, RaftGroup, Service};
+use futures::future::join_all;
+use muster_planner::{DoctorReport, Finding, Group, InstanceId, Level, RaftGroup, ScalingMode, Service};
 use muster_reconciler::ports::PortSet;
 use serde_json::Value;
 
@@ -113,6 +114,7 @@ async fn scaling(ports: PortSet<'_>, orchestrator: Service) -> Vec<Finding> {
             findings.push(Finding::fault("roles", format!("{}: {what}", group.name), fix));
         }
     }
+    findings.extend(join_all(groups.iter().flatten().map(|group| capacity(ports, group))).await.concat());
     if groups
         .iter()
         .flatten()
@@ -124,6 +126,40 @@ async fn scaling(ports: PortSet<'_>, orchestrator: Service) -> Vec<Finding> {
             &ports.peers(RaftGroup::Orchestrator).await,
             "the function reads their health",
         ));
+    }
+    findings
+}
+
+/// The rights that a group's capacity tags call for. Without one, that feature is off.
+async fn capacity(ports: PortSet<'_>, group: &Group) -> Vec<Finding> {
+    let (name, mut findings) = (&group.name, Vec::new());
+    if let Some(resizing) = ports.scaling.resizing().filter(|_| group.scaling() == ScalingMode::On) {
+        findings.push(match resizing.may_resize(group).await {
+            Ok(false) => Finding::fault(
+                "scaling",
+                format!("{name} is not sized, since the function lacks autoscaling:SetDesiredCapacity on it"),
+                "update the controller's stack or module, which gives that right",
+            ),
+            allowed => Finding::of("scaling", &allowed, format_args!("the function may size {name}")),
+        });
+        findings.extend(resizing.failed_launch(name).await.err().map(|fault| {
+            let finding = Finding::failed("scaling", &fault);
+            let what = format!("if {name} cannot launch, that is noticed late and without its cause: {}", finding.what);
+            Finding { level: Level::Warning, what, ..finding }
+        }));
+    }
+    if group.capacity.replaces_drift {
+        let finding = Finding::of(
+            "drift",
+            &ports.compute.images(group).await,
+            format_args!("the function reads the images of {name}"),
+        );
+        let is_off = finding.level != Level::Ok;
+        findings.push(if is_off {
+            Finding { what: format!("{name} is not rolled: {}", finding.what), ..finding }
+        } else {
+            finding
+        });
     }
     findings
 }

@@ -20,6 +20,10 @@ pub fn finding(item: &UnreadableItem) -> Finding {
             let effect = format!("the job of {key} may have one copy too many, and gets no surge");
             (effect, format!("{redeploy}check the job's count and {clear}"))
         }
+        ItemKind::Group => (
+            format!("{name} is not sized, repaired or rolled, and only urgent replacements begin"),
+            format!("{redeploy}{clear}"),
+        ),
         ItemKind::Pool => {
             let first = if item.is_newer { redeploy } else { "update its Custom::MusterPool, or " };
             (format!("launches into the pool {name} wait"), format!("{first}{clear} and then store the pool again"))
@@ -41,6 +45,7 @@ pub fn clearing(UnreadableItem { key, kind, name, is_newer, .. }: &UnreadableIte
         ItemKind::Pause => "the pause ends".into(),
         ItemKind::Notice => "a hook is found without its event, but a Spot warning or a Health event is lost".into(),
         ItemKind::Surge => "the job's count stays as it is".into(),
+        ItemKind::Group => format!("the timers of {name} start again, and a roll that had stopped may too"),
         ItemKind::Pool => format!("no instance of {name} is bootstrapped until its Custom::MusterPool is updated"),
         ItemKind::Wake | ItemKind::Lease => return format!("replace {key}, as the next pass would"),
     };

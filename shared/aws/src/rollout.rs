@@ -34,7 +34,7 @@ pub(crate) fn read(refresh: &InstanceRefresh, current: Option<&Template>) -> Opt
     })
 }
 
-fn either<'a>(
+pub(crate) fn either<'a>(
     own: Option<&'a LaunchTemplateSpecification>,
     mixed: Option<&'a MixedInstancesPolicy>,
 ) -> Option<&'a LaunchTemplateSpecification> {

@@ -13,11 +13,12 @@ use jiff::SignedDuration;
 use muster_planner::{
     Action, CLUSTER_TAG, Group, GroupName, HookKind, HookSpec, InstanceId, LifecycleState, Rollout, Service, Verdict,
 };
-use muster_reconciler::ports::{Pending, Result, Scaling};
+use muster_reconciler::ports::{Pending, Resizing, Result, Scaling};
 
 use crate::{
     Aws,
     call::Call,
+    layout,
     lists::{SIDE_BY_SIDE, all_pages, next_token},
     rollout,
 };
@@ -27,7 +28,7 @@ const WARM_INSTANCES_PER_PAGE: i32 = 50;
 
 /// One cluster's Auto Scaling groups.
 pub struct AutoScaling {
-    aws: Aws,
+    pub(crate) aws: Aws,
     cluster: String,
     is_paced: bool,
 }
@@ -45,7 +46,7 @@ impl AutoScaling {
     }
 
     /// The client for what takes one call.
-    fn client(&self) -> &Client {
+    pub(crate) fn client(&self) -> &Client {
         if self.is_paced { self.aws.auto_scaling_paced() } else { self.aws.auto_scaling() }
     }
 
@@ -172,6 +173,10 @@ impl Scaling for AutoScaling {
             }
         }
     }
+
+    fn resizing(&self) -> Option<&dyn Resizing> {
+        Some(self)
+    }
 }
 
 pub(crate) fn describe_call() -> Call {
@@ -222,6 +227,7 @@ pub(crate) fn read_group(group: &AutoScalingGroup, warm: &[Instance]) -> Result<
         target_groups: group.target_group_arns().iter().map(|arn| arn.as_str().into()).collect(),
         template: rollout::group_template(group),
         templates: instances().filter_map(origin).collect(),
+        layout: layout::read(group, instances()),
         weights: instances().filter_map(read_weight).collect(),
         ..Group::new(name.into(), |key| tag(group, key), states)
     };

@@ -58,7 +58,7 @@ fn optional_rights(rights: &Rights) -> [Finding; 2] {
         check(
             &["alloc-lifecycle"],
             "it may stop allocations, to move services one copy at a time and to rerun batch work",
-            "a drain goes on while replacements fail, batch work that is cut short is not run again, and muster_surge is off",
+            "a drain goes on while replacements fail, batch work that is cut short is not run again, only empty nodes are scaled in, and muster_surge is off",
         ),
         check(&["scale-job", "submit-job"], "it may scale jobs, for muster_surge", "muster_surge is off"),
     ]

@@ -5,8 +5,8 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::{
-    Action, Agent, AgentId, AllocationId, Drain, Fault, HookName, InstanceId, JobId, NodeId, PeerId, PoolName,
-    RaftGroup, Rescale, Scope, StackResource, TargetGroup, Verdict, WorkCutShort,
+    Action, Agent, AgentId, AllocationId, Drain, Fault, GroupName, HookName, InstanceId, JobId, NodeId, PeerId,
+    PoolName, RaftGroup, Rescale, Scope, StackResource, TargetGroup, Verdict, WorkCutShort,
 };
 
 /// A call that changes AWS or the cluster. Each is safe to repeat, and is sent only after the plan's writes are stored.
@@ -22,6 +22,11 @@ pub enum Effect {
     Prepare(InstanceId, PoolName),
     /// Have an instance's group terminate it, and launch another.
     Replace(InstanceId),
+    /// Have an instance's group terminate it, and lower its desired capacity. This alone is not safe to repeat, so it is
+    /// sent again only once the last call is known to have done nothing.
+    Remove(InstanceId),
+    /// Raise a group's desired capacity to this, unless it is that high already.
+    Raise(GroupName, usize),
     /// Take an instance out of a load balancer's target group.
     Deregister(InstanceId, TargetGroup),
     /// Put an agent into maintenance, or take it out.
@@ -66,6 +71,11 @@ pub enum Effect {
 }
 
 impl Effect {
+    /// Whether it changes a node's eligibility, drain or place in load balancers.
+    pub(crate) fn changes_node(&self) -> bool {
+        matches!(self, Self::Cordon(_) | Self::Restore(_) | Self::CancelDrain(_) | Self::Exclude(..) | Self::Drain(..))
+    }
+
     /// What it changes.
     pub fn target(&self) -> Target {
         match self {
@@ -73,7 +83,8 @@ impl Effect {
             Self::Bootstrap(instance, _) | Self::Found(instance, _) | Self::Prepare(instance, _) => {
                 Target::Script(instance.clone())
             }
-            Self::Replace(instance) => Target::Instance(instance.clone()),
+            Self::Replace(instance) | Self::Remove(instance) => Target::Instance(instance.clone()),
+            Self::Raise(group, _) => Target::Size(group.clone()),
             Self::Deregister(instance, targets) => Target::Registration(instance.clone(), targets.clone()),
             Self::Maintain { agent, .. } => Target::Maintenance(agent.id.clone()),
             Self::HandOver(raft_group, _) => Target::Leadership(*raft_group),
@@ -99,6 +110,8 @@ impl fmt::Display for Effect {
             Self::Found(instance, _) => write!(f, "found the cluster on {instance}"),
             Self::Prepare(instance, _) => write!(f, "prepare {instance}"),
             Self::Replace(instance) => write!(f, "replace {instance}"),
+            Self::Remove(instance) => write!(f, "remove {instance}"),
+            Self::Raise(group, to) => write!(f, "raise {group} to {to}"),
             Self::Deregister(instance, targets) => write!(f, "take {instance} out of {targets}"),
             Self::Maintain { instance, enable: true, .. } => write!(f, "begin maintenance of {instance}"),
             Self::Maintain { instance, enable: false, .. } => write!(f, "end maintenance of {instance}"),
@@ -134,6 +147,8 @@ pub enum Target {
     Script(InstanceId),
     /// An instance's place in its group.
     Instance(InstanceId),
+    /// A group's desired capacity.
+    Size(GroupName),
     /// An instance's place in a target group.
     Registration(InstanceId, TargetGroup),
     /// Whether an agent is in maintenance.

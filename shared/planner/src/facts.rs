@@ -36,4 +36,6 @@ pub struct Plan {
     pub wake: Option<Timestamp>,
     /// Whether the holder has to keep the lease, because a hook or a drain cannot wait for the next invocation.
     pub holding: bool,
+    /// When the workload was read by which the groups have been sized. That is costly, and is done once for each read.
+    pub sized: Option<Timestamp>,
 }

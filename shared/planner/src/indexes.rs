@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use crate::{Agent, AgentId, Group, GroupName, Host, InstanceId, LifecycleState, Node, NodeId};
+use crate::{Agent, AgentId, Group, GroupName, Host, InstanceId, LifecycleState, Member, Node, NodeId};
 
 /// The largest cluster that is supported, in instances. Muster goes on past it.
 pub const MOST_INSTANCES: usize = 10_000;
@@ -71,6 +71,11 @@ impl Nodes {
     /// The nodes that say that they run on the instance.
     pub(crate) fn on(&self, instance: &InstanceId) -> &[NodeId] {
         self.by_instance.under(instance)
+    }
+
+    /// The nodes that are bound to the member, but for those that went with a replaced root volume.
+    pub(crate) fn of<'a>(&'a self, member: &Member) -> impl Iterator<Item = &'a Node> {
+        member.nodes.difference(&member.former_nodes).filter_map(|id| self.get(id)).filter(|node| member.owns(node))
     }
 
     /// Whether any node is known only by its name.

@@ -5,6 +5,7 @@
 //! | Folder | Job |
 //! | --- | --- |
 //! | `plan/` | The stages, which `plan/mod.rs` runs in order |
+//! | `sizing/` | How many nodes the work needs, and which ones it does not |
 //! | `actions/` | Changes that several stages make: cordon, answer a hook, run a script |
 //! | `checks/` | Questions that several stages ask: is it dead, healthy, short of time, needed for the quorum |
 //! | `identity/` | Which nodes, agents and Raft peers belong to an instance |
@@ -28,6 +29,8 @@ mod pass;
 pub mod placement;
 mod plan;
 mod preview;
+mod records;
+mod sizing;
 mod spot;
 pub mod timing;
 pub mod workload;
@@ -40,6 +43,8 @@ pub use indexes::*;
 pub use metrics::*;
 pub use model::*;
 pub use observed::*;
-pub use plan::plan;
+pub use plan::{assess, plan};
 pub use preview::*;
+pub use records::*;
+pub use sizing::{Assessment, GroupAssessment, NodeAssessment, NodeVerdict};
 pub use spot::first_drains;

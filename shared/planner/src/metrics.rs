@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    Cause, Hook, Member, Notice, Phase, Records, Wait,
+    Cause, ConditionKind, Hook, Member, Notice, Phase, Records, RollStatus, Wait,
     timing::{MAX_BLOCKED_DRAIN_AGE, STUCK_HOOK_AGE},
 };
 
@@ -34,6 +34,14 @@ pub enum Metric {
     BlockedDrains,
     /// Agents that serve a certificate which [nears its end](Validity::nears_its_end).
     EndingCertificates,
+    /// Instances in service whose node is down.
+    DownNodes,
+    /// Instances in service whose node someone other than Muster has cordoned.
+    CordonedNodes,
+    /// Copies that wait for room, and for which no node can be launched.
+    UnplaceableWork,
+    /// Groups whose roll has stopped on a failure.
+    StoppedRolls,
 }
 
 /// The time in which a certificate is valid.
@@ -70,12 +78,20 @@ pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Met
         + notices.iter().filter(is_unapplied).count();
     let open =
         records.breakers.values().filter(|breaker| breaker.is_open()).count() + records.unreadable_breakers.len();
+    let nodes =
+        |kind| records.members.values().filter_map(|member| member.condition).filter(|one| one.kind == kind).count();
+    let rolls =
+        records.groups.values().filter(|record| record.expires_at.is_none()).filter_map(|one| one.roll.as_ref());
     vec![
         (Metric::OldestHook, oldest.as_secs_f64()),
         (Metric::StuckHooks, stuck as f64),
         (Metric::OpenBreakers, open as f64),
         (Metric::HeldServers, records.members.values().filter(|member| is_held_server(member)).count() as f64),
         (Metric::BlockedDrains, records.members.values().filter(|member| is_blocked(member, now)).count() as f64),
+        (Metric::DownNodes, nodes(ConditionKind::Down) as f64),
+        (Metric::CordonedNodes, nodes(ConditionKind::Cordoned) as f64),
+        (Metric::UnplaceableWork, records.backlog.copies as f64),
+        (Metric::StoppedRolls, rolls.filter(|roll| matches!(roll.status, RollStatus::Stopped(_))).count() as f64),
     ]
 }
 

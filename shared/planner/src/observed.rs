@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    Action, AgentId, Agents, Attempt, CommandId, Fault, Fingerprint, Gate, GroupName, Groups, HookName, HookSpec,
-    InstanceId, Machine, NodeId, Nodes, Peer, Pools, RaftGroup, Report, Rollout, Run, Target, Task, Traffic,
+    Action, AgentId, Agents, Attempt, CommandId, FailedLaunch, Fault, Fingerprint, Gate, GroupName, Groups, HookName,
+    HookSpec, Images, InstanceId, Machine, NodeId, Nodes, Peer, Pools, RaftGroup, Report, RollOrder, Rollout, Run,
+    Target, Task, Traffic,
     workload::{Workload, WorkloadScope},
 };
 
@@ -51,6 +52,16 @@ pub enum Read {
     Peers(RaftGroup),
     /// The servers of a Raft group that gossip knows, without their health.
     Servers(RaftGroup),
+    /// A number that changes whenever other work waits for room, and is 0 while none does.
+    Demand,
+    /// Whether the function may change a group's desired capacity.
+    MayResize(GroupName),
+    /// Why a group's latest launch failed, if it did.
+    FailedLaunch(GroupName),
+    /// What a group would launch now, and what its instances run.
+    Images(GroupName),
+    /// The operators' latest `muster roll` for each group.
+    RollOrders,
 }
 
 /// The last answer to a [`Read`], and whether a later try failed.
@@ -134,6 +145,20 @@ pub struct Observed {
     pub peers: BTreeMap<RaftGroup, Seen<Vec<Peer>>>,
     /// See [`Read::Servers`].
     pub servers: BTreeMap<RaftGroup, Seen<Vec<Peer>>>,
+    /// See [`Read::Demand`].
+    pub demand: Seen<u64>,
+    /// When that read last showed a change.
+    pub demand_changed: Option<Timestamp>,
+    /// See [`Read::MayResize`].
+    pub may_resize: BTreeMap<GroupName, Seen<bool>>,
+    /// See [`Read::FailedLaunch`].
+    pub failed_launches: BTreeMap<GroupName, Seen<Option<FailedLaunch>>>,
+    /// See [`Read::Images`].
+    pub images: BTreeMap<GroupName, Seen<Images>>,
+    /// See [`Read::RollOrders`].
+    pub roll_orders: Seen<Vec<RollOrder>>,
+    /// What the last plan gave as [`Plan::sized`](crate::Plan::sized).
+    pub sized: Option<Timestamp>,
     /// The epoch of the holder's lease.
     pub epoch: u64,
     /// The epoch at which this holder took the lease. It moves the epoch on after a commit that failed.

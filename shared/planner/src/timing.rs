@@ -81,6 +81,29 @@ pub(crate) const REPLACEMENT_JOIN_TIMEOUTS: i32 = 4;
 /// Work that found no room this shortly before a rollout cordon counts against it, since the two clocks may differ.
 pub(crate) const PLACEMENT_CLOCK_SKEW: Duration = Duration::from_secs(30);
 
+// Sizing
+
+/// While an invocation is running in any case, it looks at the cluster's size this often.
+pub(crate) const SIZING_POLL: Duration = Duration::from_secs(20);
+/// A change of size or a removal needs an answer this recent about the group's rollouts and the operators' orders.
+pub(crate) const CLEARANCE_MAX_AGE: Duration = Duration::from_secs(15);
+/// A node's drivers, devices and plugins may come up this long after its instance has entered service.
+pub(crate) const NODE_WARM_UP: Duration = Duration::from_mins(2);
+/// Auto Scaling begins a launch within about 10 s. After this long, Muster asks it whether one has failed.
+pub(crate) const LAUNCH_INQUIRY_DELAY: Duration = Duration::from_secs(20);
+/// A group that lacks instances, and has launched none for this long, is no longer counted on.
+pub(crate) const LAUNCH_TIMEOUT: Duration = Duration::from_mins(3);
+/// After a launch has failed at the gate, its group is not raised for this long, unless another succeeds.
+pub(crate) const LAUNCH_BACKOFF: Duration = Duration::from_mins(5);
+/// A scale-in that has not emptied its node after this long is called off, unless the group's drains may take longer.
+pub(crate) const EMPTYING_TIMEOUT: Duration = Duration::from_mins(15);
+/// A node whose removal came to nothing is left alone for this long. Each try may cost its jobs a copy, or two versions.
+pub(crate) const SPARED_FOR: Duration = Duration::from_hours(6);
+/// An older `muster roll` is not taken up. Its item outlasts a group's record that has been cleared.
+pub const ROLL_ORDER_LIFETIME: Duration = Duration::from_hours(24);
+/// How often a group's images are read, while an invocation is running in any case.
+pub(crate) const IMAGES_POLL: Duration = Duration::from_mins(1);
+
 // Cordons and drains
 
 /// How long a drain waits to learn which other instances are leaving, while Auto Scaling cannot be read.
@@ -209,6 +232,8 @@ pub const SCRIPT_READ_SPACING: Duration = Duration::from_millis(200);
 pub const COSTLY_READ_PACE: Duration = Duration::from_millis(500);
 /// Agents and peers, which are cheap to list and have no blocking read.
 pub const CHEAP_READ_PACE: Duration = Duration::from_millis(100);
+/// The watch on waiting work, which any evaluation in the cluster wakes.
+pub const DEMAND_WATCH_PACE: Duration = Duration::from_millis(200);
 /// Watches, which a release waits for.
 pub const WATCH_PACE: Duration = Duration::from_millis(20);
 

@@ -9,7 +9,7 @@ use std::{
 use syn::{Item, UseTree};
 
 /// Each folder may use only those before it.
-const LAYERS: [&str; 8] = ["model", "workload", "placement", "pass", "identity", "checks", "actions", "plan"];
+const LAYERS: [&str; 9] = ["model", "workload", "placement", "pass", "identity", "checks", "actions", "sizing", "plan"];
 
 type Module = Vec<String>;
 

@@ -53,7 +53,7 @@ impl<'a> Executor<'a> {
             if !has_room || self.cx.observed.borrow().running.contains(&effect.target()) {
                 continue;
             }
-            if matches!(effect, Effect::Answer(..) | Effect::Replace(_))
+            if matches!(effect, Effect::Answer(..) | Effect::Replace(_) | Effect::Remove(_) | Effect::Raise(..))
                 && let Err(turn) = scaling.take_turn(Lane::Effects)
             {
                 if let Effect::Answer(action, _) = &effect {
@@ -76,6 +76,10 @@ impl<'a> Executor<'a> {
                         .boxed_local()
                 }
                 Effect::Replace(instance) => async move { scaling.replace(&instance).await }.boxed_local(),
+                Effect::Remove(id) => {
+                    async move { scaling.resize(async |part| part.remove(&id).await).await }.boxed_local()
+                }
+                Effect::Raise(group, to) => async move { scaling.raise(&group, to).await }.boxed_local(),
                 Effect::Deregister(instance, targets) => {
                     done(async move { ports.balancers.deregister(&targets, &instance).await })
                 }

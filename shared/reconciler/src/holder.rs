@@ -94,6 +94,7 @@ impl<'a> Holder<'a> {
                     Err(_) => return Ok(StopReason::CommitUncertain),
                 }
             }
+            cx.observed.borrow_mut().sized = plan.sized;
             let next_turn = self.executor.start(std::mem::take(&mut plan.effects));
             let reading = self.observer.schedule_reads(&plan);
 
@@ -181,6 +182,15 @@ impl<'a> Holder<'a> {
                 Change::EndSurge(surge) => {
                     log::surge_ended(&surge);
                     records.surges.remove(&surge.job);
+                }
+                Change::Group(record) => {
+                    log::group(records.groups.get(&record.group), &record);
+                    records.groups.insert(record.group.clone(), *record);
+                }
+                Change::Shapes(shapes) => drop(records.shapes.insert(shapes.group.clone(), shapes)),
+                Change::Backlog(backlog) => {
+                    log::backlog(&records.backlog, &backlog);
+                    records.backlog = backlog;
                 }
                 Change::Consume(notice) => inbox.notices.retain(|other| *other != notice),
             }

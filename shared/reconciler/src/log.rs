@@ -1,6 +1,9 @@
 //! The reconciler's log lines.
 
-use muster_planner::{Breaker, Cause, Effect, Failure, Fate, Fault, Groups, Member, Outcome, Records, Surge};
+use muster_planner::{
+    Backlog, Breaker, Cause, Effect, Failure, Fate, Fault, GroupRecord, Groups, Member, Outcome, Records, Removal,
+    Roll, RollStatus, Surge, WaitingWork,
+};
 use tracing::{debug, error, field::display, info, warn};
 
 /// One line for each transition that has just been stored.
@@ -24,6 +27,9 @@ pub fn member(before: Option<&Member>, member: &Member) {
             fate if fate.is_cut_short() => warn!(instance, group, %work, "work"),
             _ => info!(instance, group, %work, "work"),
         }
+    }
+    if let Some(condition) = member.condition.filter(|_| before.is_none_or(|old| old.condition != member.condition)) {
+        warn!(instance, group, condition = %condition.kind, "takes no work");
     }
     for rehearsal in member.rehearsals.iter().skip(before.map_or(0, |before| before.rehearsals.len())) {
         info!(instance, group, %rehearsal, "observed");
@@ -52,6 +58,49 @@ pub fn surge(before: Option<&Surge>, surge: &Surge) {
 
 pub fn surge_ended(surge: &Surge) {
     info!(instance = surge.instance.as_str(), job = surge.job.to_string(), task_group = surge.group, "surge ended");
+}
+
+/// One line for each decision about a group that has just been stored.
+pub fn group(before: Option<&GroupRecord>, record: &GroupRecord) {
+    let (blank, group) = (GroupRecord::default(), record.group.as_str());
+    let before = before.unwrap_or(&blank);
+    if let Some(raise) = record.raise.filter(|raise| before.raise.is_none_or(|known| known.at != raise.at)) {
+        info!(group, from = raise.from, to = raise.to, "scaling out");
+    }
+    if record.would_add > 0 && record.would_add != before.would_add {
+        info!(group, by = record.would_add, "would scale out");
+    }
+    if let Some(why) = record.hindrance.as_ref().filter(|_| record.hindrance != before.hindrance) {
+        warn!(group, %why, "not scaling");
+    }
+    for instance in record.unneeded.keys().filter(|instance| !before.unneeded.contains_key(instance)) {
+        info!(group, instance = instance.as_str(), "unneeded");
+    }
+    for (instance, Removal { reason, stage, .. }) in &record.removals {
+        if before.removals.get(instance).is_none_or(|known| known.stage != *stage) {
+            info!(group, instance = instance.as_str(), ?reason, ?stage, "removal");
+        }
+    }
+    let unsent = before.removals.iter().filter(|(_, removal)| !removal.is_sent()).map(|(instance, _)| instance);
+    for instance in unsent.filter(|instance| !record.removals.contains_key(instance)) {
+        let why = record.spared.get(instance).map(|spared| display(&spared.why));
+        info!(group, instance = instance.as_str(), why, "removal called off");
+    }
+    let stands = |roll: &Roll| (roll.since, roll.status.clone());
+    if let Some(roll) = record.roll.as_ref().filter(|roll| before.roll.as_ref().map(stands) != Some(stands(roll))) {
+        match &roll.status {
+            RollStatus::Stopped(why) => error!(group, %why, "roll stopped"),
+            status => info!(group, ?status, replaced = roll.replaced, outdated = roll.outdated, "roll"),
+        }
+    }
+}
+
+pub fn backlog(before: &Backlog, backlog: &Backlog) {
+    let is_known =
+        |work: &&WaitingWork| before.work.iter().any(|one| (&one.job, &one.outlook) == (&work.job, &work.outlook));
+    for work in backlog.work.iter().filter(|work| !is_known(work)) {
+        warn!(%work, "no room is coming");
+    }
 }
 
 pub fn effect(effect: &Effect, outcome: &Outcome) {
@@ -83,6 +132,9 @@ pub fn unreadable(records: &Records) {
     }
     for (group, problem) in &records.unreadable_breakers {
         error!(group = group.as_str(), problem, "unreadable breaker: it counts as open");
+    }
+    for (group, problem) in &records.unreadable_groups {
+        error!(group = group.as_str(), problem, "unreadable group record: nothing is done to the group by choice");
     }
     for (surge, problem) in &records.unreadable_surges {
         error!(surge, problem, "unreadable surge: the job's count may be one too high");

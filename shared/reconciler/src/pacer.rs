@@ -10,9 +10,9 @@ use std::cell::{RefCell, RefMut};
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{Action, FaultKind, Group, GroupName, HookSpec, InstanceId, Rollout, Verdict};
+use muster_planner::{Action, Fault, FaultKind, Group, GroupName, HookSpec, InstanceId, Rollout, ScalingMode, Verdict};
 
-use crate::ports::{Clock, Pending, Result, Scaling};
+use crate::ports::{Clock, Pending, Resizing, Result, Scaling};
 
 /// Calls a second at first. A small cluster never waits at this pace, and a low limit refuses few calls before it is found.
 const FIRST_RATE: f64 = 10.0;
@@ -90,6 +90,26 @@ impl<'a> Pacer<'a> {
         self.refilled().spend();
     }
 
+    /// Calls the part that changes sizes. Without that part the answer is `false`, or none.
+    pub async fn resize<T: Default>(&self, call: impl AsyncFnOnce(&dyn Resizing) -> Result<T>) -> Result<T> {
+        let Some(part) = self.scaling.resizing() else { return Ok(T::default()) };
+        self.learn_from(call(part)).await
+    }
+
+    /// Raises a group's desired capacity. The listing that a plan is made from may be seconds old, so the group is read
+    /// once more, and a capacity that someone has raised further meanwhile is not lowered.
+    pub async fn raise(&self, name: &GroupName, to: usize) -> Result<bool> {
+        let read = self.group(name).await.map_err(|fault| Fault { kind: unsent(fault.kind), ..fault })?;
+        match read.filter(|group| group.scaling() == ScalingMode::On) {
+            None => Ok(false),
+            Some(group) if group.size() >= to => Ok(true),
+            Some(_) => {
+                self.go_ahead();
+                self.resize(async |part| part.set_desired_capacity(name, to).await).await
+            }
+        }
+    }
+
     fn refilled(&self) -> RefMut<'_, Bucket> {
         let (mut bucket, now) = (self.bucket.borrow_mut(), self.clock.now());
         let passed = now.duration_since(bucket.updated).as_secs_f64().max(0.0);
@@ -130,6 +150,11 @@ impl Bucket {
             self.slowed = Some(self.updated);
         }
     }
+}
+
+/// The kind of a fault that kept a change from being sent. `Unavailable` would say that it may yet be applied.
+fn unsent(kind: FaultKind) -> FaultKind {
+    if kind == FaultKind::Unavailable { FaultKind::Throttled } else { kind }
 }
 
 /// Rounded up to a millisecond, so that whoever sleeps for this long finds the token there.

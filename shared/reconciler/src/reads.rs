@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use futures::{FutureExt, future::LocalBoxFuture};
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Action, AgentId, CommandId, Fault, Gate, Group, GroupName, Groups, InstanceId, NodeId, Observed, RaftGroup, Read,
-    Rollout, Seen,
-    timing::{BATCHED_READ_PACE, CHEAP_READ_PACE, COSTLY_READ_PACE, WATCH_PACE},
+    Action, AgentId, CommandId, Fault, FaultKind, Gate, Group, GroupName, Groups, InstanceId, NodeId, Observed,
+    RaftGroup, Read, Rollout, Seen, Service,
+    timing::{BATCHED_READ_PACE, CHEAP_READ_PACE, COSTLY_READ_PACE, DEMAND_WATCH_PACE, WATCH_PACE},
     workload::WorkloadScope,
 };
 
@@ -42,6 +42,11 @@ pub enum Source {
     Traffic(AgentId, String),
     Peers(RaftGroup),
     Servers(RaftGroup),
+    Demand,
+    MayResize(GroupName),
+    FailedLaunch(GroupName),
+    Images(GroupName),
+    RollOrders,
 }
 
 pub struct Answer {
@@ -87,6 +92,11 @@ impl Source {
             Read::Traffic(agent, name) => Self::Traffic(agent.clone(), name.clone()),
             Read::Peers(raft_group) => Self::Peers(*raft_group),
             Read::Servers(raft_group) => Self::Servers(*raft_group),
+            Read::Demand => Self::Demand,
+            Read::MayResize(group) => Self::MayResize(group.clone()),
+            Read::FailedLaunch(group) => Self::FailedLaunch(group.clone()),
+            Read::Images(group) => Self::Images(group.clone()),
+            Read::RollOrders => Self::RollOrders,
         }
     }
 
@@ -95,7 +105,9 @@ impl Source {
         match self {
             Self::Machines | Self::Online | Self::Runs(_) | Self::Command(_) | Self::Pending(_) => BATCHED_READ_PACE,
             Self::Groups | Self::Hooks(_) | Self::Pools | Self::Report(..) | Self::Unhealthy(..) => COSTLY_READ_PACE,
-            Self::Rollout(_) | Self::Unplaced => COSTLY_READ_PACE,
+            Self::Rollout(_) | Self::Unplaced | Self::RollOrders => COSTLY_READ_PACE,
+            Self::MayResize(_) | Self::FailedLaunch(_) | Self::Images(_) => COSTLY_READ_PACE,
+            Self::Demand => DEMAND_WATCH_PACE,
             Self::Agents | Self::Traffic(..) | Self::Peers(_) | Self::Servers(_) => CHEAP_READ_PACE,
             // The planner spaces its polls by the cluster's size.
             Self::Workload => CHEAP_READ_PACE,
@@ -105,7 +117,15 @@ impl Source {
 
     /// Whether its call goes to Auto Scaling, and so needs a turn.
     pub fn calls_auto_scaling(&self) -> bool {
-        matches!(self, Self::Groups | Self::Hooks(_) | Self::Pending(_) | Self::Rollout(_))
+        matches!(
+            self,
+            Self::Groups
+                | Self::Hooks(_)
+                | Self::Pending(_)
+                | Self::Rollout(_)
+                | Self::MayResize(_)
+                | Self::FailedLaunch(_)
+        )
     }
 
     /// Whether it is one of the reads that follow bootstraps, which take turns.
@@ -118,6 +138,7 @@ impl Source {
     pub fn forget(&self, observed: &mut Observed) -> bool {
         match self {
             Self::Nodes => observed.nodes = Seen::default(),
+            Self::Demand => observed.demand = Seen::default(),
             Self::Tasks(node) => drop(observed.tasks.remove(node)),
             _ => return false,
         }
@@ -149,10 +170,46 @@ impl Source {
                     let seen = observed.pending.entry((action.instance, action.hook)).or_default();
                     seen.update(found.map(|found| found == Pending::Yes), asked);
                 }),
-                Self::Rollout(name) => {
-                    let group = cx.observed.borrow().groups.value().and_then(|groups| groups.get(&name).cloned());
-                    Answer::new(rollout(cx, group).await, move |observed, rollout| {
-                        observed.rollouts.entry(name).or_default().update(rollout, asked);
+                Self::Rollout(name) => Answer::new(rollout(cx, listed(cx, &name)).await, move |observed, rollout| {
+                    observed.rollouts.entry(name).or_default().update(rollout, asked);
+                }),
+                Self::MayResize(name) => {
+                    let call = cx.scaling.resize(async |part| match listed(cx, &name) {
+                        Some(group) => part.may_resize(&group).await,
+                        None => Ok(false),
+                    });
+                    Answer::new(call.await, move |observed, may| {
+                        observed.may_resize.entry(name).or_default().update(may, asked)
+                    })
+                }
+                Self::FailedLaunch(group) => {
+                    let call = cx.scaling.resize(async |part| part.failed_launch(&group).await);
+                    Answer::new(call.await, move |observed, failed| {
+                        observed.failed_launches.entry(group).or_default().update(failed, asked);
+                    })
+                }
+                Self::Images(name) => {
+                    let images = match listed(cx, &name) {
+                        Some(group) => ports.compute.images(&group).await,
+                        None => {
+                            Err(Fault::new(Service::AutoScaling, FaultKind::Unavailable, "the group is not listed"))
+                        }
+                    };
+                    Answer::new(images, move |observed, images| {
+                        observed.images.entry(name).or_default().update(images, asked)
+                    })
+                }
+                Self::RollOrders => Answer::new(ports.store.roll_orders().await, move |observed, orders| {
+                    observed.roll_orders.update(orders, asked);
+                }),
+                Self::Demand => {
+                    let demand = async { ports.orchestrator()?.demand(after).await }.await;
+                    let answered = cx.now();
+                    Answer::watched(demand, move |observed, demand| {
+                        if demand.as_ref().is_ok_and(|new| *new != 0 && Some(new) != observed.demand.value()) {
+                            observed.demand_changed = Some(answered);
+                        }
+                        observed.demand.update(demand, asked);
                     })
                 }
                 Self::Unplaced => {
@@ -234,6 +291,10 @@ impl Source {
         };
         read.boxed_local()
     }
+}
+
+fn listed(cx: &Context<'_>, name: &GroupName) -> Option<Group> {
+    cx.observed.borrow().groups.value()?.get(name).cloned()
 }
 
 /// The group's rollout: an instance refresh, or else a stack's rolling update, which replaces the instances that were

@@ -1,7 +1,7 @@
 //! Storing a plan's changes, so that no one item can fail every commit.
 
 use aws_sdk_dynamodb::types::AttributeValue;
-use muster_planner::{Breaker, Change, Member};
+use muster_planner::{Breaker, Change, GroupRecord, Member};
 use muster_reconciler::ports::{Result, Written};
 use tokio::time::{Instant, sleep_until};
 
@@ -71,6 +71,10 @@ impl Table {
             Change::Member(member) => put(self.fitted::<Member>(member)?),
             Change::Breaker(breaker) => put(self.fitted(breaker)?),
             Change::Surge(surge) => put(self.fitted(surge)?),
+            Change::Group(record) => put(self.fitted::<GroupRecord>(record)?),
+            // What these hold is found out again if it is lost, so they replace an item of any release.
+            Change::Shapes(shapes) => Write { condition: Condition::Always, ..put(self.fitted(shapes)?) },
+            Change::Backlog(backlog) => Write { condition: Condition::Always, ..put(self.fitted(backlog)?) },
             Change::EndSurge(surge) => {
                 Write { verb: Verb::Delete, item: self.key(&surge.sort_key()), condition: Condition::NotNewer }
             }

@@ -1,5 +1,6 @@
-//! The DynamoDB table: members, pools, notices, breakers, surges, the lease and the counter.
+//! The DynamoDB table: members, pools, notices, breakers, surges, groups, the lease and the counter.
 
+mod capacity;
 mod commit;
 mod fallback;
 mod hints;
@@ -21,7 +22,8 @@ use async_trait::async_trait;
 use aws_sdk_dynamodb::types::AttributeValue;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{
-    Breaker, Change, Fault, FaultKind, GroupName, InstanceId, Member, Notice, Pool, Pools, Records, Service, Surge,
+    Breaker, Change, Fault, FaultKind, GroupName, InstanceId, Member, Notice, Pool, Pools, Records, RollOrder, Service,
+    Surge,
 };
 use muster_reconciler::ports::{HeartbeatLog, Lease, Result, Store, Written};
 
@@ -259,9 +261,17 @@ impl Store for Table {
     }
 
     async fn records(&self) -> Result<Records> {
-        let (members, breakers, surges) =
-            futures::try_join!(self.list_to_rewrite(), self.list_to_rewrite(), self.list_to_rewrite())?;
-        Ok(records(members, breakers, surges))
+        self.memory().extras.retain(|sort_key, _| !sort_key.starts_with(capacity::PREFIX));
+        let about_groups = self.query(Some(capacity::PREFIX), |item| item);
+        let (members, breakers, surges, about_groups) =
+            futures::try_join!(self.list_to_rewrite(), self.list_to_rewrite(), self.list_to_rewrite(), about_groups)?;
+        let mut records = records(members, breakers, surges);
+        capacity::add_to(&mut records, &about_groups, |item| self.decode_to_rewrite(item));
+        Ok(records)
+    }
+
+    async fn roll_orders(&self) -> Result<Vec<RollOrder>> {
+        self.read_roll_orders().await
     }
 
     async fn pools(&self) -> Result<Pools> {

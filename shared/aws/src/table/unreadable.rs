@@ -1,10 +1,10 @@
 //! Finding the items that this release cannot read, and clearing them.
 
-use muster_planner::{Breaker, Member, Notice, Pool, Records, Surge};
+use muster_planner::{Breaker, GroupRecord, Member, Notice, Pool, Records, Surge};
 use muster_reconciler::ports::{Result, Store};
 
 use super::{
-    Table,
+    Table, capacity,
     item::{self, Item, Pause, Stored, StoredLease, Unreadable, Wake},
     write::{Condition, Outcome, Verb, Write},
 };
@@ -31,6 +31,8 @@ pub enum ItemKind {
     Lease,
     /// A job's extra copy.
     Surge,
+    /// What Muster is doing to a group by its own choice.
+    Group,
 }
 
 /// An item that is damaged, or comes from a newer release.
@@ -55,6 +57,7 @@ impl UnreadableItem {
         Self::of_kind::<Member>(item, ItemKind::Member)
             .or_else(|| Self::of_kind::<Breaker>(item, ItemKind::Breaker))
             .or_else(|| Self::of_kind::<Surge>(item, ItemKind::Surge))
+            .or_else(|| Self::of_kind::<GroupRecord>(item, ItemKind::Group))
             .or_else(|| Self::of_kind::<Pool>(item, ItemKind::Pool))
             .or_else(|| Self::of_kind::<Notice>(item, ItemKind::Notice))
             .or_else(|| Self::of_kind::<Pause>(item, ItemKind::Pause))
@@ -75,7 +78,9 @@ impl Table {
     pub async fn inspect(&self) -> Result<(Records, Vec<UnreadableItem>)> {
         let items = self.query(None, |item| item).await?;
         let unreadable = items.iter().filter_map(UnreadableItem::of).collect();
-        Ok((super::records(decoded(&items), decoded(&items), decoded(&items)), unreadable))
+        let mut records = super::records(decoded(&items), decoded(&items), decoded(&items));
+        capacity::add_to(&mut records, &items, item::decode);
+        Ok((records, unreadable))
     }
 
     /// Deletes an item, whatever its schema, unless it has changed since it was inspected. The lease and the counter

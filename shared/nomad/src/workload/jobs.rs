@@ -7,9 +7,10 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::SignedDuration;
 use muster_http::{Connection, Request};
 use muster_planner::{
-    JobId, NoSurge, shortened,
+    JobId, NoSurge, parse_duration, shortened,
     workload::{Deployment, Job, JobKind, TaskGroup},
 };
 use muster_reconciler::ports::Result;
@@ -20,23 +21,37 @@ use super::requirements::{GroupPlacement, JobPlacement, Service};
 use crate::{READ_JOB, node::READS_AT_ONCE};
 
 const SURGE_KEY: &str = "muster_surge";
+const DO_NOT_DISRUPT_KEY: &str = "muster_do_not_disrupt";
 /// A new version of a job nearly always shows in its allocations at once. One that cannot be placed shows after this.
 const TRUSTED: Duration = Duration::from_secs(10);
+/// The same for a job that nothing is about to be done to. A cluster may have thousands, and is sized every minute.
+const TRUSTED_IN_BACKGROUND: Duration = Duration::from_secs(600);
 pub const NO_SUCH_JOB: &[&str] = &["job not found"];
 
 /// The jobs last read, and when each was.
 #[derive(Default)]
 pub struct JobCache(RefCell<HashMap<JobId, (Instant, Job)>>);
 
+/// How recent the answer about a job must be.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// The newest version that an allocation of it has.
+    pub version: u64,
+    /// Whether it is in scope only because everything is.
+    pub is_background: bool,
+}
+
 impl JobCache {
-    /// Reads those of the jobs that exist. Each is given with the newest version that an allocation of it has.
-    pub async fn read(&self, connection: &Connection, jobs: BTreeMap<&JobId, u64>) -> Result<Vec<Job>> {
-        // A surge is conditional on the job's very latest state.
-        let is_trusted = |read_at: &Instant, job: &Job| read_at.elapsed() < TRUSTED && !asks_for_surge(job);
-        self.0
-            .borrow_mut()
-            .retain(|id, (at, job)| is_trusted(at, job) && jobs.get(id).is_some_and(|newest| *newest <= job.version));
-        let reads = stream::iter(jobs.into_keys()).map(async |id| {
+    /// Reads those of the jobs that exist.
+    pub async fn read(&self, connection: &Connection, jobs: &BTreeMap<&JobId, Wanted>) -> Result<Vec<Job>> {
+        let is_trusted = |read_at: &Instant, job: &Job, wanted: &Wanted| match wanted.is_background {
+            _ if wanted.version > job.version => false,
+            true => read_at.elapsed() < TRUSTED_IN_BACKGROUND,
+            // A surge is conditional on the job's very latest state.
+            false => read_at.elapsed() < TRUSTED && !asks_for_surge(job),
+        };
+        self.0.borrow_mut().retain(|id, (at, job)| jobs.get(id).is_some_and(|wanted| is_trusted(at, job, wanted)));
+        let reads = stream::iter(jobs.keys().copied()).map(async |id| {
             if let Some((_, job)) = self.0.borrow().get(id) {
                 return Ok(Some(job.clone()));
             }
@@ -69,7 +84,7 @@ struct StoredJob {
     version: u64,
     job_modify_index: u64,
     #[serde(default, deserialize_with = "crate::or_empty")]
-    meta: SurgeMeta,
+    meta: Meta,
     #[serde(default, deserialize_with = "crate::or_empty")]
     task_groups: Vec<Group>,
     #[serde(flatten)]
@@ -82,7 +97,7 @@ struct Group {
     name: String,
     count: usize,
     #[serde(deserialize_with = "crate::or_empty")]
-    meta: SurgeMeta,
+    meta: Meta,
     migrate: Option<Strategy>,
     update: Option<Strategy>,
     reschedule_policy: Option<Reschedule>,
@@ -93,15 +108,21 @@ struct Group {
     placement: GroupPlacement,
 }
 
-/// The value of the one key that Muster reads, whatever its letter case and punctuation.
+/// The values of the keys that Muster reads, whatever their letter case and punctuation.
 #[derive(Default, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
-struct SurgeMeta(Option<String>);
+struct Meta {
+    surge: Option<String>,
+    do_not_disrupt: Option<String>,
+}
 
-impl From<BTreeMap<String, String>> for SurgeMeta {
+impl From<BTreeMap<String, String>> for Meta {
     fn from(meta: BTreeMap<String, String>) -> Self {
-        let is_meant = |key: &str| key.trim().replace(['-', '.', ':'], "_").eq_ignore_ascii_case(SURGE_KEY);
-        Self(meta.into_iter().find(|(key, _)| is_meant(key)).map(|(_, value)| value))
+        let value = |wanted: &str| {
+            let is_meant = |key: &str| key.trim().replace(['-', '.', ':'], "_").eq_ignore_ascii_case(wanted);
+            meta.iter().find(|(key, _)| is_meant(key)).map(|(_, value)| value.clone())
+        };
+        Self { surge: value(SURGE_KEY), do_not_disrupt: value(DO_NOT_DISRUPT_KEY) }
     }
 }
 
@@ -142,6 +163,8 @@ impl StoredJob {
             has_checks: group.has_checks(),
             surge: group.surge(&self.meta).filter(|_| kind == JobKind::Service),
             surge_mark: None,
+            do_not_disrupt: group.do_not_disrupt(&self.meta),
+            queued: 0,
             requirements: group.placement.requirements(&self.placement),
         };
         Job {
@@ -165,9 +188,16 @@ impl Group {
             && self.migrate.as_ref().is_none_or(|migrate| migrate.health_check == "checks")
     }
 
+    /// A value that is neither false nor a duration protects like `true`, since its author meant some protection.
+    fn do_not_disrupt(&self, of_job: &Meta) -> Option<SignedDuration> {
+        let value = self.meta.do_not_disrupt.as_ref().or(of_job.do_not_disrupt.as_ref())?.trim();
+        let is_off = value.is_empty() || value.eq_ignore_ascii_case("false");
+        (!is_off).then(|| parse_duration(value).unwrap_or(SignedDuration::MAX))
+    }
+
     /// The group's own `meta` overrides its job's.
-    fn surge(&self, of_job: &SurgeMeta) -> Option<std::result::Result<(), NoSurge>> {
-        let value = self.meta.0.as_ref().or(of_job.0.as_ref())?;
+    fn surge(&self, of_job: &Meta) -> Option<std::result::Result<(), NoSurge>> {
+        let value = self.meta.surge.as_ref().or(of_job.surge.as_ref())?;
         let (disk, mut volumes) = (&self.placement.ephemeral_disk, self.placement.volumes.values());
         let is_manual = |update: &Strategy| update.max_parallel > 0 && update.health_check == "manual";
         Some(Err(match value.trim().to_lowercase().as_str() {
@@ -190,10 +220,28 @@ mod tests {
 
     use super::*;
 
-    fn surge(meta: Value, group: Value) -> Option<std::result::Result<(), NoSurge>> {
+    fn read(meta: Value, group: Value) -> TaskGroup {
         let job = json!({ "Type": "service", "Version": 0, "JobModifyIndex": 1, "Meta": meta, "TaskGroups": [group] });
         let id = JobId { namespace: "default".into(), name: "web".into() };
-        serde_json::from_value::<StoredJob>(job).unwrap().into_job(id).groups[""].surge.clone()
+        serde_json::from_value::<StoredJob>(job).unwrap().into_job(id).groups[""].clone()
+    }
+
+    fn surge(meta: Value, group: Value) -> Option<std::result::Result<(), NoSurge>> {
+        read(meta, group).surge
+    }
+
+    #[test]
+    fn do_not_disrupt_is_true_or_a_duration_and_a_group_overrides_its_job() {
+        let (hour, always) = (Some(SignedDuration::from_hours(1)), Some(SignedDuration::MAX));
+        for (of_job, of_group, expected) in [
+            (json!({ "muster_do_not_disrupt": "true" }), json!(null), always),
+            (json!({ "Muster-Do-Not-Disrupt": " 1H\n" }), json!(null), hour),
+            (json!({ "muster_do_not_disrupt": "yes" }), json!(null), always),
+            (json!({ "muster_do_not_disrupt": "true" }), json!({ "muster_do_not_disrupt": "False" }), None),
+            (json!(null), json!(null), None),
+        ] {
+            assert_eq!(read(of_job.clone(), json!({ "Meta": of_group })).do_not_disrupt, expected, "{of_job}");
+        }
     }
 
     #[test]

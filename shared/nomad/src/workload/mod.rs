@@ -6,21 +6,23 @@ mod allocations;
 mod jobs;
 mod memory;
 mod nodes;
+mod queued;
 mod requirements;
 mod resources;
 mod surge;
 mod volumes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use muster_http::{Request, is_at_least};
 use muster_planner::{
-    AllocationId, FaultKind, Rescale,
-    workload::{Allocation, Desired, JobKind, Workload, WorkloadParts, WorkloadScope},
+    AllocationId, FaultKind, JobId, Rescale,
+    workload::{Allocation, Desired, Job, Workload, WorkloadParts, WorkloadScope},
 };
-use muster_reconciler::ports::{Result, orchestrator::WorkControl};
+use muster_reconciler::ports::{Cursor, Result, orchestrator::WorkControl};
 
+use self::jobs::Wanted;
 pub(crate) use self::{jobs::JobCache, memory::MemoryLimit, nodes::NodeCache};
 use crate::{Nomad, servers};
 
@@ -34,24 +36,28 @@ impl WorkControl for Nomad {
         let (rights, nodes) = futures::try_join!(self.access.rights(&self.connection), self.node_specs())?;
         let allocations = allocations::read(&self.connection, self.memory, nodes.len()).await?;
 
-        let is_in_scope =
-            |one: &&Allocation| scope.nodes.contains(&one.node) && (one.holds_room() || one.desired != Desired::Run);
-        let mut newest: BTreeMap<_, _> = scope.jobs.iter().map(|job| (job, u64::MAX)).collect();
-        for allocation in allocations.iter().filter(is_in_scope) {
-            newest.entry(&allocation.job).or_default();
-        }
-        for allocation in &allocations {
-            newest.entry(&allocation.job).and_modify(|version| *version = allocation.version.max(*version));
-        }
-        let mut jobs = self.jobs.read(&self.connection, newest).await?;
+        // Read after the allocations, so that no copy counts both as placed and as waiting.
+        let waiting = if scope.everything { self.waiting_jobs().await? } else { BTreeSet::new() };
+
+        let wanted = wanted_jobs(scope, &allocations, &waiting);
+        let mut jobs = self.jobs.read(&self.connection, &wanted).await?;
         for job in &mut jobs {
             job.may_stop = rights.allow(&job.id.namespace, "alloc-lifecycle");
             job.may_scale = ["scale-job", "submit-job"].iter().any(|right| rights.allow(&job.id.namespace, right));
         }
+        let is_background = |job: &Job| wanted.get(&job.id).is_some_and(|wanted| wanted.is_background);
+        let (background, mut jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_background);
         surge::complete(&self.connection, &mut jobs, scope).await?;
-        let services = jobs.iter().filter(|job| job.kind == JobKind::Service);
-        let volumes = volumes::read(&self.connection, services, allocations.iter().filter(is_in_scope)).await?;
+        queued::count(&self.connection, jobs.iter_mut().filter(|job| waiting.contains(&job.id))).await?;
+        jobs.extend(background);
+
+        let in_scope = allocations.iter().filter(|one| scope.everything || scope.nodes.contains(&one.node));
+        let volumes = volumes::read(&self.connection, &jobs, in_scope).await?;
         Ok(WorkloadParts { scope: scope.clone(), nodes, allocations, jobs, volumes }.into())
+    }
+
+    async fn demand(&self, after: Option<Cursor>) -> Result<(u64, Cursor)> {
+        self.demand_digest(after).await
     }
 
     /// Without `reschedule`, Nomad marks the allocation as a drain would, and uses up none of its attempts.
@@ -72,6 +78,28 @@ impl WorkControl for Nomad {
     async fn drain_reruns_batch_work(&self) -> Result<bool> {
         Ok(!is_at_least(&servers::version(&self.connection).await?, 1, 11))
     }
+}
+
+/// The jobs that a scope covers.
+fn wanted_jobs<'a>(
+    scope: &'a WorkloadScope,
+    allocations: &'a [Allocation],
+    waiting: &'a BTreeSet<JobId>,
+) -> BTreeMap<&'a JobId, Wanted> {
+    let foreground = |version| Wanted { version, is_background: false };
+    let mut wanted = BTreeMap::from_iter(waiting.iter().map(|job| (job, foreground(0))));
+    wanted.extend(scope.jobs.iter().map(|job| (job, foreground(u64::MAX))));
+    for one in allocations {
+        if scope.nodes.contains(&one.node) && (one.holds_room() || one.desired != Desired::Run) {
+            wanted.entry(&one.job).or_insert(foreground(0)).is_background = false;
+        } else if scope.everything && one.holds_room() {
+            wanted.entry(&one.job).or_insert(Wanted { version: 0, is_background: true });
+        }
+    }
+    for one in allocations {
+        wanted.entry(&one.job).and_modify(|wanted| wanted.version = one.version.max(wanted.version));
+    }
+    wanted
 }
 
 impl Nomad {

@@ -1,4 +1,4 @@
-//! Where the CSI volumes of the copies that are to move can be attached.
+//! Where the CSI volumes of the copies that are to move, or wait for room, can be attached.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -9,12 +9,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use muster_http::{Connection, Request};
 use muster_planner::{
     FaultKind,
-    workload::{Allocation, CsiVolume, Job, VolumeKind},
+    workload::{Allocation, CsiVolume, Job, JobKind, TaskGroup, VolumeKind},
 };
 use muster_reconciler::ports::Result;
 use serde::Deserialize;
 
 use crate::node::READS_AT_ONCE;
+
+/// Bounds the reads for a group that waits, and has a volume for each copy.
+const MAX_WAITING_VOLUMES: u32 = 100;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -34,19 +37,27 @@ struct Volume {
     schedulable: bool,
 }
 
-/// The volumes of those allocations that belong to the jobs. One that is missing, or hidden from the token, is left out.
+/// The volumes of the services among those allocations, and of the jobs' copies that wait. One that is missing, or hidden
+/// from the token, is left out.
 pub async fn read<'a>(
     connection: &Connection,
-    jobs: impl Iterator<Item = &'a Job>,
+    jobs: &[Job],
     allocations: impl Iterator<Item = &'a Allocation>,
 ) -> Result<BTreeMap<(Arc<str>, String), CsiVolume>> {
-    let jobs: HashMap<_, _> = jobs.map(|job| (&job.id, job)).collect();
     let mut wanted = BTreeSet::new();
+    let mut want = |job: &Job, group: &TaskGroup, index: u32| {
+        let requests = group.requirements.volumes.iter().filter(|one| one.kind == VolumeKind::Csi);
+        wanted.extend(requests.map(|one| (job.id.namespace.clone(), one.name(index))));
+    };
+    let services: HashMap<_, _> =
+        jobs.iter().filter(|job| job.kind == JobKind::Service).map(|job| (&job.id, job)).collect();
     for allocation in allocations.filter(|one| one.is_unmoved()) {
-        let group = jobs.get(&allocation.job).and_then(|job| job.groups.get(&*allocation.group));
-        let requests = group.iter().flat_map(|group| &group.requirements.volumes);
-        let names = requests.filter(|one| one.kind == VolumeKind::Csi).map(|one| one.name(allocation.index));
-        wanted.extend(names.map(|name| (allocation.job.namespace.clone(), name)));
+        let Some(job) = services.get(&allocation.job) else { continue };
+        job.groups.get(&*allocation.group).into_iter().for_each(|group| want(job, group, allocation.index));
+    }
+    for (job, group) in jobs.iter().flat_map(|job| job.groups.values().map(move |group| (job, group))) {
+        let indexes = (0..MAX_WAITING_VOLUMES).take(if group.queued > 0 { group.count } else { 0 });
+        indexes.for_each(|index| want(job, group, index));
     }
     let reads =
         stream::iter(wanted).map(async |key| Ok(read_one(connection, &key.0, &key.1).await?.map(|one| (key, one))));

@@ -54,15 +54,22 @@ pub fn keeps_failing(member: &Member) -> bool {
 }
 
 /// Whether Muster has a cordon on record for a member in service that no disruption calls for.
-pub fn is_needless(member: &Member) -> bool {
-    let is_disrupted = member.shielded.is_some() || member.is_being_disrupted();
-    member.phase == Phase::InService && !member.cordoned.is_empty() && !is_disrupted
+pub fn is_needless(pass: &Pass<'_>, member: &Member) -> bool {
+    member.phase == Phase::InService
+        && !member.cordoned.is_empty()
+        && !member.is_being_disrupted()
+        && !is_wanted_by_group(pass, member)
+}
+
+/// Whether a rollout or a removal calls for the member's cordon.
+pub fn is_wanted_by_group(pass: &Pass<'_>, member: &Member) -> bool {
+    member.shielded.is_some() || pass.cluster.groups.removal_of(member).is_some()
 }
 
 /// Whether a needless cordon has yet to be seen lifted.
 pub fn is_undo_pending(pass: &Pass<'_>, member: &Member) -> bool {
     let is_cordoned = |all: &Nodes| member.cordoned.iter().filter_map(|id| all.get(id)).any(|node| node.cordoned);
-    is_needless(member) && pass.nodes(member.since).map_or(true, is_cordoned)
+    is_needless(pass, member) && pass.nodes(member.since).map_or(true, is_cordoned)
 }
 
 /// Uncordons the nodes that Muster cordoned, and blocks until a read shows them uncordoned.

@@ -10,9 +10,8 @@ use crate::{
 /// Whether the record allows for such a drain. One that has work left keeps the departure's outcome open. One that has
 /// finished stays on a Swarm or Kubernetes node, and is found by the check after a return.
 pub fn is_possible(member: &Member) -> bool {
-    let is_open = member.outcome.as_ref().is_some_and(|outcome| !outcome.closed);
     let is_unchecked = member.returned.is_some_and(|back| back.unchecked);
-    member.cordoned_by_other && !member.has_departed() && (is_open || is_unchecked)
+    member.cordoned_by_other && !member.has_departed() && (member.has_open_outcome() || is_unchecked)
 }
 
 /// Whether the member's node has such a drain.
@@ -37,7 +36,5 @@ pub fn cancel(pass: &mut Pass<'_>, member: &Member) -> Step {
 }
 
 fn drained_nodes<'a>(pass: &Pass<'a>, member: &Member) -> Step<Vec<&'a Node>> {
-    let all = pass.nodes(member.since)?;
-    let own = member.nodes.iter().filter_map(|id| all.get(id)).filter(|node| member.owns(node));
-    Ok(own.filter(|node| is_on(member, node)).collect())
+    Ok(pass.nodes(member.since)?.of(member).filter(|node| is_on(member, node)).collect())
 }

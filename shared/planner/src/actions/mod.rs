@@ -6,4 +6,6 @@ pub mod cordon;
 pub mod late_calls;
 pub mod leftover_drain;
 pub mod maintenance;
+pub mod removal;
 pub mod script;
+pub mod single_call;

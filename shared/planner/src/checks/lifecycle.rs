@@ -7,7 +7,7 @@
 use super::{policy, presence};
 use crate::{
     Cause, DepartureReason, DisruptionPolicy, DisruptionReason, HookDestination, HookKind, LifecycleState, Member,
-    Mode, Phase,
+    Mode, Phase, RemovalReason,
     pass::{Launch, Leave, Next, Pass, State},
     timing::{ANY_AGE, MAX_LAG},
 };
@@ -114,6 +114,13 @@ fn depart(pass: &Pass<'_>, member: &Member, reason: DepartureReason) -> Next {
 
 /// Auto Scaling does not say why it terminates an instance, so only Muster's own reasons can be told apart.
 fn cause_of_termination(pass: &Pass<'_>, member: &Member) -> Cause {
+    if let Some(removal) = pass.cluster.groups.removal_of(member).filter(|removal| removal.is_sent()) {
+        return match removal.reason {
+            RemovalReason::ScaleIn => Cause::ScaledIn,
+            RemovalReason::Repair => Cause::Repairing,
+            RemovalReason::Drift => Cause::Outdated,
+        };
+    }
     let granted = member.advice.filter(|request| request.has_begun());
     match granted.filter(|request| policy::of(pass, member, *request) == DisruptionPolicy::Replace).map(|one| one.risk)
     {

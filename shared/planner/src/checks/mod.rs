@@ -2,6 +2,8 @@
 
 pub mod barrier;
 pub mod capacity;
+pub mod clearance;
+pub mod conditions;
 pub mod deadlines;
 pub mod founding;
 pub mod health;
@@ -9,5 +11,7 @@ pub mod lifecycle;
 pub mod policy;
 pub mod presence;
 pub mod quorum;
+pub mod scale_ins;
 pub mod surge;
 pub mod tasks;
+pub mod zones;

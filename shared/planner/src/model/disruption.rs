@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::stable_hash;
+use crate::{RemovalReason, stable_hash};
 
 /// A reason to replace or cordon a healthy instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -95,6 +95,7 @@ pub(crate) enum Urgency {
     Maintenance { due: Timestamp },
     Operator,
     Rebalance,
+    Removal(RemovalReason),
     LiveUpdate,
     RolloutCordon,
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::tag_reader::{TagReader, duration, number_or_share, one_of};
 use crate::{
-    DRAIN_DEADLINE_TAG, DisruptionPolicy, DisruptionReason, Fault, GroupName, InstanceId, LifecycleState,
-    MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG, NO_ROOM_TAG, POOL_TAG, PoolName, REBALANCE_TAG, ROLE_TAG, Role,
-    SCHEDULED_EVENTS_TAG, Service, TargetGroup, Template, Wait, intended_tag, parse_duration,
+    CapacityPolicy, DRAIN_DEADLINE_TAG, DisruptionPolicy, DisruptionReason, Fault, GroupName, InstanceId, Layout,
+    LifecycleState, MAINTENANCE_DELAY_TAG, MAX_DRAINS_TAG, MODE_TAG, NO_ROOM_TAG, POOL_TAG, PoolName, REBALANCE_TAG,
+    ROLE_TAG, Role, SCHEDULED_EVENTS_TAG, ScalingMode, Service, TargetGroup, Template, Wait, intended_tag,
 };
 
 /// An Auto Scaling group of this cluster.
@@ -35,6 +36,10 @@ pub struct Group {
     pub on_scheduled_event: DisruptionPolicy,
     /// What a drain does while its work fits nowhere else.
     pub on_no_room: NoRoomPolicy,
+    /// What Muster may decide about its size and its instances.
+    pub capacity: CapacityPolicy,
+    /// Its limits, zones and instance types.
+    pub layout: Layout,
     /// Its desired capacity, if that is known.
     pub desired: Option<usize>,
     /// The load balancers' target groups that its instances are in.
@@ -63,16 +68,19 @@ impl Group {
     ) -> Self {
         use DisruptionPolicy::{Cordon, Ignore, Replace};
         let tag = |key: &str| tag(key).map(str::trim).filter(|value| !value.is_empty());
-        let mut tags = Tags { value: &tag, problems: Vec::new() };
-        let duration = |text: &str| parse_duration(text).map_err(|why| why.to_string());
+        let mut tags = TagReader { value: &tag, problems: Vec::new() };
         let policies = [("ignore", Ignore), ("replace", Replace), ("cordon", Cordon)];
         let modes = [("manage", Mode::Manage), ("observe", Mode::Observe)];
         let waits = [("wait", NoRoomPolicy::Wait), ("drain", NoRoomPolicy::Drain)];
 
         let roles = tags.read(ROLE_TAG, "nomad-client", Role::parse_all);
         let mode = tags.read(MODE_TAG, "manage", |text| one_of(text, "mode", &modes));
+        // While the role is mistyped the group is halted, and its other tags are not to blame.
+        let capacity = CapacityPolicy::read(&mut tags, roles.as_ref().is_none_or(are_nomad_clients));
         Self {
             name,
+            capacity,
+            layout: Layout::default(),
             pool: tag(POOL_TAG).map(Into::into),
             stack: tag("aws:cloudformation:stack-id")
                 .zip(tag("aws:cloudformation:logical-id"))
@@ -153,6 +161,32 @@ impl Group {
         self.desired.unwrap_or(self.instances.len())
     }
 
+    /// Whether its instances are Nomad clients, and no servers. Only such a group is sized, repaired or rolled.
+    pub fn is_of_nomad_clients(&self) -> bool {
+        are_nomad_clients(&self.roles)
+    }
+
+    /// How far Muster sizes it, given its mode.
+    pub fn scaling(&self) -> ScalingMode {
+        match self.mode {
+            _ if !self.is_of_nomad_clients() => ScalingMode::Off,
+            Mode::Manage => self.capacity.scaling,
+            Mode::Observe => self.capacity.scaling.min(ScalingMode::Observe),
+            Mode::Halted => ScalingMode::Off,
+        }
+    }
+
+    /// How many units of the desired capacity an instance counts for.
+    pub fn weight(&self, instance: &InstanceId) -> usize {
+        self.weights.get(instance).copied().unwrap_or(1)
+    }
+
+    /// How many of its nodes Muster may remove by choice at once.
+    pub fn disruption_budget(&self) -> usize {
+        let serving = || self.instances.values().filter(|state| **state == LifecycleState::InService).count();
+        self.capacity.budget.of(if self.weights.is_empty() { self.size() } else { serving() })
+    }
+
     /// What its tags say to do for this reason.
     pub fn remedy(&self, risk: DisruptionReason) -> DisruptionPolicy {
         match risk {
@@ -164,27 +198,8 @@ impl Group {
     }
 }
 
-/// A group's tags, and what is wrong with those that have been read.
-struct Tags<'a, 'v> {
-    value: &'a dyn Fn(&str) -> Option<&'v str>,
-    problems: Vec<String>,
-}
-
-impl Tags<'_, '_> {
-    fn read<T>(&mut self, key: &str, default: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        parse((self.value)(key).unwrap_or(default)).map_err(|why| self.problems.push(format!("{key}: {why}"))).ok()
-    }
-
-    fn read_or<T>(&mut self, key: &str, default: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        let given = self.read(key, default, |text| parse(text).map_err(|why| format!("{why}; using {default}")));
-        given.or_else(|| parse(default).ok())
-    }
-}
-
-fn one_of<T: Copy>(text: &str, what: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" or ");
-    found.map(|(_, choice)| *choice).ok_or_else(|| format!("{text:?} is not a {what}; use {}", names()))
+fn are_nomad_clients(roles: &BTreeSet<Role>) -> bool {
+    roles.contains(&Role::NomadClient) && roles.iter().all(|role| role.raft_group().is_none())
 }
 
 /// How many of a group's instances may do something at once.
@@ -210,10 +225,10 @@ impl Limit {
 }
 
 fn parse_limit(text: &str) -> Result<Limit, String> {
-    match (text.strip_suffix('%').map(|share| share.trim().parse()), text.parse()) {
+    match number_or_share(text) {
         _ if text.eq_ignore_ascii_case("none") => Ok(Limit::None),
-        (Some(Ok(percent @ 1..=100)), _) => Ok(Limit::Percent(percent)),
-        (None, Ok(count @ 1..)) => Ok(Limit::Count(count)),
+        Some((percent @ 1..=100, true)) => Ok(Limit::Percent(percent)),
+        Some((count @ 1.., false)) => Ok(Limit::Count(count)),
         _ => Err(format!("{text:?} is not a limit; use a number from 1, a share such as 25%, or none")),
     }
 }

@@ -75,6 +75,12 @@ names! {
     TargetGroup,
     /// A launch template with its version, or a launch configuration.
     Template,
+    /// An availability zone's name.
+    Zone,
+    /// An EC2 instance type.
+    InstanceType,
+    /// The id of an AMI.
+    ImageId,
 }
 
 impl HookName {

@@ -50,9 +50,19 @@ impl LifecycleState {
         matches!(self, Self::Pending | Self::PendingWait | Self::PendingProceed)
     }
 
+    /// Whether it counts towards its group's desired capacity.
+    pub fn is_counted(self) -> bool {
+        self.is_launching() || matches!(self, Self::InService | Self::Wiping | Self::WipingWait)
+    }
+
     /// Whether it is in the warm pool, or on its way there.
     pub fn is_warm(self) -> bool {
         matches!(self, Self::Warming | Self::WarmingWait | Self::WarmRunning | Self::WarmStopped)
+    }
+
+    /// Whether it is out of service for a while: in standby, in the warm pool, or getting a new root volume.
+    pub fn is_away(self) -> bool {
+        self.is_warm() || matches!(self, Self::Standby | Self::Wiping | Self::WipingWait)
     }
 
     /// Whether it has arrived in the warm pool or in standby.

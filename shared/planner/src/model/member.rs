@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, AgentId, Cancellation, Cause, CommandId, Cordon, Departure, DepartureOutcome, DepartureReason,
-    DisruptionRequest, DrainProgress, DryRunAction, FailedCordons, Failure, Fingerprint, GroupName, Hook, HookKind,
-    Host, InFlight, InstanceId, Maintenance, MoveProgress, Node, NodeId, Notice, OperatorCommand, OperatorRequest,
-    PeerId, Phase, RaftGroup, RemainingTasks, Return, Role, Scope, Transition, Wait,
+    Action, AgentId, Cancellation, Cause, CommandId, ConditionKind, Cordon, Departure, DepartureOutcome,
+    DepartureReason, DisruptionRequest, DrainProgress, DryRunAction, FailedCordons, Failure, Fingerprint, GroupName,
+    Hook, HookKind, Host, InFlight, InstanceId, Maintenance, MoveProgress, Node, NodeCondition, NodeId, Notice,
+    OperatorCommand, OperatorRequest, PeerId, Phase, RaftGroup, RemainingTasks, Return, Role, Scope, Transition, Wait,
 };
 
 /// How many transitions a record keeps.
@@ -122,6 +122,9 @@ pub struct Member {
     /// Since when it has a rollout cordon, because a refresh or rolling update will soon replace it.
     #[serde(default)]
     pub shielded: Option<Timestamp>,
+    /// Why its node takes no work, if it is in service all the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<NodeCondition>,
     /// The most urgent request to replace or cordon it.
     #[serde(default)]
     pub advice: Option<DisruptionRequest>,
@@ -208,6 +211,7 @@ impl Member {
             excluded: false,
             seen_empty: false,
             shielded: None,
+            condition: None,
             advice: None,
             outranked: Vec::new(),
             cancellations: Vec::new(),
@@ -244,9 +248,8 @@ impl Member {
         self.departure = Some(Departure { motive: reason, since: now });
         let mut outcome = DepartureOutcome::new(cause, now);
         // Work that was cut short must reach an event, however soon the member leaves again.
-        if let Some(earlier) =
-            self.outcome.take().filter(|one| !one.closed || (one.has_cut_work_short() && !one.announced))
-        {
+        let owes_account = self.owes_account();
+        if let Some(earlier) = self.outcome.take().filter(|_| owes_account) {
             outcome =
                 DepartureOutcome { since: earlier.since, work: earlier.work, overdue: earlier.overdue, ..outcome };
         }
@@ -280,6 +283,26 @@ impl Member {
         let cause =
             || self.history.iter().find(|step| step.at >= since).map_or(Cause::Found, |step| step.cause.clone());
         self.outcome.get_or_insert_with(|| DepartureOutcome::new(cause(), since))
+    }
+
+    /// Whether what became of the work of its latest departure is still being followed.
+    pub(crate) fn has_open_outcome(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|outcome| !outcome.closed)
+    }
+
+    /// Whether its outcome is open, or names work that was cut short and that no event has told of.
+    pub(crate) fn owes_account(&self) -> bool {
+        self.has_open_outcome() || self.outcome.as_ref().is_some_and(|one| one.has_cut_work_short() && !one.announced)
+    }
+
+    /// Since when it has been in service with a node that is down.
+    pub fn down_since(&self) -> Option<Timestamp> {
+        self.condition.filter(|condition| condition.kind == ConditionKind::Down).map(|condition| condition.since)
+    }
+
+    /// When it last entered a phase for this cause.
+    pub(crate) fn last_transition(&self, cause: &Cause) -> Option<Timestamp> {
+        self.history.iter().rfind(|step| step.cause == *cause).map(|step| step.at)
     }
 
     /// The latest time that an operator gave this command for it.

@@ -45,25 +45,6 @@ impl fmt::Display for Sample {
     }
 }
 
-/// Declares an enum whose variants are documented by, and print as, one sentence each.
-macro_rules! sentences {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident $(($data:ty))? = $sentence:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-        #[serde(tag = "code", content = "detail", rename_all = "snake_case")]
-        pub enum $name {$(
-            #[doc = $sentence]
-            #[error($sentence)]
-            $variant $(($data))?,
-        )*
-            /// What a later release has stored. It is kept as it is, so that going back to this one loses no record.
-            #[error("a later release of Muster says {0}")]
-            #[serde(untagged)]
-            Later(serde_json::Value),
-        }
-    };
-}
-
 sentences! {
     /// Why an instance stays where it is.
     Wait {
@@ -78,7 +59,13 @@ sentences! {
         NodeCordoned = "its node is closed to work, and not by Muster, so it must be opened by hand",
         NotVoter(String) = "it is not a healthy voter among {0}'s servers",
         InMaintenance = "its Consul agent is still in maintenance",
-        Deferred = "it is to be given up, but a tenth of its group is ahead of it",
+        Deferred = "it is to be given up, but its group's disruption budget is used up",
+        OutsideWindow(String) = "it is to be given up within its group's disruption window: {0}",
+        DoNotDisrupt(String) = "it is to be given up, but {0:?} has muster_do_not_disrupt",
+        RolloutRunning = "it is to be given up, once its group's instance refresh or rolling update is over",
+        GroupChanging = "it is to be removed, once its group's size has settled",
+        ManyDown = "it is not repaired while more than a fifth of its group is down, since the cause is then elsewhere",
+        FirstReplacement = "the first new instance has yet to pass the launch gate and take over the work",
         GroupShort = "it is to be replaced, once its group is at full strength",
         LaunchesFailing = "it is to be replaced, but its group's launches are failing",
         Replacement = "its replacement is not in service yet",
@@ -178,6 +165,9 @@ sentences! {
         Replaced = "an operator asked for it to be replaced",
         Retiring = "it is being replaced ahead of AWS's scheduled maintenance",
         Rebalancing = "it is being replaced on EC2's rebalance recommendation",
+        ScaledIn = "Muster is scaling its group in, and it is not needed",
+        Repairing = "it is being replaced, since its node is down",
+        Outdated = "it is being replaced, since its image or launch template is outdated",
         Interrupted = "EC2 is about to take it back",
         Withdrawn = "Auto Scaling is taking it out of service",
         Prepared = "it is ready for the warm pool",

@@ -20,6 +20,8 @@ pub struct Settings {
     pub rebalance_hold: SignedDuration,
     /// How long a finished record is kept.
     pub retention: SignedDuration,
+    /// Whether an invocation keeps watching for work that waits, while any group has its scaling on.
+    pub watches_demand: bool,
 }
 
 impl Default for Settings {
@@ -31,6 +33,7 @@ impl Default for Settings {
             registration_grace: SignedDuration::from_mins(1),
             rebalance_hold: SignedDuration::from_mins(30),
             retention: SignedDuration::from_hours(3 * 24),
+            watches_demand: false,
         }
     }
 }

@@ -20,6 +20,20 @@ pub const REBALANCE_TAG: &str = "muster:rebalance";
 pub const SCHEDULED_EVENTS_TAG: &str = "muster:scheduled-events";
 /// The tag that says whether a drain waits while its work fits nowhere else.
 pub const NO_ROOM_TAG: &str = "muster:no-room";
+/// The tag that says whether Muster sizes a group.
+pub const SCALING_TAG: &str = "muster:scaling";
+/// The tag that says how much room a group keeps free.
+pub const SPARE_TAG: &str = "muster:spare";
+/// The tag that says how long a node must have been unneeded before it is removed.
+pub const SCALE_IN_AFTER_TAG: &str = "muster:scale-in-after";
+/// The tag that says how long a node may be down before its instance is replaced.
+pub const REPAIR_AFTER_TAG: &str = "muster:repair-after";
+/// The tag that says whether outdated instances are replaced.
+pub const DRIFT_TAG: &str = "muster:drift";
+/// The tag that says how many nodes Muster may remove by choice at once.
+pub const DISRUPTION_BUDGET_TAG: &str = "muster:disruption-budget";
+/// The tag that says when Muster may begin to remove a node by choice.
+pub const DISRUPTION_WINDOW_TAG: &str = "muster:disruption-window";
 /// The tag that tells the inventory who logs in to a group's hosts.
 pub const USER_TAG: &str = "muster:user";
 /// The tag that tells the inventory whether hosts are reached by SSH or WinRM.
@@ -32,7 +46,7 @@ pub const LAUNCHPAD_ROLE_TAG: &str = "muster:launchpad-role";
 const PREFIX: &str = "muster";
 
 /// Every key that something in Muster reads from a group.
-const GROUP_TAGS: [&str; 14] = [
+const GROUP_TAGS: [&str; 21] = [
     CLUSTER_TAG,
     ROLE_TAG,
     DRAIN_DEADLINE_TAG,
@@ -43,6 +57,13 @@ const GROUP_TAGS: [&str; 14] = [
     REBALANCE_TAG,
     SCHEDULED_EVENTS_TAG,
     NO_ROOM_TAG,
+    SCALING_TAG,
+    SPARE_TAG,
+    SCALE_IN_AFTER_TAG,
+    REPAIR_AFTER_TAG,
+    DRIFT_TAG,
+    DISRUPTION_BUDGET_TAG,
+    DISRUPTION_WINDOW_TAG,
     USER_TAG,
     CONNECTION_TAG,
     INTERFACE_TAG,

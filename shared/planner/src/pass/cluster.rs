@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::blocked::Blocked;
+use super::{blocked::Blocked, groups::GroupItems};
 use crate::{AgentId, Breaker, Change, GroupName, InstanceId, JobId, Member, NodeId, PeerId, Records, Surge};
 
 /// How many records one plan rewrites only for the details of their reasons. Thousands of members may share a detail,
@@ -23,6 +23,7 @@ pub struct Cluster<'a> {
     /// The breakers that this plan has changed.
     breakers: BTreeMap<GroupName, Breaker>,
     surges: BTreeMap<JobId, Surge>,
+    pub groups: GroupItems<'a>,
     nodes: Owners<NodeId>,
     agents: Owners<AgentId>,
     peers: Owners<PeerId>,
@@ -54,6 +55,7 @@ impl<'a> Cluster<'a> {
             members: stored.members.iter().map(|(id, member)| (id.clone(), Entry::Stored(member))).collect(),
             breakers: BTreeMap::new(),
             surges: stored.surges.clone(),
+            groups: GroupItems::new(stored),
             nodes: Owners { ids_of: |member| &member.nodes, index: OnceCell::new() },
             agents: Owners { ids_of: |member| &member.agents, index: OnceCell::new() },
             peers: Owners { ids_of: |member| &member.peers, index: OnceCell::new() },
@@ -181,7 +183,8 @@ impl<'a> Cluster<'a> {
         let ended = Vec::from_iter(ended.cloned().map(Change::EndSurge));
         let surges = self.surges.into_values().filter(|surge| self.stored.surges.get(&surge.job) != Some(surge));
         let breakers = self.breakers.into_values().map(Change::Breaker);
-        breakers.chain(changed.map(Box::new).map(Change::Member)).chain(surges.map(Change::Surge)).chain(ended)
+        let members = changed.map(Box::new).map(Change::Member);
+        breakers.chain(members).chain(surges.map(Change::Surge)).chain(ended).chain(self.groups.into_changes())
     }
 }
 

@@ -8,7 +8,9 @@ use std::{
 use jiff::Timestamp;
 
 use super::cluster::Cluster;
-use crate::{Change, Effect, Facts, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE};
+use crate::{
+    Change, Effect, Facts, Member, Notice, Observed, Plan, Read, Settings, timing::ANY_AGE, workload::WorkloadScope,
+};
 
 /// One plan in the making.
 pub struct Pass<'a> {
@@ -31,6 +33,9 @@ pub(super) struct Requests {
     pub(super) watches: BTreeSet<Read>,
     /// When the workload is to be read, at the latest.
     pub(super) workload: Option<Timestamp>,
+    /// What it is to cover, besides the members that leave and the surges.
+    pub(super) scope: WorkloadScope,
+    sized: Option<Timestamp>,
     wake: Option<Timestamp>,
     keep_lease: bool,
 }
@@ -43,17 +48,26 @@ impl<'a> Pass<'a> {
     }
 
     pub fn finish(self) -> Plan {
-        let Requests { reads, watches, wake, keep_lease, .. } = self.requests.into_inner();
+        let Requests { reads, watches, wake, keep_lease, sized, .. } = self.requests.into_inner();
+        // The answer to a read that is under way may change the sizes, unless they were settled before it was asked for.
+        let sized = sized.filter(|_| {
+            sized == self.observed.sized || !reads.iter().any(|(read, due)| bears_on_size(read) && *due <= self.now)
+        });
         let holding = keep_lease || self.cluster.visited().any(Member::has_open_hook);
         // A commit may stop half way, so a notice is deleted only after the record that it has changed is stored.
         let changes =
             self.cluster.into_changes(self.now).chain(self.consumed.into_iter().map(Change::Consume)).collect();
-        Plan { changes, effects: self.effects, reads, watches, wake, holding }
+        Plan { changes, effects: self.effects, reads, watches, wake, holding, sized }
     }
 
     /// Keeps this invocation running, since the next scheduled one would come too late.
     pub fn keep_lease(&self) {
         self.requests.borrow_mut().keep_lease = true;
+    }
+
+    /// Says that the groups need not be sized again by the workload that was read at this time.
+    pub fn mark_sized(&self, asked: Timestamp) {
+        self.requests.borrow_mut().sized = Some(asked);
     }
 
     /// Asks for another plan at `time`, if that is still to come.
@@ -85,4 +99,8 @@ impl<'a> Pass<'a> {
     pub fn consume(&mut self, notice: &Notice) {
         self.consumed.push(notice.clone());
     }
+}
+
+fn bears_on_size(read: &Read) -> bool {
+    matches!(read, Read::FailedLaunch(_) | Read::Images(_) | Read::MayResize(_) | Read::Rollout(_))
 }

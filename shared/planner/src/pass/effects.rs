@@ -9,7 +9,7 @@ use super::{
     context::Pass,
 };
 use crate::{
-    Attempt, Effect, Outcome, Target, Wait,
+    Attempt, Effect, Outcome, Wait,
     timing::{EFFECTS_AT_ONCE, MAINTENANCE_RESEND_DELAY, MAX_LAG},
 };
 
@@ -45,7 +45,7 @@ impl Pass<'_> {
 
     /// Sends an effect, whatever became of earlier attempts.
     pub fn perform_now(&mut self, effect: Effect) {
-        if matches!(effect.target(), Target::Eligibility(_) | Target::Balancing(_) | Target::Drain(..)) {
+        if effect.changes_node() {
             if !self.may_call_node() {
                 return;
             }

@@ -10,6 +10,7 @@ mod cluster;
 mod context;
 mod driver;
 mod effects;
+mod groups;
 mod reads;
 mod state;
 mod workload;

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     Agents, Fault, Group, GroupName, Groups, HookKind, HookSpec, InstanceId, LifecycleState, Machine, Member, Mode,
-    NodeId, Nodes, POOL_TAG, Peer, Pool, RaftGroup, Read, Seen, Task, Wait,
-    timing::{ANY_AGE, GROUPS_POLL, RUN_COMMAND_POLL, SETTINGS_POLL, WATCH_MAX_AGE},
+    NodeId, Nodes, POOL_TAG, Peer, Pool, RaftGroup, Read, Rollout, Seen, Task, Wait,
+    timing::{ANY_AGE, GROUPS_POLL, IDLE_POLL, RUN_COMMAND_POLL, SETTINGS_POLL, WATCH_MAX_AGE},
 };
 
 impl<'a> Pass<'a> {
@@ -49,7 +49,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Like [`Self::read`], and keeps the answer current with a blocking query.
-    fn watch<T>(&self, read: Read, seen: Option<&'a Seen<T>>, as_of: Timestamp) -> Step<&'a T> {
+    pub fn watch<T>(&self, read: Read, seen: Option<&'a Seen<T>>, as_of: Timestamp) -> Step<&'a T> {
         self.requests.borrow_mut().watches.insert(read.clone());
         self.read(read, seen, as_of.max(self.now - WATCH_MAX_AGE))
     }
@@ -101,6 +101,12 @@ impl<'a> Pass<'a> {
         }
         let specs = self.observed.hooks.get(&group.name).and_then(Seen::value).into_iter().flatten();
         specs.filter(move |spec| spec.kind == kind && spec.name.is_ours())
+    }
+
+    /// The instance refresh or rolling update that is under way in a group.
+    pub fn rollout(&self, group: &Group, as_of: Timestamp) -> Step<Option<&'a Rollout>> {
+        let seen = self.observed.rollouts.get(&group.name);
+        self.poll(Read::Rollout(group.name.clone()), seen, as_of, IDLE_POLL).map(Option::as_ref)
     }
 
     /// The settings of a pool, or `None` for an adopted group.

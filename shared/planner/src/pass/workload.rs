@@ -40,6 +40,24 @@ impl<'a> Pass<'a> {
         self.workload(as_of, |scope| member.nodes.is_subset(&scope.nodes))
     }
 
+    /// Like [`Self::workload_of`], for a member that is not leaving, and so is not in scope already.
+    pub fn workload_with(&self, member: &Member) -> Step<Option<&'a Workload>> {
+        self.requests.borrow_mut().scope.nodes.extend(member.nodes.iter().cloned());
+        self.workload_of(member, ANY_AGE)
+    }
+
+    /// Like [`Self::workload`], with everything in scope.
+    pub fn whole_workload(&self) -> Step<Option<&'a Workload>> {
+        self.requests.borrow_mut().scope.everything = true;
+        self.workload(ANY_AGE, |scope| scope.everything)
+    }
+
+    /// Asks for such a workload, to be read at `due`.
+    pub fn want_whole_workload(&self, due: Timestamp) {
+        self.requests.borrow_mut().scope.everything = true;
+        self.want_workload(due);
+    }
+
     /// Reads the workload again: soon while the jobs in scope are changing, and less often the longer they have not.
     pub fn poll_workload(&self) {
         if let Some((Some(workload), asked)) = &self.observed.workload.last {
@@ -50,7 +68,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The least time between two polls of a cluster of this size.
-    fn workload_pace(&self) -> SignedDuration {
+    pub fn workload_pace(&self) -> SignedDuration {
         let size = self.observed.workload.value().and_then(Option::as_ref).map_or(0, Workload::size);
         WORKLOAD_POLL_PER_ALLOCATION * i32::try_from(size).unwrap_or(i32::MAX)
     }
@@ -63,11 +81,13 @@ impl<'a> Pass<'a> {
     /// Asks for the one read that serves all the steps that want it. This comes last, when it is known who leaves.
     pub fn request_workload(&self) {
         let Some(due) = self.requests.borrow().workload else { return };
-        let accounted = self.cluster.members().filter(|member| member.outcome.as_ref().is_some_and(|one| !one.closed));
-        let scope = WorkloadScope {
-            nodes: accounted.flat_map(|member| member.nodes.iter().cloned()).collect(),
-            jobs: self.cluster.surges().map(|surge| surge.job.clone()).collect(),
+        let mut scope = self.requests.borrow().scope.clone();
+        let is_moving = |member: &&Member| {
+            member.has_open_outcome()
+                || self.cluster.groups.removal_of(member).is_some_and(|removal| !removal.is_sent())
         };
+        scope.nodes.extend(self.cluster.members().filter(is_moving).flat_map(|member| member.nodes.iter().cloned()));
+        scope.jobs.extend(self.cluster.surges().map(|surge| surge.job.clone()));
         self.request(Read::Workload(scope), due);
     }
 }

@@ -5,13 +5,16 @@
 mod constraint;
 mod devices;
 mod node;
+mod packing;
 mod ports;
 mod room;
 mod round;
+mod rules;
 mod version;
 mod volumes;
 
 pub use constraint::matches_glob;
 pub use node::Demand;
+pub(crate) use packing::{Bin, Packed, Packing, Totals};
 pub use room::{Fit, Room};
 pub(crate) use round::Round;

@@ -1,5 +1,7 @@
 //! Whether one copy fits on one node.
 
+use std::cmp::Reverse;
+
 use super::{
     constraint::{Doubt, Matcher, matches_glob},
     devices, ports, volumes,
@@ -15,17 +17,39 @@ pub struct Demand<'a> {
     pub(crate) copies: Copies<'a>,
     /// The copy that stops in exchange, if any.
     pub(crate) replaces: Option<&'a Allocation>,
+    /// Its index, if it is a copy that waits for room.
+    queued: Option<u32>,
 }
 
 impl<'a> Demand<'a> {
     /// The replacement of an allocation.
     pub fn replacing(copies: Copies<'a>, allocation: &'a Allocation) -> Self {
-        Self { copies, replaces: Some(allocation) }
+        Self { copies, replaces: Some(allocation), queued: None }
     }
 
     /// One more copy, while all the others stay.
     pub fn extra(copies: Copies<'a>) -> Self {
-        Self { copies, replaces: None }
+        Self { copies, replaces: None, queued: None }
+    }
+
+    /// A copy that is part of the group's count, and has no node.
+    pub(crate) fn queued(copies: Copies<'a>, index: u32) -> Self {
+        Self { copies, replaces: None, queued: Some(index) }
+    }
+
+    /// Whether the group has to be scaled for it.
+    pub(super) fn is_extra(&self) -> bool {
+        self.replaces.is_none() && self.queued.is_none()
+    }
+
+    fn index(&self) -> u32 {
+        self.replaces.map(|old| old.index).or(self.queued).unwrap_or_else(|| self.copies.next_index())
+    }
+
+    /// Sorts the largest first, which packs best.
+    pub(crate) fn packing_order(&self) -> Reverse<(u64, u64)> {
+        let resources = self.requirements().resources;
+        Reverse((resources.memory, resources.cpu))
     }
 
     pub(crate) fn requirements(&self) -> &'a Requirements {
@@ -59,6 +83,8 @@ impl<'a> Demand<'a> {
 /// that the node passed more checks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Obstacle(pub Need, pub usize);
+
+pub const NO_NODE: Obstacle = Obstacle(Need::Node, 0);
 
 impl Obstacle {
     pub fn describe(self, demand: &Demand<'_>) -> Shortage {
@@ -124,8 +150,7 @@ impl Check<'_, '_> {
             require(ports::addresses(self.node, port).next().is_some(), Need::Network, at + 1)?;
         }
         for (at, request) in wants.volumes.iter().enumerate() {
-            let Demand { copies, replaces } = self.demand;
-            let name = request.name(replaces.map_or_else(|| copies.next_index(), |old| old.index));
+            let (copies, name) = (self.demand.copies, request.name(self.demand.index()));
             let verdict = match request.kind {
                 VolumeKind::Host | VolumeKind::StickyHost => volumes::has_host_volume(self.node, &name, request),
                 VolumeKind::Csi => {

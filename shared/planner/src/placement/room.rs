@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use super::{
-    constraint::{Doubt, Matcher, resolve},
-    node::{self, Check, Demand, Obstacle},
+    constraint::Doubt,
+    node::{self, Demand, NO_NODE, Obstacle},
+    rules::Rules,
 };
 use crate::{
-    JobId, Need, NodeId, Shortage,
-    workload::{Allocation, Distinct, Resources, Usage, Workload},
+    NodeId, Shortage,
+    workload::{Resources, Usage, Workload},
 };
 
 /// Whether a copy can be placed.
@@ -29,9 +30,6 @@ pub(super) struct Place {
     doubt: Option<Doubt>,
 }
 
-/// Names the copies that one `distinct` constraint counts: those of a job or of one group, by a property.
-type TallyKey<'a> = (&'a JobId, Option<&'a str>, &'a str);
-
 /// The free room of the nodes that stay.
 pub struct Room<'a> {
     workload: &'a Workload,
@@ -42,12 +40,8 @@ pub struct Room<'a> {
     /// For a class and a size, how many of its first nodes are too full, and why. Room only shrinks, so no later
     /// search looks at them again. That keeps the cost of packing linear.
     too_full: HashMap<(usize, Resources), (usize, Obstacle)>,
-    /// How many copies have each value of a property.
-    tallies: HashMap<TallyKey<'a>, HashMap<&'a str, usize>>,
-    matcher: Matcher,
+    rules: Rules<'a>,
 }
-
-const NO_NODE: Obstacle = Obstacle(Need::Node, 0);
 
 impl<'a> Room<'a> {
     /// The room on the nodes that take work and are not leaving.
@@ -55,8 +49,7 @@ impl<'a> Room<'a> {
         let stays = |node: &usize| !is_leaving(&workload.nodes[*node].0.id);
         let classes = workload.classes.iter().map(|class| Vec::from_iter(class.iter().copied().filter(stays)));
         let classes = classes.filter(|class| !class.is_empty()).collect();
-        let (reserved, too_full, tallies, matcher) = Default::default();
-        Self { workload, classes, reserved, too_full, tallies, matcher }
+        Self { workload, classes, reserved: HashMap::new(), too_full: HashMap::new(), rules: Rules::new(workload) }
     }
 
     /// Whether the copy fits now.
@@ -69,13 +62,7 @@ impl<'a> Room<'a> {
         let (fit, place) = self.first_place(demand);
         let Some(place) = place else { return fit };
         self.reserved.entry(place.node).or_insert_with(|| self.workload.nodes[place.node].1.clone()).add(&place.usage);
-        for distinct in &demand.requirements().distinct {
-            let new = resolve(&self.workload.nodes[place.node].0, &distinct.property);
-            let old = demand.replaces.and_then(|old| value_for(self.workload, old, distinct));
-            let tally = self.tally(demand, distinct);
-            new.into_iter().for_each(|value| *tally.entry(value).or_default() += 1);
-            old.and_then(|value| tally.get_mut(value)).into_iter().for_each(|count| *count = count.saturating_sub(1));
-        }
+        self.rules.count(demand, &self.workload.nodes[place.node].0, 1);
         fit
     }
 
@@ -113,9 +100,7 @@ impl<'a> Room<'a> {
     }
 
     pub(super) fn check_class(&mut self, demand: Demand<'a>, node: usize) -> Result<Option<Doubt>, Obstacle> {
-        let (node, doubt) = (&self.workload.nodes[node].0, demand.doubt());
-        let mut check = Check { matcher: &mut self.matcher, demand, node, doubt };
-        check.class().map(|()| check.doubt)
+        self.rules.check_class(demand, &self.workload.nodes[node].0)
     }
 
     /// Checks a node of a suitable class. `used` stands in for what runs on it and is reserved there.
@@ -126,23 +111,7 @@ impl<'a> Room<'a> {
         used: Option<&Usage>,
     ) -> Result<Place, Obstacle> {
         let (node, running) = &self.workload.nodes[at];
-        let mut check = Check { matcher: &mut self.matcher, demand, node, doubt: None };
-        check.own_traits(self.workload)?;
-        let usage = check.assign(used.or(self.reserved.get(&at)).unwrap_or(running))?;
-        let doubt = check.doubt;
-        for (number, distinct) in demand.requirements().distinct.iter().enumerate() {
-            let obstacle = Obstacle(Need::Distinct, number);
-            let value = resolve(node, &distinct.property).ok_or(obstacle)?;
-            let is_vacated = demand.replaces.and_then(|old| value_for(self.workload, old, distinct)) == Some(value);
-            let sharing = self.tally(demand, distinct).get(value).copied().unwrap_or_default();
-            // Scaling updates the job's copies in place, and Nomad counts each as running and as about to be placed.
-            let is_scaled = demand.replaces.is_none() && (1..distinct.limit).contains(&sharing);
-            let again =
-                if is_scaled { values(self.workload, demand, distinct).filter(|own| *own == value).count() } else { 0 };
-            if sharing.saturating_sub(is_vacated.into()) + again >= distinct.limit {
-                return Err(obstacle);
-            }
-        }
+        let (usage, doubt) = self.rules.check_node(demand, node, used.or(self.reserved.get(&at)).unwrap_or(running))?;
         Ok(Place { node: at, usage, doubt })
     }
 
@@ -170,28 +139,4 @@ impl<'a> Room<'a> {
         self.too_full.insert((class, size), (skipped, closest));
         (skipped, closest)
     }
-
-    fn tally(&mut self, demand: Demand<'a>, distinct: &'a Distinct) -> &mut HashMap<&'a str, usize> {
-        let (copies, workload) = (demand.copies, self.workload);
-        let key = (&copies.job.id, (!distinct.is_job_wide).then_some(copies.name), distinct.property.as_str());
-        self.tallies.entry(key).or_insert_with(|| {
-            let mut tally = HashMap::new();
-            for value in values(workload, demand, distinct) {
-                *tally.entry(value).or_default() += 1;
-            }
-            tally
-        })
-    }
-}
-
-/// The values of the property that the copies under a `distinct` constraint take up now.
-fn values<'a>(workload: &'a Workload, demand: Demand<'a>, distinct: &'a Distinct) -> impl Iterator<Item = &'a str> {
-    let counted = if distinct.is_job_wide { workload.allocations_of(&demand.copies.job.id) } else { demand.copies.all };
-    counted.iter().filter_map(move |one| value_for(workload, one, distinct))
-}
-
-/// The value of the property that an allocation takes up, if it has not ended.
-fn value_for<'a>(workload: &'a Workload, allocation: &Allocation, distinct: &'a Distinct) -> Option<&'a str> {
-    let node = workload.node_indexes.get(&allocation.node).filter(|_| allocation.holds_room())?;
-    resolve(&workload.nodes[*node].0, &distinct.property)
 }

@@ -15,7 +15,8 @@ pub fn run(pass: &mut Pass<'_>) {
 
 fn wants(pass: &Pass<'_>, member: &Member) -> bool {
     // A member whose launch hook is still open has only just joined, and has yet to be looked for among the servers.
-    let has_work = || cordon::is_needless(member) || member.has_open_hook() || !binding::is_complete(pass, member);
+    let has_work =
+        || cordon::is_needless(pass, member) || member.has_open_hook() || !binding::is_complete(pass, member);
     member.phase == Phase::InService
         && has_work()
         && pass.group(member).is_some()
@@ -24,7 +25,7 @@ fn wants(pass: &Pass<'_>, member: &Member) -> bool {
 
 fn step(pass: &mut Pass<'_>, member: &mut Member, _: &mut State) -> Step<Next> {
     let bound = binding::complete(pass, member);
-    if cordon::is_needless(member) {
+    if cordon::is_needless(pass, member) {
         cordon::undo(pass, member)?;
     }
     bound.map(|()| Next::Stay)

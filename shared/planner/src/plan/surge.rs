@@ -92,10 +92,11 @@ fn may_scale(workload: &Workload, copies: Copies<'_>) -> bool {
     }
 }
 
-/// The draining members that still have a copy of the group.
+/// The draining or emptying members that still have a copy of the group.
 fn waiting_members(pass: &Pass<'_>, copies: Copies<'_>) -> Vec<InstanceId> {
-    let owners = copies.all.iter().filter(|one| one.is_unmoved()).filter_map(|one| departed_owner(pass, &one.node));
-    let mut waiting = Vec::from_iter(owners.filter(|one| one.phase == Phase::Draining).map(|one| one.instance.clone()));
+    let owners = copies.all.iter().filter(|one| one.is_unmoved()).filter_map(|one| leaving_owner(pass, &one.node));
+    let is_moving = |one: &&Member| one.phase == Phase::Draining || pass.cluster.groups.is_emptying(one);
+    let mut waiting = Vec::from_iter(owners.filter(is_moving).map(|one| one.instance.clone()));
     waiting.sort();
     waiting.dedup();
     waiting
@@ -103,7 +104,7 @@ fn waiting_members(pass: &Pass<'_>, copies: Copies<'_>) -> Vec<InstanceId> {
 
 fn has_failed(pass: &Pass<'_>, copies: Copies<'_>) -> bool {
     copies.job.deployment == Deployment::Failed
-        || copies.counted().any(|(one, health)| health == Health::Failing && departed_owner(pass, &one.node).is_none())
+        || copies.counted().any(|(one, health)| health == Health::Failing && leaving_owner(pass, &one.node).is_none())
 }
 
 /// Whether the service loses nothing by the lower count: no copy is removed, or a failing one, or one that is spare.
@@ -114,15 +115,16 @@ fn can_lose_last_copy(pass: &Pass<'_>, surge: &Surge, copies: Copies<'_>) -> boo
     let Some((last, health)) = copies.counted().max_by_key(|(one, _)| one.index) else { return true };
     // A copy on a leaving node stays only while Muster has not chosen it, and nothing else is about to stop it.
     let stays = |one: &Allocation| {
-        departed_owner(pass, &one.node).is_none_or(|member| {
+        pass.cluster.node_owners(&one.node).all(|member| {
             let is_chosen = member.outcome.iter().flat_map(|outcome| outcome.stopping()).any(|id| *id == one.id);
-            matches!(member.phase, Phase::Cordoned | Phase::Draining) && member.reclaim.is_none() && !is_chosen
+            let is_held = !member.has_departed() || matches!(member.phase, Phase::Cordoned | Phase::Draining);
+            is_held && member.reclaim.is_none() && !is_chosen
         })
     };
     let others = copies.counted().filter(|(one, health)| one.id != last.id && *health == Health::Healthy && stays(one));
     copies.counted().count() <= surge.count || health == Health::Failing || others.count() >= surge.count
 }
 
-fn departed_owner<'p>(pass: &'p Pass<'_>, node: &'p NodeId) -> Option<&'p Member> {
-    pass.cluster.node_owners(node).find(|member| member.has_departed())
+fn leaving_owner<'p>(pass: &'p Pass<'_>, node: &'p NodeId) -> Option<&'p Member> {
+    pass.cluster.node_owners(node).find(|member| member.has_departed() || pass.cluster.groups.is_emptying(member))
 }

@@ -1,5 +1,9 @@
 //! A task group with its allocations, and what can be said of them together.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
 use super::{
     allocation::{Allocation, Desired, Health},
     job::{Deployment, Job, JobKind, TaskGroup},
@@ -79,8 +83,19 @@ impl<'a> Copies<'a> {
         }
     }
 
+    /// Whether `muster_do_not_disrupt` keeps Muster from removing the copy's node by choice.
+    pub fn protects(&self, one: &Allocation, now: Timestamp) -> bool {
+        one.is_unmoved() && self.spec.do_not_disrupt.is_some_and(|lasts| now.duration_since(one.created) < lasts)
+    }
+
     /// The lowest index that no copy has, which an extra copy gets.
     pub fn next_index(&self) -> u32 {
-        (0..u32::MAX).find(|index| self.counted().all(|(one, _)| one.index != *index)).unwrap_or_default()
+        self.free_indexes().next().unwrap_or_default()
+    }
+
+    /// The indexes that no copy has, from the lowest.
+    pub(crate) fn free_indexes(&self) -> impl Iterator<Item = u32> + use<> {
+        let taken = BTreeSet::from_iter(self.counted().map(|(one, _)| one.index));
+        (0..u32::MAX).filter(move |index| !taken.contains(index))
     }
 }

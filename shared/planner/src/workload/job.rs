@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::SignedDuration;
+
 use super::requirements::Requirements;
 use crate::{JobId, NoSurge};
 
@@ -68,6 +70,10 @@ pub struct TaskGroup {
     pub surge: Option<Result<(), NoSurge>>,
     /// The [mark](crate::Surge::mark) on the latest call that scaled it, if that was a raise by Muster.
     pub surge_mark: Option<String>,
+    /// For how long from a copy's start `muster_do_not_disrupt` protects its node. `MAX` is for as long as it runs.
+    pub do_not_disrupt: Option<SignedDuration>,
+    /// How many copies wait for room. That is read only for a scope of [everything](super::WorkloadScope::everything).
+    pub queued: usize,
     /// What each copy asks of a node.
     pub requirements: Requirements,
 }

@@ -7,6 +7,7 @@ mod copies;
 mod job;
 mod node;
 mod requirements;
+mod shape;
 mod snapshot;
 
 pub use allocation::*;
@@ -14,4 +15,5 @@ pub use copies::*;
 pub use job::*;
 pub use node::*;
 pub use requirements::*;
+pub use shape::*;
 pub use snapshot::*;

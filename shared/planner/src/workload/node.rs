@@ -1,4 +1,6 @@
 //! What a node offers to work, and how much of that is in use.
+//!
+//! A [`Shape`](super::Shape) stores a node, so the names of the fields here are part of the stored format.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,10 +8,12 @@ use std::{
     ops::{AddAssign, RangeInclusive},
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::NodeId;
 
 /// The quantities that a node has, or that work takes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Resources {
     /// In MHz. A node's and an allocation's include their whole cores, and a requirement's does not.
     pub cpu: u64,
@@ -53,7 +57,8 @@ impl Usage {
 }
 
 /// A node, as the scheduler sees it.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct NodeSpec {
     /// Its id.
     pub id: NodeId,
@@ -80,7 +85,7 @@ pub struct NodeSpec {
 }
 
 /// An address of a node.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeAddress {
     /// The host network that it belongs to.
     pub network: String,
@@ -93,7 +98,8 @@ pub struct NodeAddress {
 }
 
 /// A node's devices of one model.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct DeviceModel {
     /// Such as `nvidia`.
     pub vendor: String,
@@ -108,7 +114,8 @@ pub struct DeviceModel {
 }
 
 /// A value that a device constraint compares. Values of different types are never equal or ordered.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum DeviceAttribute {
     /// Text.
     Text(String),
@@ -118,8 +125,12 @@ pub enum DeviceAttribute {
     Number(f64, String),
 }
 
+// Its numbers come from JSON, which has no NaN.
+impl Eq for DeviceAttribute {}
+
 /// A host volume on a node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum HostVolume {
     /// From the agent's configuration.
     Writable,
@@ -130,7 +141,8 @@ pub enum HostVolume {
 }
 
 /// A CSI plugin on a node.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct StoragePlugin {
     /// Where the node is, in the plugin's terms.
     pub topology: BTreeMap<String, String>,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{
     allocation::Allocation,
     copies::Copies,
-    job::Job,
+    job::{Job, JobKind},
     node::{NodeSpec, Usage},
     requirements::CsiVolume,
 };
@@ -23,6 +23,9 @@ pub struct WorkloadScope {
     pub nodes: BTreeSet<NodeId>,
     /// And these jobs, which have a surge.
     pub jobs: BTreeSet<JobId>,
+    /// And every other job that runs or waits for room. One that only runs may be some minutes old, unless its
+    /// allocations show a change.
+    pub everything: bool,
 }
 
 /// What an adapter has read.
@@ -54,13 +57,16 @@ pub struct Workload {
     /// The nodes that take work, grouped so that no job in scope can tell the nodes of a class apart by its pool,
     /// datacenters, drivers, network mode or ordinary constraints.
     pub(crate) classes: Vec<Vec<usize>>,
+    /// The properties in which the nodes of a class agree.
+    compared: BTreeSet<String>,
     pub(crate) volumes: BTreeMap<(Arc<str>, String), CsiVolume>,
 }
 
 impl From<WorkloadParts> for Workload {
     fn from(WorkloadParts { scope, nodes, allocations, jobs, volumes }: WorkloadParts) -> Self {
         let node_indexes: HashMap<_, _> = nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
-        let (classes, size) = (classes(&nodes, &jobs), allocations.len());
+        let compared = compared_properties(&jobs);
+        let (classes, size) = (classes(&nodes, &compared), allocations.len());
         let mut nodes: Vec<_> = nodes.into_iter().map(|node| (node, Usage::default())).collect();
         let mut own: HashMap<_, _> = jobs.iter().map(|job| (job.id.clone(), Vec::new())).collect();
         for allocation in allocations {
@@ -72,7 +78,8 @@ impl From<WorkloadParts> for Workload {
             }
         }
 
-        let mut by_node: HashMap<_, _> = scope.nodes.iter().map(|node| (node.clone(), Vec::new())).collect();
+        let described = scope.nodes.iter().chain(node_indexes.keys().filter(|_| scope.everything));
+        let mut by_node: HashMap<_, _> = described.map(|node| (node.clone(), Vec::new())).collect();
         let with_allocations = |job: Job| {
             let mut all = own.remove(&job.id).unwrap_or_default();
             all.sort_by(|a, b| (&a.group, a.index, &a.id).cmp(&(&b.group, b.index, &b.id)));
@@ -82,18 +89,27 @@ impl From<WorkloadParts> for Workload {
             (job.id.clone(), (job, all))
         };
         let jobs = jobs.into_iter().map(with_allocations).collect();
-        Self { scope, jobs, by_node, size, nodes, node_indexes, classes, volumes }
+        Self { scope, jobs, by_node, size, nodes, node_indexes, classes, compared, volumes }
     }
 }
 
-fn classes(nodes: &[Arc<NodeSpec>], jobs: &[Job]) -> Vec<Vec<usize>> {
+fn compared_properties(jobs: &[Job]) -> BTreeSet<String> {
     let constraints = jobs.iter().flat_map(|job| job.groups.values()).flat_map(|group| &group.requirements.constraints);
     let compared = constraints.filter(|one| !one.is_about_one_node()).flat_map(|one| one.properties());
-    let compared: BTreeSet<_> = compared.chain(["node.pool", "node.datacenter"]).collect();
+    compared.chain(["node.pool", "node.datacenter"]).map(str::to_owned).collect()
+}
+
+/// What the nodes of one class have in common.
+pub(crate) type ClassKey<'n> = (Vec<Option<&'n String>>, &'n BTreeSet<String>, &'n BTreeSet<String>);
+
+fn class_key<'n>(node: &'n NodeSpec, compared: &BTreeSet<String>) -> ClassKey<'n> {
+    (compared.iter().map(|name| node.properties.get(name)).collect(), &node.drivers, &node.network_modes)
+}
+
+fn classes(nodes: &[Arc<NodeSpec>], compared: &BTreeSet<String>) -> Vec<Vec<usize>> {
     let mut classes = BTreeMap::<_, Vec<_>>::new();
     for (at, node) in nodes.iter().enumerate().filter(|(_, node)| node.takes_work) {
-        let properties = Vec::from_iter(compared.iter().map(|name| node.properties.get(*name)));
-        classes.entry((properties, &node.drivers, &node.network_modes)).or_default().push(at);
+        classes.entry(class_key(node, compared)).or_default().push(at);
     }
     classes.into_values().collect()
 }
@@ -127,6 +143,23 @@ impl Workload {
         let start = all.partition_point(|one| *one.group < *group);
         let end = all.partition_point(|one| *one.group <= *group);
         Some(Copies { job, name, spec, all: &all[start..end] })
+    }
+
+    /// The task groups of services and batch jobs that have copies waiting for room. More nodes help no other kind.
+    pub fn queued(&self) -> impl Iterator<Item = Copies<'_>> {
+        let is_placed_anywhere = |job: &&Job| matches!(job.kind, JobKind::Service | JobKind::Batch) && !job.is_stopped;
+        self.jobs.values().map(|(job, _)| job).filter(is_placed_anywhere).flat_map(|job| {
+            job.groups.iter().filter(|(_, group)| group.queued > 0).filter_map(|(name, _)| self.copies(&job.id, name))
+        })
+    }
+
+    /// A node that is not down, and what is in use on it.
+    pub fn node(&self, id: &NodeId) -> Option<&(Arc<NodeSpec>, Usage)> {
+        self.nodes.get(*self.node_indexes.get(id)?)
+    }
+
+    pub(crate) fn class_key<'n>(&self, node: &'n NodeSpec) -> ClassKey<'n> {
+        class_key(node, &self.compared)
     }
 
     /// The allocations of all the groups of a job in scope.

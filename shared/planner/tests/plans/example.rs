@@ -68,6 +68,7 @@ impl Example {
         example.observed.rollouts.insert("web".into(), seen(None));
         example.observed.servers.insert(RaftGroup::Registry, seen(Vec::new()));
         (example.observed.agents, example.observed.unplaced) = (seen(None), seen(None));
+        example.observed.roll_orders = seen(Vec::new());
         (example.observed.pools, example.observed.workload) = (seen(Pools::new()), seen(None));
         for n in 1..=size {
             example.add_instance(n, Listed::InService, Phase::InService, ago(3600));

@@ -68,7 +68,7 @@ impl Work {
         };
         job.groups.insert("main".into(), group);
         let parts = WorkloadParts {
-            scope: WorkloadScope { nodes: [node_id(1)].into(), jobs: [job.id.clone()].into() },
+            scope: WorkloadScope { nodes: [node_id(1)].into(), jobs: [job.id.clone()].into(), everything: false },
             nodes: cluster.nodes.values().map(spec).collect(),
             allocations: copies,
             jobs: vec![job],

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use muster_planner::{Change, Member, Plan, Records};
+use muster_planner::{Change, GroupRecord, Member, Plan, Records};
 use serde_json::json;
 
 /// The fields that [`member_lines`] shows in words.
@@ -18,6 +18,9 @@ pub fn render(records: &Records, plan: &Plan, now: Timestamp) -> String {
             Change::Breaker(breaker) => lines.push(format!("store breaker {}", json!(breaker))),
             Change::Surge(surge) => lines.push(format!("store the surge of {}, from {}", surge.job, surge.count)),
             Change::EndSurge(surge) => lines.push(format!("delete the surge of {}", surge.job)),
+            Change::Group(record) => lines.push(group_line(record)),
+            Change::Shapes(shapes) => lines.push(format!("store the shapes of {}", shapes.group)),
+            Change::Backlog(backlog) => lines.extend(backlog.work.iter().map(|work| format!("stuck: {work}"))),
             Change::Consume(notice) => lines.push(format!("delete notice {}", notice.key())),
         }
     }
@@ -25,6 +28,22 @@ pub fn render(records: &Records, plan: &Plan, now: Timestamp) -> String {
     lines.extend(plan.reads.iter().filter(|(_, due)| **due <= now).map(|(read, _)| format!("read: {read:?}")));
     lines.push(if plan.holding { "keep the lease" } else { "release the lease" }.to_owned());
     lines.join("\n").replace("i-0000000", "i-").replace("2027-01-15T", "")
+}
+
+fn group_line(record: &GroupRecord) -> String {
+    let raise = record.raise.iter().map(|raise| format!("raise to {}", raise.to));
+    let would_add = (record.would_add > 0).then(|| format!("would add {}", record.would_add));
+    let unneeded = record.unneeded.keys().map(|instance| format!("{instance} is unneeded"));
+    let removals = record.removals.iter().map(|(id, one)| format!("{id} is {:?} for {:?}", one.stage, one.reason));
+    let roll = record.roll.iter().map(|roll| format!("its roll is {:?}", roll.status));
+    let waits = record.scale_in_waits.iter().chain(record.roll.iter().flat_map(|roll| &roll.waits));
+    let reasons = waits.map(ToString::to_string).chain(record.hindrance.iter().map(ToString::to_string));
+    let parts = Vec::from_iter(raise.chain(would_add).chain(unneeded).chain(removals).chain(roll).chain(reasons));
+    format!(
+        "store {}: {}",
+        record.group,
+        if parts.is_empty() { "nothing is under way".into() } else { parts.join("; ") }
+    )
 }
 
 fn member_lines(before: Option<&Member>, member: &Member) -> Vec<String> {

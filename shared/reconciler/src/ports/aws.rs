@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use jiff::Timestamp;
 use muster_planner::{
-    Action, CommandId, FaultKind, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Rollout, Run,
-    StackResource, TargetGroup, Verdict, Versions, WorkCutShort,
+    Action, CommandId, FailedLaunch, Fault, FaultKind, Group, GroupName, HookSpec, Images, InstanceId, Machine, Pool,
+    Report, Rollout, Run, Service, StackResource, TargetGroup, Verdict, Versions, WorkCutShort,
 };
 
 use super::call::Result;
@@ -45,6 +45,28 @@ pub trait Scaling {
     /// Has the instance's group terminate it through its hooks, without lowering the desired capacity. Returns `false`
     /// if the group no longer has the instance, or is terminating it already.
     async fn replace(&self, instance: &InstanceId) -> Result<bool>;
+
+    /// Changing a group's size. Without this part no group is sized.
+    fn resizing(&self) -> Option<&dyn Resizing> {
+        None
+    }
+}
+
+/// The part of Auto Scaling with which Muster sizes a group. None of its changes may be sent twice for one call.
+#[async_trait(?Send)]
+pub trait Resizing {
+    /// Whether the caller may set the group's desired capacity. It changes nothing.
+    async fn may_resize(&self, group: &Group) -> Result<bool>;
+
+    /// Sets a group's desired capacity. Returns `false` if that is outside its limits, or the group is gone.
+    async fn set_desired_capacity(&self, group: &GroupName, to: usize) -> Result<bool>;
+
+    /// Has the instance's group terminate it through its hooks, and lower its desired capacity by the instance's weight.
+    /// Returns `false` if the group no longer has the instance, or would fall below its minimum.
+    async fn remove(&self, instance: &InstanceId) -> Result<bool>;
+
+    /// The group's latest try to launch an instance, if that failed.
+    async fn failed_launch(&self, group: &GroupName) -> Result<Option<FailedLaunch>>;
 }
 
 /// EC2. Its reads may lag.
@@ -52,6 +74,11 @@ pub trait Scaling {
 pub trait Compute {
     /// Describes the instances. EC2 may omit one that is very new, or was terminated long ago.
     async fn machines(&self, instances: &[InstanceId]) -> Result<Vec<Machine>>;
+
+    /// What the group would launch now, and the images of its instances.
+    async fn images(&self, _: &Group) -> Result<Images> {
+        Err(Fault::new(Service::Ec2, FaultKind::Invalid, "this adapter does not read images; implement `images`"))
+    }
 }
 
 /// What Run Command said to a command, for one instance.

@@ -15,7 +15,10 @@ pub(crate) mod store;
 pub use muster_planner::timing::WATCH_WAIT;
 
 pub use self::{
-    aws::{Announcer, Balancers, Commands, Compute, Deliveries, Delivery, Pending, Scaling, Stacks, refused_instances},
+    aws::{
+        Announcer, Balancers, Commands, Compute, Deliveries, Delivery, Pending, Resizing, Scaling, Stacks,
+        refused_instances,
+    },
     call::{Cursor, Result},
     quorum::Quorum,
     registry::Registry,

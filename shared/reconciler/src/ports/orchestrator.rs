@@ -127,6 +127,9 @@ pub trait WorkControl {
     /// The cluster's room, and the jobs in `scope`. It is given only with proof that no allocation is hidden.
     async fn workload(&self, scope: &WorkloadScope) -> Result<Workload>;
 
+    /// A number that changes whenever other work waits for room, and is 0 while none does.
+    async fn demand(&self, after: Option<Cursor>) -> Result<(u64, Cursor)>;
+
     /// Stops an allocation gracefully, and has it replaced once. Succeeds for one that is unknown or has ended.
     async fn stop(&self, allocation: &AllocationId) -> Result<bool>;
 
@@ -167,6 +170,12 @@ impl dyn OrchestratorCore + '_ {
     pub(crate) async fn workload(&self, scope: &WorkloadScope) -> Result<Option<Workload>> {
         let Some(part) = self.work_control() else { return Ok(None) };
         part.workload(scope).await.map(Some)
+    }
+
+    /// Without [`WorkControl`] no group is sized, so this is not asked.
+    pub(crate) async fn demand(&self, after: Option<Cursor>) -> Result<(u64, Cursor)> {
+        let lacking = || Fault::new(self.service(), FaultKind::Invalid, "it does not say which work waits for room");
+        self.work_control().ok_or_else(lacking)?.demand(after).await
     }
 
     /// Without [`WorkControl`], each of its changes is declined.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use muster_planner::{Change, GroupName, HookName, InstanceId, Member, Notice, Pools, Records};
+use muster_planner::{Change, GroupName, HookName, InstanceId, Member, Notice, Pools, Records, RollOrder};
 
 use super::call::Result;
 
@@ -63,11 +63,16 @@ pub trait Store {
     /// Reads one instance's record. A record that this release cannot parse is a fault of kind `Invalid`.
     async fn member(&self, instance: &InstanceId) -> Result<Option<Member>>;
 
-    /// Reads all members, breakers and surges. It does not fill in [`Records::paused`], which [`Self::paused`] reads.
+    /// Reads all that plans have stored. It does not fill in [`Records::paused`], which [`Self::paused`] reads.
     async fn records(&self) -> Result<Records>;
 
     /// All pools' settings.
     async fn pools(&self) -> Result<Pools>;
+
+    /// The latest `muster roll` for each group.
+    async fn roll_orders(&self) -> Result<Vec<RollOrder>> {
+        Ok(Vec::new())
+    }
 
     /// Applies the changes in order, each on condition that the lease has `epoch`. After a fault or a lost lease,
     /// any leading part of them may have been applied. An item of a newer schema is never overwritten.

@@ -7,13 +7,13 @@ use muster_planner::{
     WorkCutShort,
     workload::{Workload, WorkloadScope},
 };
-use muster_reconciler::ports::{Announcer, Result, orchestrator::WorkControl};
+use muster_reconciler::ports::{Announcer, Cursor, Result, WATCH_WAIT, orchestrator::WorkControl};
 
 use super::{
     Link,
     cluster::{Servers, filtered},
 };
-use crate::Outage;
+use crate::{Outage, world::World};
 
 #[async_trait(?Send)]
 impl WorkControl for Servers {
@@ -27,6 +27,12 @@ impl WorkControl for Servers {
         let (workload, reading) = answer?;
         self.reading.replace(Some(reading));
         Ok(workload)
+    }
+
+    async fn demand(&self, after: Option<Cursor>) -> Result<(u64, Cursor)> {
+        let digest = |world: &World| world.nomad.unplaced.map_or(0, |since| since.as_second().unsigned_abs());
+        self.watch(WATCH_WAIT, |world| after != Some(Cursor(digest(world)))).await;
+        self.read(Nomad, |world| Ok((digest(world), Cursor(digest(world))))).await
     }
 
     async fn stop(&self, allocation: &AllocationId) -> Result<bool> {

@@ -30,7 +30,10 @@ impl Table {
         match change {
             Change::Member(member) => self.records.unreadable.contains_key(&member.instance),
             Change::Breaker(breaker) => self.records.unreadable_breakers.contains_key(&breaker.group),
-            Change::Surge(_) | Change::EndSurge(_) | Change::Consume(_) => false,
+            Change::Group(record) => self.records.unreadable_groups.contains_key(&record.group),
+            Change::Surge(_) | Change::EndSurge(_) | Change::Consume(_) | Change::Shapes(_) | Change::Backlog(_) => {
+                false
+            }
         }
     }
 
@@ -82,6 +85,15 @@ impl World {
                     records.surges.insert(surge.job.clone(), surge.clone());
                 }
                 Change::EndSurge(surge) => drop(records.surges.remove(&surge.job)),
+                Change::Group(record) => {
+                    trace!(self, "    on record: {record:?}");
+                    records.groups.insert(record.group.clone(), *record.clone());
+                }
+                Change::Shapes(shapes) => drop(records.shapes.insert(shapes.group.clone(), shapes.clone())),
+                Change::Backlog(backlog) => {
+                    trace!(self, "    on record: {backlog:?}");
+                    records.backlog = backlog.clone();
+                }
                 Change::Consume(notice) => drop(notices.remove(&notice.key())),
             }
         }

@@ -65,6 +65,8 @@ impl World {
             has_checks: true,
             surge: (job.options.surge && job.is_service()).then_some(Ok(())),
             surge_mark: job.surge_mark.clone(),
+            do_not_disrupt: None,
+            queued: 0,
             requirements: Requirements {
                 datacenters: vec!["*".into()],
                 distinct: job.options.distinct_hosts.then(distinct_hosts).into_iter().collect(),

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{DisruptionRequest, InstanceId, Pool, Urgency};
+use crate::{DisruptionRequest, InstanceId, Pool, RemovalReason, Urgency};
 
 /// A member in service, and what Muster would like to do to it.
 pub struct Candidate<'a> {
@@ -16,6 +16,8 @@ pub enum Disruption<'a> {
     Replace(DisruptionRequest),
     /// Give its node no new work for a while.
     Cordon(DisruptionRequest),
+    /// Remove it for a reason of Muster's own.
+    Remove(RemovalReason),
     /// Run its pool's changed script on it.
     LiveUpdate(&'a Pool),
     /// Keep moving work off its node, since a rollout will replace it soon.
@@ -37,6 +39,7 @@ impl Disruption<'_> {
     pub fn urgency(self) -> Urgency {
         match self {
             Self::Replace(request) | Self::Cordon(request) => request.urgency(),
+            Self::Remove(reason) => Urgency::Removal(reason),
             Self::LiveUpdate(_) => Urgency::LiveUpdate,
             Self::RolloutCordon(_) => Urgency::RolloutCordon,
         }

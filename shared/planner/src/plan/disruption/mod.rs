@@ -6,7 +6,10 @@
 mod budget;
 mod candidate;
 mod live_update;
+mod removals;
+mod repair;
 mod requests;
+mod roll;
 mod rollout;
 
 use self::{
@@ -15,18 +18,22 @@ use self::{
     rollout::Rollouts,
 };
 use crate::{
+    InstanceId, RemovalReason,
     checks::barrier::Barrier,
     pass::{Next, Pass},
 };
 
-pub fn run(pass: &mut Pass<'_>, barrier: &mut Barrier) {
+/// `unneeded` are the nodes that are due to be scaled in.
+pub fn run(pass: &mut Pass<'_>, barrier: &mut Barrier, unneeded: Vec<InstanceId>) {
     // What has ended gives its share of the budget back first.
     pass.advance_all(live_update::is_running, live_update::follow);
     pass.advance_all(requests::has_request, requests::drop_ended);
 
-    let mut rollouts = Rollouts::survey(pass);
-    let mut candidates: Vec<_> =
-        requests::candidates(pass).chain(live_update::candidates(pass)).chain(rollouts.candidates()).collect();
+    let mut candidates = roll::candidates(pass);
+    let (mut rollouts, scale_in) = (Rollouts::survey(pass), Disruption::Remove(RemovalReason::ScaleIn));
+    candidates.extend(unneeded.into_iter().map(|instance| Candidate { instance, disruption: scale_in }));
+    candidates.extend(requests::candidates(pass).chain(repair::candidates(pass)));
+    candidates.extend(live_update::candidates(pass).chain(rollouts.candidates()));
     candidates.sort_by_key(|candidate| candidate.disruption.urgency());
 
     let mut budget = Budget::new(pass, &candidates);
@@ -39,6 +46,7 @@ pub fn run(pass: &mut Pass<'_>, barrier: &mut Barrier) {
                 (Ok(true), Disruption::Replace(request)) => requests::replace(pass, member, request),
                 (Ok(true), Disruption::Cordon(request)) => requests::cordon(pass, member, request),
                 (Ok(true), Disruption::LiveUpdate(pool)) => Ok(live_update::begin(pass, member, pool)),
+                (granted, Disruption::Remove(reason)) => removals::carry_out(pass, member, reason, granted),
                 (granted, Disruption::RolloutCordon(_)) => {
                     rollouts.record_grant(member, granted);
                     Ok(Next::Stay)

@@ -87,6 +87,5 @@ fn may_be_terminated(pass: &Pass<'_>, member: &Member, request: DisruptionReques
 }
 
 fn uncordon(pass: &mut Pass<'_>, member: &mut Member) -> Step {
-    let has_rollout_cordon = member.shielded.is_some();
-    if has_rollout_cordon { Ok(()) } else { cordon::undo(pass, member) }
+    if cordon::is_wanted_by_group(pass, member) { Ok(()) } else { cordon::undo(pass, member) }
 }

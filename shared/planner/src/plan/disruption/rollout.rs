@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::candidate::{Candidate, Disruption, RolloutRoom};
 use crate::{
-    DepartureReason, Group, GroupName, InstanceId, LifecycleState, Member, NodeStatus, Phase, Read, Rollout,
+    DepartureReason, Group, GroupName, InstanceId, LifecycleState, Member, NodeStatus, Phase, Rollout,
     actions::cordon,
     checks::barrier::Barrier,
     pass::{Blocked, Pass, Step},
-    timing::{ANY_AGE, IDLE_POLL},
+    timing::ANY_AGE,
 };
 
 /// The rollouts that are moving work in this plan.
@@ -96,10 +96,8 @@ fn old_members(pass: &Pass<'_>, leaving: &[&Member]) -> Step<Vec<(InstanceId, Ro
         return Ok(Vec::new());
     }
 
-    let (read, seen) = (Read::Rollout(group.name.clone()), pass.observed.rollouts.get(&group.name));
-    let Some(rollout) = pass.poll(read, seen, departures().max().unwrap_or(ANY_AGE), IDLE_POLL)? else {
-        return Ok(Vec::new());
-    };
+    let rollout = pass.rollout(group, departures().max().unwrap_or(ANY_AGE))?.cloned();
+    let Some(rollout) = &rollout.or_else(|| own_roll(pass, group)) else { return Ok(Vec::new()) };
     let (old, new): (Vec<&Member>, Vec<_>) = staying.into_iter().partition(|member| replaces(rollout, group, member));
     let all = pass.nodes(ANY_AGE)?;
     let takes_work = |member: &Member| {
@@ -111,6 +109,12 @@ fn old_members(pass: &Pass<'_>, leaving: &[&Member]) -> Step<Vec<(InstanceId, Ro
         cordoned_since: old.iter().filter_map(|member| member.shielded).min(),
     };
     Ok(old.into_iter().map(|member| (member.instance.clone(), room)).collect())
+}
+
+/// Muster's own roll is a rollout too, once its first instance has shown that the rest will follow.
+fn own_roll(pass: &Pass<'_>, group: &Group) -> Option<Rollout> {
+    let roll = pass.cluster.groups.record(&group.name)?.roll.as_ref()?;
+    (roll.is_running() && roll.is_proven).then_some(Rollout { began: Some(roll.since), spares: None })
 }
 
 fn replaces(rollout: &Rollout, group: &Group, member: &Member) -> bool {

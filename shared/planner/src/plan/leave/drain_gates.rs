@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use super::no_node;
 use crate::{
-    Cause, DepartureReason, DisruptionPolicy, GroupName, LifecycleState, Limit, Member, Node, NodeStatus, Phase, Scope,
-    Wait,
+    Cause, DepartureReason, GroupName, LifecycleState, Limit, Member, Node, NodeStatus, Phase, Scope, Wait,
     actions::{cordon, late_calls},
     checks::{
         barrier::Barrier,
-        capacity::Capacity,
+        capacity::{self, Capacity},
         deadlines,
         tasks::{self, NodeTask},
     },
@@ -59,15 +58,16 @@ impl<'b> DrainGates<'b> {
 
     /// A member that Muster is replacing keeps its work until its group is back at its desired capacity.
     fn await_replacement(&mut self, pass: &Pass<'_>, member: &Member) -> Step {
-        let Some((request, group)) = member.advice.zip(pass.group(member)) else { return Ok(()) };
-        let is_replaced = request.has_begun() && group.remedy(request.risk) == DisruptionPolicy::Replace;
-        if !is_replaced || member.departure_reason() != Some(DepartureReason::Terminated) {
+        let Some((is_accepted, group)) = capacity::replacement(pass, member).zip(pass.group(member)) else {
+            return Ok(());
+        };
+        if member.departure_reason() != Some(DepartureReason::Terminated) {
             return Ok(());
         }
         let capacity = self.capacities.entry(group.name.clone()).or_insert_with(|| Capacity::of(pass, group));
         // A scale-in may have taken the instance before Muster could, and then no replacement comes. So unless the
         // termination is known to be Muster's, capacity that is away for another reason is no reason to wait.
-        let expected = capacity.serving + if request.accepted { 0 } else { capacity.away };
+        let expected = capacity.serving + if is_accepted { 0 } else { capacity.away };
         let is_whole = pass.listed_as(member) != Some(LifecycleState::InService) && expected >= group.size();
         // While a launch is under way there is no timeout: a pause, an outage or the breaker may have held it up.
         let timeout = member.leaving_since() + pass.settings.join_timeout * REPLACEMENT_JOIN_TIMEOUTS;

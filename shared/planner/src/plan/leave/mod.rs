@@ -19,7 +19,8 @@ use crate::{
     timing::MAX_LAG,
 };
 
-pub fn run(pass: &mut Pass<'_>, barrier: &Barrier) {
+/// The services of the `emptying` members move too, with last call on room. Those members are still in service.
+pub fn run(pass: &mut Pass<'_>, barrier: &Barrier, emptying: &[InstanceId]) {
     for instance in pass.select(|pass, member| wants(pass, member) && member.reclaim.is_some()) {
         pass.update(&instance, deregister_spot_instance);
     }
@@ -37,8 +38,11 @@ pub fn run(pass: &mut Pass<'_>, barrier: &Barrier) {
     };
     // A drain with work to move stops at its request for a clearance, and goes on when all of them have been decided.
     advance(pass, &leaving, &mut clearances);
-    let decided = clearances.decide(pass, barrier, leaving);
+    let decided = clearances.decide(pass, barrier, leaving, emptying);
     advance(pass, &decided, &mut clearances);
+    for instance in emptying {
+        pass.step_once(instance, |_, _, _| clearances.wait_of(instance).map_or(Ok(Next::Stay), Err));
+    }
     pass.advance_all(halted::wants, halted::step);
     pass.select(release::may_start_own_agent).iter().for_each(|_| pass.keep_lease());
 }

@@ -23,8 +23,7 @@ pub fn run(pass: &mut Pass<'_>, is_paused: bool) {
 }
 
 fn wants(_: &Pass<'_>, member: &Member) -> bool {
-    let is_open = member.outcome.as_ref().is_some_and(|outcome| !outcome.closed);
-    member.managed && (is_before_drained(member) || is_open || is_unannounced(member))
+    member.managed && (is_before_drained(member) || member.has_open_outcome() || is_unannounced(member))
 }
 
 fn is_before_drained(member: &Member) -> bool {
@@ -33,8 +32,9 @@ fn is_before_drained(member: &Member) -> bool {
 
 /// A member that has come back keeps its drain until its cordon is lifted, or the drain is cancelled.
 fn may_still_be_drained(pass: &Pass<'_>, member: &Member) -> bool {
-    let is_open = member.outcome.as_ref().is_some_and(|outcome| !outcome.closed);
-    is_open && !member.has_departed() && !(member.cordoned.is_empty() && leftover_drain::is_ruled_out(pass, member))
+    member.has_open_outcome()
+        && !member.has_departed()
+        && !(member.cordoned.is_empty() && leftover_drain::is_ruled_out(pass, member))
 }
 
 /// When the member came back or began to leave again, if its outcome is still open from the departure before. The next

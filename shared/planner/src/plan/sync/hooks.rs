@@ -80,11 +80,7 @@ fn end_of(pass: &Pass<'_>, member: &Member, hook: &Hook) -> Option<HookEnd> {
 fn refusal_proves_end(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {
     // A first launch is taken to have no absence before it, so even an old listing shows one that came after.
     let is_first_launch = hook.kind == HookKind::Launch && !hook.is_warm_launch() && member.returned.is_none();
-    let has_left = |state| {
-        matches!(state, LifecycleState::Standby | LifecycleState::Wiping | LifecycleState::WipingWait)
-            || state.is_warm()
-    };
-    hook.token.is_some() || pass.listed_as(member).is_none_or(|state| is_first_launch && has_left(state))
+    hook.token.is_some() || pass.listed_as(member).is_none_or(|state| is_first_launch && state.is_away())
 }
 
 fn is_listed_as_past(pass: &Pass<'_>, member: &Member, hook: &Hook) -> bool {

@@ -1,7 +1,7 @@
 //! A cluster that is being scaled to zero or deleted. No room will ever come, so its services wait for none.
 
 use crate::{
-    Group, Member, Mode, Node, NodeStatus,
+    Group, Member, Mode, Node, NodeStatus, ScalingMode,
     checks::tasks::NodeTask,
     pass::Pass,
     timing::{ANY_AGE, DRAIN_DEADLINE_TOLERANCE},
@@ -15,7 +15,8 @@ pub fn is_ending(pass: &Pass<'_>) -> bool {
             group.roles.iter().any(|role| role.takes_work())
                 || pass.cluster.members_of(&group.name).any(Member::takes_work)
         };
-        group.desired == Some(0) || (group.mode != Mode::Halted && !takes_work())
+        let may_grow = group.scaling() == ScalingMode::On && group.layout.max > 0;
+        (group.desired == Some(0) && !may_grow) || (group.mode != Mode::Halted && !takes_work())
     };
     let stays = |node: &Node| {
         node.status == NodeStatus::Ready

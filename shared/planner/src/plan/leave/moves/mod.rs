@@ -55,11 +55,26 @@ impl Clearances {
         self.answers.get(&member.instance).cloned()
     }
 
-    /// Answers the requests of the members in `order`, and returns those members. Earlier ones have first call on room.
-    pub fn decide(&mut self, pass: &mut Pass<'_>, barrier: &Barrier, mut order: Vec<InstanceId>) -> Vec<InstanceId> {
+    /// What a member's moves wait for, once they have been decided.
+    pub fn wait_of(&self, instance: &InstanceId) -> Option<Blocked> {
+        match self.answers.get(instance)? {
+            Clearance::Moving(blocked) | Clearance::Stalled(blocked) => Some(blocked.clone()),
+            Clearance::Drain | Clearance::StopAtOnce => None,
+        }
+    }
+
+    /// Answers the requests of the members in `order`, and returns those members. Earlier ones have first call on room,
+    /// and those that are `emptying` for a scale-in come last.
+    pub fn decide(
+        &mut self,
+        pass: &mut Pass<'_>,
+        barrier: &Barrier,
+        mut order: Vec<InstanceId>,
+        emptying: &[InstanceId],
+    ) -> Vec<InstanceId> {
         order.retain(|instance| self.requests.contains(instance));
         let (mut ready, mut workload) = (Vec::new(), None);
-        for instance in &order {
+        for instance in order.iter().chain(emptying) {
             pass.update(instance, |pass, member| match await_workload(pass, member, barrier) {
                 Ok(read) => {
                     workload = Some(read);

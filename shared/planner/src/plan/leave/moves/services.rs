@@ -42,7 +42,7 @@ pub struct Services<'a> {
 impl<'a> Services<'a> {
     /// Counts in the work that is moving already. That of the `ready` members is yet to be decided.
     pub fn new(pass: &Pass<'a>, workload: &'a Workload, ready: &[InstanceId], unheld: &BTreeSet<NodeId>) -> Self {
-        let departed = || pass.cluster.members().filter(|member| member.has_departed() && !member.phase.is_finished());
+        let departed = || pass.cluster.members().filter(|member| is_giving_up_work(pass, member));
         let leaving: BTreeSet<_> = departed().flat_map(|member| member.nodes.iter().cloned()).collect();
         let node = |id: &NodeId| pass.nodes(ANY_AGE).ok()?.get(id);
         let is_open = |id: &NodeId| node(id).is_some_and(|node| node.status == NodeStatus::Ready && !node.cordoned);
@@ -61,7 +61,7 @@ impl<'a> Services<'a> {
         for member in departed() {
             let is_drained = member.nodes.iter().any(|id| drained.contains(id));
             if is_drained || (member.moves.has_room && !ready.contains(&member.instance)) {
-                for (copies, one) in services_on(workload, member).filter(|(_, one)| one.is_unmoved()) {
+                for (copies, one) in services_on(pass, workload, member).filter(|(_, one)| one.is_unmoved()) {
                     room.reserve(Demand::replacing(copies, one));
                 }
             }
@@ -107,7 +107,7 @@ impl<'a> Services<'a> {
                     Some(blocked) => Clearance::Moving(blocked),
                     None => self.clear_for_drain(pass, member),
                 };
-                member.moves.has_room = matches!(answer, Clearance::Drain);
+                member.moves.has_room = matches!(answer, Clearance::Drain) && member.has_departed();
                 answers.push((instance.clone(), answer));
             });
         }
@@ -118,12 +118,13 @@ impl<'a> Services<'a> {
     fn steerable(&self, pass: &Pass<'a>, ready: &[InstanceId]) -> Vec<(Copies<'a>, Vec<Unmoved<'a>>)> {
         let mut groups = BTreeMap::<(&JobId, &str), (Copies<'a>, Vec<_>)>::new();
         for member in ready.iter().filter_map(|instance| pass.cluster.member(instance)) {
-            for (copies, allocation) in services_on(self.workload, member) {
+            for (copies, allocation) in services_on(pass, self.workload, member) {
                 let Some(health) = allocation.health().filter(|_| allocation.holds_room()) else { continue };
                 let (instance, waits_for_room) = (member.instance.clone(), waits_for_room(pass, member));
                 let (_, unmoved) = groups.entry((&copies.job.id, copies.name)).or_insert((copies, Vec::new()));
                 let was_chosen = allocation.is_unmoved() && self.chosen.contains(&allocation.id);
-                unmoved.push(Unmoved { instance, allocation, health, was_chosen, waits_for_room });
+                let is_optional = !member.has_departed();
+                unmoved.push(Unmoved { instance, allocation, health, was_chosen, waits_for_room, is_optional });
             }
         }
         let was_declined = |one: &Unmoved<'_>| {
@@ -160,7 +161,10 @@ impl<'a> Services<'a> {
         let mut step = Ok(());
         for one in next.into_iter().take(wave) {
             let demand = Demand::replacing(copies, one.allocation);
+            let is_uncovered = copies.spec.count < 2 || one.health < Health::Healthy;
             match self.room.fit(demand) {
+                _ if one.is_optional && is_uncovered => return Err(Wait::CopyStarting(copies.label()).into()),
+                Fit::Unknown(_) if one.is_optional && cover != Cover::Extra => return Err(Blocked::Briefly),
                 // Where an extra copy runs, the work has moved already.
                 Fit::No(shortage) if one.waits_for_room && cover != Cover::Extra => {
                     return Err(no_room(copies, shortage).into());
@@ -187,7 +191,7 @@ impl<'a> Services<'a> {
 
     /// No copy is left that Muster could stop. The others go to the orchestrator's drain if all of them fit.
     fn clear_for_drain(&mut self, pass: &Pass<'a>, member: &Member) -> Clearance {
-        let mut rest = Vec::from_iter(services_on(self.workload, member).filter(|(_, one)| one.is_unmoved()));
+        let mut rest = Vec::from_iter(services_on(pass, self.workload, member).filter(|(_, one)| one.is_unmoved()));
         if self.is_ending {
             let mut all = member.nodes.iter().flat_map(|node| self.workload.on(node));
             let is_batch = |kind| matches!(kind, JobKind::Batch | JobKind::SystemBatch);
@@ -218,13 +222,23 @@ fn stop(pass: &mut Pass<'_>, copies: Copies<'_>, one: &Unmoved<'_>, no_surge: Op
     }
 }
 
-fn services_on<'a>(workload: &'a Workload, member: &Member) -> impl Iterator<Item = (Copies<'a>, &'a Allocation)> {
-    let nodes = member.nodes.iter().filter(|_| matches!(member.phase, Phase::Cordoned | Phase::Draining));
+fn is_giving_up_work(pass: &Pass<'_>, member: &Member) -> bool {
+    (member.has_departed() && !member.phase.is_finished()) || pass.cluster.groups.is_emptying(member)
+}
+
+fn services_on<'a>(
+    pass: &Pass<'_>,
+    workload: &'a Workload,
+    member: &Member,
+) -> impl Iterator<Item = (Copies<'a>, &'a Allocation)> {
+    let is_moving =
+        matches!(member.phase, Phase::Cordoned | Phase::Draining) || pass.cluster.groups.is_emptying(member);
+    let nodes = member.nodes.iter().filter(move |_| is_moving);
     nodes.flat_map(|node| workload.on(node)).filter(|(copies, _)| copies.job.kind == JobKind::Service)
 }
 
 fn waits_for_room(pass: &Pass<'_>, member: &Member) -> bool {
-    pass.group(member).is_none_or(|group| group.on_no_room == NoRoomPolicy::Wait)
+    !member.has_departed() || pass.group(member).is_none_or(|group| group.on_no_room == NoRoomPolicy::Wait)
 }
 
 fn no_room(copies: Copies<'_>, shortage: Shortage) -> Wait {

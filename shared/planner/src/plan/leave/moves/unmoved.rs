@@ -13,4 +13,6 @@ pub struct Unmoved<'a> {
     pub was_chosen: bool,
     /// Whether its member's group lets it stay while it fits nowhere else.
     pub waits_for_room: bool,
+    /// Whether it moves only to save money, and so only if that is sure to cost its service nothing.
+    pub is_optional: bool,
 }

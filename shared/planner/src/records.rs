@@ -3,37 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::{Fingerprint, GroupName, InstanceId, JobId, Member, Notice, Pool, PoolName, Surge};
-
-/// A group's circuit breaker, which stops a bad image, token or recipe from working its way through the group.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Breaker {
-    /// The group.
-    pub group: GroupName,
-    /// Launches abandoned since the last one that succeeded.
-    pub abandoned: u32,
-    /// The instances that [`Self::abandoned`] counts, so that a commit that stops half way cannot count one twice.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub counted: Vec<InstanceId>,
-    /// The recipe of the last live update that failed.
-    #[serde(default)]
-    pub failed_recipe: Option<Fingerprint>,
-    /// When work last found no room while a rollout's old nodes were cordoned.
-    #[serde(default)]
-    pub starved: Option<Timestamp>,
-}
-
-impl Breaker {
-    /// How many abandoned launches in a row open it.
-    pub const OPENS_AT: u32 = 3;
-
-    /// Whether failed launches are held instead of abandoned.
-    pub fn is_open(&self) -> bool {
-        self.abandoned >= Self::OPENS_AT
-    }
-}
+use crate::{
+    Backlog, Breaker, GroupName, GroupRecord, InstanceId, JobId, Member, Notice, Pool, PoolName, Surge,
+    workload::GroupShapes,
+};
 
 /// Each pool's settings, or why they cannot be read. Unreadable settings do not make a group adopted.
 pub type Pools = BTreeMap<PoolName, Result<Pool, String>>;
@@ -56,6 +30,14 @@ pub struct Records {
     pub surges: BTreeMap<JobId, Surge>,
     /// The [keys](Surge::key) of the surges that cannot be read, with the reason. Those jobs get no new surge.
     pub unreadable_surges: BTreeMap<String, String>,
+    /// What Muster is doing to each group by its own choice.
+    pub groups: BTreeMap<GroupName, GroupRecord>,
+    /// Groups whose record of that cannot be read, with the reason. Nothing is done to them by choice.
+    pub unreadable_groups: BTreeMap<GroupName, String>,
+    /// The shapes of the nodes of the groups that Muster sizes.
+    pub shapes: BTreeMap<GroupName, GroupShapes>,
+    /// The work for which no room is coming.
+    pub backlog: Backlog,
 }
 
 /// One write to the table.
@@ -71,4 +53,10 @@ pub enum Change {
     EndSurge(Surge),
     /// Delete a notice.
     Consume(Notice),
+    /// Store a group's record.
+    Group(Box<GroupRecord>),
+    /// Store the shapes of a group's nodes.
+    Shapes(GroupShapes),
+    /// Store the backlog.
+    Backlog(Backlog),
 }

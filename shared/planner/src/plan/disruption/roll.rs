@@ -1,0 +1,171 @@
+//! Rolls: replacing the instances whose image or launch template is outdated.
+//!
+//! One goes first. The rest follow when a current instance has passed the launch gate and the first has been drained.
+
+use jiff::Timestamp;
+
+use super::candidate::{Candidate, Disruption};
+use crate::{
+    Cause, Fate, Group, GroupRecord, Images, InstanceId, LifecycleState, Member, Mode, Read, RemovalReason, Roll,
+    RollOrder, RollStatus, RollStop, Seen, Wait,
+    checks::capacity::Capacity,
+    pass::{Blocked, Pass, Step},
+    timing::{ANY_AGE, CLEARANCE_MAX_AGE, IDLE_POLL, IMAGES_POLL, MAX_LAG, ROLL_ORDER_LIFETIME},
+};
+
+/// Brings each group's roll up to date, and returns the instances to replace next, oldest first.
+pub fn candidates<'a>(pass: &mut Pass<'a>) -> Vec<Candidate<'a>> {
+    let mut all = Vec::new();
+    for group in pass.listed_groups().filter(|group| group.mode == Mode::Manage && group.is_of_nomad_clients()) {
+        take_order(pass, group);
+        let mut roll = pass.cluster.groups.record(&group.name).and_then(|record| record.roll.clone());
+        let next = advance(pass, group, &mut roll);
+        if let Some(roll) = &mut roll {
+            match &next {
+                // It is for the budget to say why a candidate waits.
+                Ok(next) if !next.is_empty() => {}
+                Err(Blocked::Briefly) if roll.is_running() => {}
+                Err(Blocked::On(wait)) if roll.is_running() => roll.waits = Some(wait.clone()),
+                _ => roll.waits = None,
+            }
+        }
+        pass.cluster.groups.change(&group.name, |record| record.roll = roll);
+        all.extend(next.unwrap_or_default());
+    }
+    let disruption = Disruption::Remove(RemovalReason::Drift);
+    all.into_iter().map(|instance| Candidate { instance, disruption }).collect()
+}
+
+fn orders<'a>(pass: &Pass<'a>, as_of: Timestamp) -> Step<&'a Vec<RollOrder>> {
+    pass.poll(Read::RollOrders, Some(&pass.observed.roll_orders), as_of, IDLE_POLL)
+}
+
+fn take_order(pass: &mut Pass<'_>, group: &Group) {
+    let mut orders = orders(pass, ANY_AGE).into_iter().flatten();
+    let Some(order) = orders.find(|order| order.group == group.name && pass.now < order.at + ROLL_ORDER_LIFETIME)
+    else {
+        return;
+    };
+    let now = pass.now;
+    pass.cluster.groups.change(&group.name, |record| {
+        if record.last_order.replace(order.at) == Some(order.at) {
+            return;
+        }
+        match &mut record.roll {
+            Some(roll) if order.cancels && roll.status != RollStatus::Done => roll.status = RollStatus::Cancelled,
+            _ if order.cancels => {}
+            Some(roll) if roll.is_running() => roll.is_ordered = true,
+            roll => *roll = Some(Roll::new(now, true, None)),
+        }
+    });
+}
+
+fn advance(pass: &Pass<'_>, group: &Group, slot: &mut Option<Roll>) -> Step<Vec<InstanceId>> {
+    let is_tagged = group.capacity.replaces_drift;
+    if let Some(roll) = slot.as_mut().filter(|roll| roll.status != RollStatus::Done && !roll.is_ordered && !is_tagged) {
+        roll.status = RollStatus::Cancelled;
+    }
+    if !is_tagged && !slot.as_ref().is_some_and(Roll::is_running) {
+        return Ok(Vec::new());
+    }
+    let seen = pass.observed.images.get(&group.name);
+    let images = pass.poll(Read::Images(group.name.clone()), seen, pass.now - IMAGES_POLL * 2, IMAGES_POLL)?;
+    let census = Census::of(pass, group, images, seen.and_then(Seen::asked));
+
+    let target = Some(images.fingerprint());
+    match slot {
+        Some(roll) if roll.target.is_none() => roll.target = target,
+        Some(roll) if roll.target == target && roll.status != RollStatus::Done => {}
+        // What the first instance has proved, or what has failed, was another image.
+        Some(roll) if roll.status != RollStatus::Done => {
+            *roll = Roll::new(pass.now, roll.is_ordered && roll.is_running(), target)
+        }
+        _ if !census.outdated.is_empty() => *slot = Some(Roll::new(pass.now, false, target)),
+        _ => {}
+    }
+    let Some(roll) = slot.as_mut().filter(|roll| roll.is_running()) else { return Ok(Vec::new()) };
+    roll.outdated = census.outdated.len();
+    match failure(pass, group, roll, &census) {
+        Some(why) => roll.status = RollStatus::Stopped(why),
+        None => return next(pass, group, roll, &census),
+    }
+    Ok(Vec::new())
+}
+
+fn next(pass: &Pass<'_>, group: &Group, roll: &mut Roll, census: &Census<'_>) -> Step<Vec<InstanceId>> {
+    let record = pass.cluster.groups.record(&group.name);
+    let leaving = Vec::from_iter(record.into_iter().flat_map(being_replaced).filter_map(|id| pass.cluster.member(id)));
+    let is_between_steps = leaving.is_empty() && Capacity::of(pass, group).serving >= group.size();
+    if !roll.is_proven && roll.last.is_some() && is_between_steps {
+        let has_joined = |member: &&Member| member.last_transition(&Cause::Joined) >= roll.last;
+        roll.is_proven = census.current.iter().any(has_joined);
+        // An outdated instance from the warm pool proves nothing, and is no failure either.
+        if !pass.cluster.members_of(&group.name).any(|member| has_joined(&member)) {
+            roll.status = RollStatus::Stopped(RollStop::NoReplacement);
+            return Ok(Vec::new());
+        }
+    }
+    if census.outdated.is_empty() && census.undecided == 0 && is_between_steps {
+        roll.status = RollStatus::Done;
+    }
+    if !roll.is_proven && (!leaving.is_empty() || (roll.last.is_some() && census.undecided > 0)) {
+        return Err(Wait::FirstReplacement.into());
+    }
+    let mut reasons = leaving.iter().filter_map(|member| member.reason.as_ref());
+    if let Some(failing) = reasons.find(|wait| matches!(wait, Wait::CopyFailing(_) | Wait::SurgeFailed(_))) {
+        return Err(failing.clone().into());
+    }
+    // A cancellation must not be missed.
+    orders(pass, pass.now - CLEARANCE_MAX_AGE)?;
+    Ok(census.outdated.iter().map(|member| member.instance.clone()).collect())
+}
+
+fn being_replaced(record: &GroupRecord) -> impl Iterator<Item = &InstanceId> {
+    record.removals.iter().filter(|(_, removal)| removal.reason == RemovalReason::Drift).map(|(instance, _)| instance)
+}
+
+fn failure(pass: &Pass<'_>, group: &Group, roll: &Roll, census: &Census<'_>) -> Option<RollStop> {
+    let failed = pass.cluster.members_of(&group.name).find_map(|member| {
+        let outcome = member.outcome.as_ref().filter(|one| one.cause == Cause::Outdated && one.since >= roll.since);
+        if member.last_transition(&Cause::LaunchFailed) >= Some(roll.since) {
+            Some(RollStop::LaunchFailed(member.instance.clone()))
+        } else {
+            let has_stayed_down = outcome?.work.iter().any(|work| work.fate == Fate::StayedDown);
+            has_stayed_down.then(|| RollStop::WorkFailed(member.instance.clone()))
+        }
+    });
+    // Replacing such an instance would never end.
+    let is_new = |member: &&&Member| member.returned.is_none() && member.arrived() > Some(roll.since + MAX_LAG);
+    failed
+        .or_else(|| census.outdated.iter().find(is_new).map(|member| RollStop::StillOutdated(member.instance.clone())))
+}
+
+/// The instances in service that Muster is not yet having terminated.
+#[derive(Default)]
+struct Census<'p> {
+    current: Vec<&'p Member>,
+    /// Oldest first.
+    outdated: Vec<&'p Member>,
+    undecided: usize,
+}
+
+impl<'p> Census<'p> {
+    fn of(pass: &'p Pass<'_>, group: &Group, images: &Images, asked: Option<Timestamp>) -> Self {
+        let mut census = Self::default();
+        let listed = group.instances.iter().filter(|(_, state)| **state == LifecycleState::InService);
+        for member in listed.filter_map(|(instance, _)| pass.cluster.member(instance)) {
+            if member.has_departed() || pass.cluster.groups.removal_of(member).is_some_and(|one| one.is_sent()) {
+                continue;
+            }
+            // A young instance may come from a template that is newer than what has been read.
+            let is_older_than_read = member.arrived().is_some_and(|arrived| Some(arrived + MAX_LAG * 2) <= asked);
+            match images.is_current(&member.instance, group.templates.get(&member.instance)) {
+                Some(true) => census.current.push(member),
+                Some(false) if is_older_than_read => census.outdated.push(member),
+                Some(false) | None => census.undecided += 1,
+            }
+        }
+        census.outdated.sort_by_key(|member| member.arrived());
+        census
+    }
+}

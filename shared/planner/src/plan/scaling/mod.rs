@@ -1,0 +1,107 @@
+//! Stage: sizes the groups that ask for it. It raises a group at once, and offers unneeded nodes to the budget.
+
+mod raise;
+mod scale_in;
+
+use jiff::Timestamp;
+
+use crate::{
+    Backlog, Group, GroupAssessment, Read, RemovalStage, ScalingMode, WaitingWork,
+    checks::{clearance, scale_ins::ScaleIns},
+    pass::{Blocked, Pass, Step},
+    sizing,
+    timing::{ANY_AGE, SIZING_POLL},
+};
+
+/// How many task groups the stored backlog names.
+const MAX_NAMED: usize = 20;
+
+pub fn run(pass: &mut Pass<'_>) -> ScaleIns {
+    raise::follow_all(pass);
+    scale_in::call_off_stale(pass);
+    let most = pass.listed_groups().map(Group::scaling).max().unwrap_or(ScalingMode::Off);
+    if most == ScalingMode::On && pass.settings.watches_demand {
+        pass.keep_lease();
+        drop(pass.watch(Read::Demand, Some(&pass.observed.demand), ANY_AGE));
+    }
+    let scale_ins = if most == ScalingMode::Off {
+        pass.cluster.groups.put_backlog(Backlog::default());
+        ScaleIns::default()
+    } else {
+        size(pass).unwrap_or_default()
+    };
+    scale_in::cordon_all(pass);
+    scale_ins
+}
+
+fn size(pass: &mut Pass<'_>) -> Step<ScaleIns> {
+    if let Some(asked) = pass.observed.sized.filter(|sized| Some(*sized) == pass.observed.workload.asked()) {
+        rest(pass, asked);
+        return Err(Blocked::Briefly);
+    }
+    let (workload, nodes) = (pass.whole_workload(), pass.nodes(ANY_AGE));
+    let workload =
+        workload.inspect_err(|blocked| scale_in::call_off_if_blind(pass, blocked))?.ok_or(Blocked::Briefly)?;
+    let assessment = sizing::assess(pass, workload, nodes?);
+    let groups = pass
+        .listed_groups()
+        .filter_map(|group| Some((group, assessment.groups.iter().find(|assessed| assessed.name == group.name)?)));
+    let groups = Vec::from_iter(groups);
+    // If an answer refuses a group, the next assessment will give its work to another.
+    let clearances = Vec::from_iter(groups.iter().map(|(group, assessed)| await_clearance(pass, group, assessed)));
+    if clearances.contains(&Err(Blocked::Briefly)) {
+        return Err(Blocked::Briefly);
+    }
+
+    let (mut scale_ins, mut is_settled) = (ScaleIns::default(), true);
+    for ((group, assessed), clearance) in groups.into_iter().zip(clearances) {
+        record(pass, assessed);
+        is_settled &= raise::apply(pass, group, assessed);
+        scale_in::apply(pass, group, assessed, workload, clearance, &mut scale_ins);
+    }
+    pass.cluster.groups.put_backlog(backlog(assessment.waiting));
+
+    let mut removals = pass.cluster.groups.records().flat_map(|record| record.removals.values());
+    if removals.any(|removal| removal.stage == RemovalStage::Emptying) {
+        pass.keep_lease();
+        pass.poll_workload();
+    } else if let Some(asked) = pass.observed.workload.asked().filter(|_| is_settled && scale_ins.due.is_empty()) {
+        rest(pass, asked);
+    }
+    Ok(scale_ins)
+}
+
+/// Leaves the groups as they are until the next workload. That is read sooner if the watch has seen other work wait.
+fn rest(pass: &Pass<'_>, asked: Timestamp) {
+    let changed = pass.observed.demand_changed.filter(|changed| *changed >= asked);
+    pass.mark_sized(asked);
+    pass.want_whole_workload(changed.unwrap_or(asked + SIZING_POLL).max(asked + pass.workload_pace()));
+}
+
+/// Reads what could still forbid the changes that the assessment calls for, if it calls for any.
+fn await_clearance(pass: &Pass<'_>, group: &Group, assessed: &GroupAssessment) -> Step {
+    let has_changes = assessed.target > assessed.desired || scale_in::has_changes(pass, group, assessed);
+    if assessed.mode != ScalingMode::On || !has_changes {
+        return Ok(());
+    }
+    // Both are asked for at once.
+    match (clearance::may_resize(pass, group).map(drop), clearance::await_no_rollout(pass, group)) {
+        (Err(Blocked::Briefly), _) | (_, Err(Blocked::Briefly)) => Err(Blocked::Briefly),
+        (right, rollout) => right.and(rollout),
+    }
+}
+
+fn record(pass: &mut Pass<'_>, assessed: &GroupAssessment) {
+    pass.cluster.groups.put_shapes(&assessed.name, &assessed.shapes);
+    pass.cluster.groups.change(&assessed.name, |record| {
+        record.would_add = if assessed.mode == ScalingMode::On { 0 } else { assessed.target - assessed.desired };
+        (record.hindrance, record.shortfall) = (assessed.hindrance.clone(), assessed.shortfall);
+    });
+}
+
+fn backlog(mut work: Vec<WaitingWork>) -> Backlog {
+    work.retain(|work| work.outlook.is_stuck());
+    let copies = work.iter().map(|work| work.copies).sum();
+    work.truncate(MAX_NAMED);
+    Backlog { work, copies }
+}
