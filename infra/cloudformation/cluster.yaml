@@ -14,6 +14,11 @@ Metadata:
         Parameters:
           [ServerCount, ServerInstanceType, ClientCount, ClientInstanceType, ClientMetadataHopLimit, ClientBlockMetadata,
            OperatingSystem, ImageRevision, ClientHeartbeatTimeout]
+      - Label: {default: What Muster decides}
+        Parameters:
+          [ClientScaling, ClientMinSize, ClientMaxSize, ClientSpare, ClientScaleInAfter, ClientRepairAfter, ClientUpdates,
+           ClientDrift, ClientDisruptionBudget, ClientDisruptionWindow, ServerDisruptionBudget, ServerDisruptionWindow,
+           ControllerWatch, ControllerImageParameters]
       - Label: {default: Nomad and Consul}
         Parameters:
           [NomadVersion, ConsulVersion, NomadRegion, NomadDatacenter, ConsulDatacenter, EnableConsulServiceMesh, Mirror,
@@ -52,6 +57,17 @@ Parameters:
     Default: 256
     MinValue: 128
     MaxValue: 10240
+  ControllerWatch:
+    Type: String
+    Description: Whether to scale out within seconds, not a minute. The function then always runs; docs/deploy.md has the cost.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  ControllerImageParameters:
+    Type: String
+    Description: The ARNs, with commas, of your own parameters that the launch templates of adopted groups name with resolve:ssm.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:ssm:[a-z0-9-]+:[0-9]{12}:parameter/[A-Za-z0-9_./-]+(, ?(?=arn)|$))*"
+    ConstraintDescription: must be ARNs of parameters, with commas, and with no wildcard, version or label
 
   VpcCidr:
     Type: String
@@ -91,7 +107,7 @@ Parameters:
     Default: m5.large
   ClientCount:
     Type: String
-    Description: How many clients.
+    Description: How many clients, unless ClientScaling is on.
     Default: "3"
     AllowedPattern: "[0-9]+"
   ClientHeartbeatTimeout:
@@ -123,6 +139,76 @@ Parameters:
     Type: String
     Description: Any text. Change it to move to the newest image.
     Default: ""
+
+  ClientMinSize:
+    Type: String
+    Description: The fewest clients, which may be 0. If empty, ClientCount.
+    Default: ""
+    AllowedPattern: "[0-9]*"
+  ClientMaxSize:
+    Type: String
+    Description: The most clients. If empty, ClientCount.
+    Default: ""
+    AllowedPattern: "[0-9]*"
+  ClientUpdates:
+    Type: String
+    Description: How a change reaches running clients. With rolling, the stack's update replaces them. manual leaves them to you, or to ClientDrift.
+    Default: rolling
+    AllowedValues: [rolling, manual]
+  ClientScaling:
+    Type: String
+    Description: With on, Muster sizes the clients to their work, from ClientMinSize to ClientMaxSize. With observe, it only reports. If empty, off.
+    Default: ""
+    AllowedValues: ["", "off", observe, "on"]
+  ClientSpare:
+    Type: String
+    Description: Room that scaling keeps free, as whole nodes (2) or a share (15%). If empty, none.
+    Default: ""
+    AllowedPattern: "([0-9]{1,3}|1000|([1-8]?[0-9]|90)%)?"
+    ConstraintDescription: must be a number of nodes up to 1000, or a share up to 90%
+  ClientScaleInAfter:
+    Type: String
+    Description: How long a node must have been unneeded before scaling removes it. If empty, 10m.
+    Default: ""
+    AllowedPattern: "([0-9]{1,2}d)?([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?"
+    ConstraintDescription: must be a duration under 100d, such as 90s, 15m or 1h30m
+  ClientRepairAfter:
+    Type: String
+    Description: How long a node may be down before its instance is replaced, such as 15m. If empty or off, it never is.
+    Default: ""
+    AllowedPattern: "off|([0-9]{1,2}d)?([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?"
+    ConstraintDescription: must be off, or a duration under 100d, such as 90s, 15m or 1h30m
+  ClientDrift:
+    Type: String
+    Description: With replace, and ClientUpdates manual, Muster replaces outdated nodes within the budget and the window. If empty, ignore.
+    Default: ""
+    AllowedValues: ["", ignore, replace]
+  ClientDisruptionBudget:
+    Type: String
+    Description: How many clients Muster may remove by its own choice at once, such as 2, 25% or 0. If empty, a tenth.
+    Default: ""
+    AllowedPattern: "([0-9]{1,4}|([0-9]{1,2}|100)%)?"
+    ConstraintDescription: must be a whole number, or a share up to 100%
+  ClientDisruptionWindow:
+    Type: String
+    Description: When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. If empty, always.
+    Default: ""
+    AllowedPattern: "always|(((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(, ?(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*( ([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))( (UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+))?(; ?|$))*"
+    MaxLength: 256
+    ConstraintDescription: must be days, hours or both, and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun
+  ServerDisruptionBudget:
+    Type: String
+    Description: How many servers Muster may remove by its own choice at once, such as 2, 25% or 0. If empty, a tenth.
+    Default: ""
+    AllowedPattern: "([0-9]{1,4}|([0-9]{1,2}|100)%)?"
+    ConstraintDescription: must be a whole number, or a share up to 100%
+  ServerDisruptionWindow:
+    Type: String
+    Description: When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. If empty, always.
+    Default: ""
+    AllowedPattern: "always|(((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(, ?(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*( ([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))( (UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+))?(; ?|$))*"
+    MaxLength: 256
+    ConstraintDescription: must be days, hours or both, and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun
 
   NomadVersion:
     Type: String
@@ -219,12 +305,17 @@ Rules:
         AssertDescription: >-
           Without NAT gateways, only Amazon-Linux-2023 reaches its packages. Choose that OperatingSystem, or NAT gateways,
           or set OwnInternetRoute if you have added a route.
-  # The store's stack would say so too, but only after the servers have been made.
+  # The nested stacks would say these too, but only after the servers have been made.
   RootOnOntap:
     RuleCondition: !Equals [!Ref StorageType, ontap]
     Assertions:
       - Assert: !Equals [!Ref StorageRootAccess, "true"]
         AssertDescription: CloudFormation cannot change ONTAP's export policy. Leave StorageRootAccess true, and set -superuser none in ONTAP.
+  RoomToScale:
+    RuleCondition: !Equals [!Ref ClientScaling, "on"]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref ClientMaxSize, ""]]
+        AssertDescription: ClientScaling needs ClientMaxSize.
 
 Conditions:
   HasBucket: !Not [!Equals [!Ref ReleaseBucket, ""]]
@@ -267,8 +358,12 @@ Resources:
         ReleasePrefix: !Ref ReleasePrefix
         Architecture: !Ref Architecture
         ControllerMemorySize: !Ref ControllerMemorySize
+        ControllerWatch: !Ref ControllerWatch
+        ControllerImageParameters: !Ref ControllerImageParameters
         ServerCount: !Ref ServerCount
         ServerInstanceType: !Ref ServerInstanceType
+        DisruptionBudget: !Ref ServerDisruptionBudget
+        DisruptionWindow: !Ref ServerDisruptionWindow
         OperatingSystem: !Ref OperatingSystem
         ImageRevision: !Ref ImageRevision
         NomadVersion: !Ref NomadVersion
@@ -321,6 +416,16 @@ Resources:
         QSS3BucketName: !If [HasBucket, !Ref ReleaseBucket, !Sub "muster-${AWS::AccountId}-${AWS::Region}"]
         QSS3KeyPrefix: !Ref ReleasePrefix
         NomadClientNodeCount: !Ref ClientCount
+        NomadClientMinSize: !Ref ClientMinSize
+        NomadClientMaxSize: !Ref ClientMaxSize
+        NodeUpdates: !Ref ClientUpdates
+        Scaling: !Ref ClientScaling
+        Spare: !Ref ClientSpare
+        ScaleInAfter: !Ref ClientScaleInAfter
+        RepairAfter: !Ref ClientRepairAfter
+        Drift: !Ref ClientDrift
+        DisruptionBudget: !Ref ClientDisruptionBudget
+        DisruptionWindow: !Ref ClientDisruptionWindow
         HeartbeatTimeout: !Ref ClientHeartbeatTimeout
         NomadClientInstanceType: !Ref ClientInstanceType
         NomadClientAMIOS: !Ref OperatingSystem

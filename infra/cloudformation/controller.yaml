@@ -21,6 +21,8 @@ Metadata:
           [SwarmManagerTag, SwarmAddress, SwarmPort, SwarmCaCertificate, SwarmCertificate, SwarmKey, SwarmTlsServerName]
       - Label: {default: Timing}
         Parameters: [JoinTimeout, StopGrace, RegistrationGrace, RebalanceHold, Retention]
+      - Label: {default: Scaling and drift}
+        Parameters: [Watch, ImageParameters]
       - Label: {default: Alarms}
         Parameters: [AlarmTopic, AlarmEmail, DocsUrl]
       - Label: {default: Functions}
@@ -215,6 +217,18 @@ Parameters:
     Default: ""
     AllowedPattern: "[A-Za-z0-9_.-]*"
 
+  Watch:
+    Type: String
+    Description: Whether to scale out within seconds, not a minute. The function then always runs; docs/deploy.md has the cost.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  ImageParameters:
+    Type: CommaDelimitedList
+    Description: The ARNs of your own parameters that launch templates name with resolve:ssm, so that Muster sees a new image.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:ssm:[a-z0-9-]+:[0-9]{12}:parameter/[A-Za-z0-9_./-]+)?"
+    ConstraintDescription: must be ARNs of parameters, with no wildcard, version or label
+
   AlarmTopic:
     Type: String
     Description: The ARN of an SNS topic for the alarms. If empty, one is made.
@@ -336,6 +350,7 @@ Conditions:
     - !Condition HasSwarmCertificate
     - !Condition HasSwarmKey
   HasKmsKey: !Not [!Equals [!Ref SecretsKmsKey, ""]]
+  HasImageParameters: !Not [!Equals [!Join ["", !Ref ImageParameters], ""]]
   MakesTopic: !Equals [!Ref AlarmTopic, ""]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
 
@@ -419,6 +434,7 @@ Resources:
           MUSTER_REGISTRATION_GRACE: !Ref RegistrationGrace
           MUSTER_REBALANCE_HOLD: !Ref RebalanceHold
           MUSTER_RETENTION: !Ref Retention
+          MUSTER_WATCH: !Ref Watch
           MUSTER_VPC_ID: !Ref Vpc
           MUSTER_KMS_KEY: !Ref SecretsKmsKey
           MUSTER_NOMAD_SERVER_TAG: !Ref NomadServerTag
@@ -476,14 +492,26 @@ Resources:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeInstanceRefreshes
                   - autoscaling:DescribeLifecycleHooks
+                  - autoscaling:DescribeScalingActivities
                   - autoscaling:DescribeWarmPool
                   - ec2:DescribeInstances
+                  - ec2:DescribeLaunchTemplateVersions
                 Resource: "*"
+              # EC2 resolves a launch template's resolve:ssm image with its caller's rights.
+              - Sid: ResolvePublicImages
+                Effect: Allow
+                Action: ssm:GetParameters
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
+              - !If
+                - HasImageParameters
+                - {Sid: ResolveOwnImages, Effect: Allow, Action: ssm:GetParameters, Resource: !Ref ImageParameters}
+                - !Ref AWS::NoValue
               - Sid: ChangeOwnGroups
                 Effect: Allow
                 Action:
                   - autoscaling:CompleteLifecycleAction
                   - autoscaling:RecordLifecycleActionHeartbeat
+                  - autoscaling:SetDesiredCapacity
                   - autoscaling:TerminateInstanceInAutoScalingGroup
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*
                 Condition:
@@ -524,9 +552,7 @@ Resources:
                 - HasSecrets
                 - Sid: ReadOwnSecrets
                   Effect: Allow
-                  Action:
-                    - secretsmanager:GetSecretValue
-                    - ssm:GetParameter
+                  Action: [secretsmanager:GetSecretValue, ssm:GetParameter]
                   Resource:
                     - !If [HasNomadToken, !Ref NomadToken, !Ref AWS::NoValue]
                     - !If [HasNomadHttpAuth, !Ref NomadHttpAuth, !Ref AWS::NoValue]
@@ -579,10 +605,7 @@ Resources:
               Statement:
                 - Sid: FollowCommands
                   Effect: Allow
-                  Action:
-                    - ssm:DescribeInstanceInformation
-                    - ssm:GetCommandInvocation
-                    - ssm:ListCommandInvocations
+                  Action: [ssm:DescribeInstanceInformation, ssm:GetCommandInvocation, ssm:ListCommandInvocations]
                   Resource: "*"
                 # A command needs both its document and its instances.
                 - Sid: SendShellScripts
@@ -610,9 +633,7 @@ Resources:
               Statement:
                 - Sid: KeepJoinTokens
                   Effect: Allow
-                  Action:
-                    - ssm:GetParameter
-                    - ssm:PutParameter
+                  Action: [ssm:GetParameter, ssm:PutParameter]
                   Resource:
                     - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/muster/${ClusterName}/swarm-worker-token
                     - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/muster/${ClusterName}/swarm-manager-token
@@ -664,9 +685,7 @@ Resources:
             Statement:
               - Sid: FindImages
                 Effect: Allow
-                Action:
-                  - ec2:DescribeImages
-                  - ec2:DescribeInstanceTypes
+                Action: [ec2:DescribeImages, ec2:DescribeInstanceTypes]
                 Resource: "*"
               - Sid: ReadImageIds
                 Effect: Allow
@@ -684,14 +703,10 @@ Resources:
     Metadata:
       checkov:
         skip:
-          - id: CKV_AWS_115
-            comment: A reservation fails in an account with a low quota, and a limit would delay answers to CloudFormation.
-          - id: CKV_AWS_116
-            comment: It answers its own errors to CloudFormation, and a lost request fails the stack at ServiceTimeout.
-          - id: CKV_AWS_117
-            comment: It calls only AWS, and must still answer when the VPC's routes are gone.
-          - id: CKV_AWS_173
-            comment: The variables hold no secret, and Lambda encrypts them with its own key.
+          - {id: CKV_AWS_115, comment: As for AmiLookupFunction.}
+          - {id: CKV_AWS_116, comment: As for AmiLookupFunction.}
+          - {id: CKV_AWS_117, comment: As for AmiLookupFunction.}
+          - {id: CKV_AWS_173, comment: As for AmiLookupFunction.}
     Properties:
       Description: Serves Custom::MusterPool, Custom::MusterCluster and Custom::VpcLookup
       Runtime: provided.al2023
@@ -723,9 +738,7 @@ Resources:
                 Resource: "*"
               - Sid: StorePools
                 Effect: Allow
-                Action:
-                  - dynamodb:DeleteItem
-                  - dynamodb:PutItem
+                Action: [dynamodb:DeleteItem, dynamodb:PutItem]
                 Resource: !GetAtt Table.Arn
               - Sid: MakeSecrets
                 Effect: Allow
@@ -1020,6 +1033,52 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
 
+  DownNodeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub A node of ${ClusterName} is down. See ${DocsUrl}operations.md#a-down-node
+      Namespace: Muster
+      MetricName: DownNodes
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      # A node may be down for a minute before Auto Scaling ends its instance.
+      Statistic: Minimum
+      Period: 60
+      EvaluationPeriods: 5
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  UnplaceableWorkAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub Work in ${ClusterName} can get no node. See ${DocsUrl}operations.md#unplaceable-work
+      Namespace: Muster
+      MetricName: UnplaceableWork
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
+  StoppedRollAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub A roll in ${ClusterName} has stopped. See ${DocsUrl}operations.md#a-stopped-roll
+      Namespace: Muster
+      MetricName: StoppedRolls
+      Dimensions: [{Name: cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!If [MakesTopic, !Ref Alarms, !Ref AlarmTopic]]
+
   SilentScheduleAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -1057,33 +1116,38 @@ Resources:
         {"widgets": [
           {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "${ClusterName}", "alarms": [
             "${StuckHookAlarm.Arn}", "${BlockedDrainAlarm.Arn}", "${ForcedDrainAlarm.Arn}", "${OpenBreakerAlarm.Arn}",
-            "${HeldServerAlarm.Arn}", "${SilentScheduleAlarm.Arn}", "${DeadLetterAlarm.Arn}"]}},
+            "${HeldServerAlarm.Arn}", "${DownNodeAlarm.Arn}", "${UnplaceableWorkAlarm.Arn}", "${StoppedRollAlarm.Arn}",
+            "${SilentScheduleAlarm.Arn}", "${DeadLetterAlarm.Arn}"]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Seconds to join and to drain", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
-              ["Muster", "TimeToJoin", "cluster", "${ClusterName}"],
-              ["Muster", "TimeToDrain", "cluster", "${ClusterName}"]]}},
+            ["Muster", "TimeToJoin", "cluster", "${ClusterName}"],
+            ["Muster", "TimeToDrain", "cluster", "${ClusterName}"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Seconds that the oldest hook has waited", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
-              ["Muster", "OldestHook", "cluster", "${ClusterName}"]]}},
+            ["Muster", "OldestHook", "cluster", "${ClusterName}"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Waiting for an operator", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
-              ["Muster", "StuckHooks", "cluster", "${ClusterName}"],
-              ["Muster", "OpenBreakers", "cluster", "${ClusterName}"],
-              ["Muster", "BlockedDrains", "cluster", "${ClusterName}"],
-              ["Muster", "HeldServers", "cluster", "${ClusterName}"]]}},
+            ["Muster", "StuckHooks", "cluster", "${ClusterName}"],
+            ["Muster", "OpenBreakers", "cluster", "${ClusterName}"],
+            ["Muster", "BlockedDrains", "cluster", "${ClusterName}"],
+            ["Muster", "HeldServers", "cluster", "${ClusterName}"],
+            ["Muster", "DownNodes", "cluster", "${ClusterName}"],
+            ["Muster", "CordonedNodes", "cluster", "${ClusterName}"],
+            ["Muster", "UnplaceableWork", "cluster", "${ClusterName}"],
+            ["Muster", "StoppedRolls", "cluster", "${ClusterName}"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Forced drains and abandoned launches", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
-              ["Muster", "ForcedDrains", "cluster", "${ClusterName}"],
-              ["Muster", "AbandonedLaunches", "cluster", "${ClusterName}"]]}},
+            ["Muster", "ForcedDrains", "cluster", "${ClusterName}"],
+            ["Muster", "AbandonedLaunches", "cluster", "${ClusterName}"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Passes and failures", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
-              ["Muster", "ScheduledPasses", "cluster", "${ClusterName}"],
-              ["Muster", "FailedReads", "cluster", "${ClusterName}"],
-              ["AWS/Lambda", "Errors", "FunctionName", "${LifecycleFunction}"],
-              ["AWS/Lambda", "Throttles", "FunctionName", "${LifecycleFunction}"]]}},
+            ["Muster", "ScheduledPasses", "cluster", "${ClusterName}"],
+            ["Muster", "FailedReads", "cluster", "${ClusterName}"],
+            ["AWS/Lambda", "Errors", "FunctionName", "${LifecycleFunction}"],
+            ["AWS/Lambda", "Throttles", "FunctionName", "${LifecycleFunction}"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Dead letters", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
-              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetters.QueueName}"]]}}
+            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetters.QueueName}"]]}}
         ]}
 
 # A stack that imports one of these keeps the controller from being deleted before it.

@@ -13,7 +13,9 @@ Metadata:
       - Label: {default: Access}
         Parameters: [PublicAccessCidrs, SshCidr, KeyPairName, GenerateKeyPair, BastionUserData]
       - Label: {default: Nodes of each cluster}
-        Parameters: [NodeInstanceType, MinSize, MaxSize, ImageRevision, DrainDeadline, HeartbeatTimeout]
+        Parameters:
+          [NodeInstanceType, MinSize, MaxSize, ImageRevision, DrainDeadline, HeartbeatTimeout, DisruptionBudget,
+           DisruptionWindow]
       - Label: {default: Alarms}
         Parameters: [AlarmTopic, AlarmEmail]
 
@@ -128,6 +130,19 @@ Parameters:
     Default: 300
     MinValue: 180
     MaxValue: 7200
+  DisruptionBudget:
+    Type: String
+    Description: How many nodes of a cluster Muster may remove by its own choice at once, such as 2, 25% or 0. If empty, a tenth.
+    Default: ""
+    AllowedPattern: "([0-9]{1,4}|([0-9]{1,2}|100)%)?"
+    ConstraintDescription: must be a whole number, or a share up to 100%
+  DisruptionWindow:
+    Type: String
+    Description: When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. If empty, always.
+    Default: ""
+    AllowedPattern: "always|(((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(, ?(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*( ([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))( (UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+))?(; ?|$))*"
+    MaxLength: 256
+    ConstraintDescription: must be days, hours or both, and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun
 
   AlarmTopic:
     Type: String
@@ -205,6 +220,8 @@ Resources:
         ImageRevision: !Ref ImageRevision
         DrainDeadline: !Ref DrainDeadline
         HeartbeatTimeout: !Ref HeartbeatTimeout
+        DisruptionBudget: !Ref DisruptionBudget
+        DisruptionWindow: !Ref DisruptionWindow
         AlarmTopic: !Ref AlarmTopic
         AlarmEmail: !Ref AlarmEmail
 
@@ -234,6 +251,8 @@ Resources:
         ImageRevision: !Ref ImageRevision
         DrainDeadline: !Ref DrainDeadline
         HeartbeatTimeout: !Ref HeartbeatTimeout
+        DisruptionBudget: !Ref DisruptionBudget
+        DisruptionWindow: !Ref DisruptionWindow
         AlarmTopic: !Ref AlarmTopic
         # A topic that they share needs one subscription.
         AlarmEmail: !If [MakesTopics, !Ref AlarmEmail, ""]
@@ -264,6 +283,8 @@ Resources:
         ImageRevision: !Ref ImageRevision
         DrainDeadline: !Ref DrainDeadline
         HeartbeatTimeout: !Ref HeartbeatTimeout
+        DisruptionBudget: !Ref DisruptionBudget
+        DisruptionWindow: !Ref DisruptionWindow
         AlarmTopic: !Ref AlarmTopic
         AlarmEmail: !If [MakesTopics, !Ref AlarmEmail, ""]
 

@@ -14,7 +14,8 @@ Metadata:
         Parameters: [PublicAccessCidrs, BastionRoleArn]
       - Label: {default: Nodes}
         Parameters:
-          [NodeInstanceType, MinSize, MaxSize, ImageRevision, DrainDeadline, HeartbeatTimeout, DataVolumeSize, NodeLabels]
+          [NodeInstanceType, MinSize, MaxSize, ImageRevision, DrainDeadline, HeartbeatTimeout, DisruptionBudget,
+           DisruptionWindow, DataVolumeSize, NodeLabels]
       - Label: {default: Alarms}
         Parameters: [AlarmTopic, AlarmEmail]
 
@@ -103,6 +104,19 @@ Parameters:
     Default: 300
     MinValue: 180
     MaxValue: 7200
+  DisruptionBudget:
+    Type: String
+    Description: How many nodes Muster may remove by its own choice at once, such as 2, 25% or 0. If empty, a tenth.
+    Default: ""
+    AllowedPattern: "([0-9]{1,4}|([0-9]{1,2}|100)%)?"
+    ConstraintDescription: must be a whole number, or a share up to 100%
+  DisruptionWindow:
+    Type: String
+    Description: When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. If empty, always.
+    Default: ""
+    AllowedPattern: "always|(((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(, ?(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*( ([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))( (UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+))?(; ?|$))*"
+    MaxLength: 256
+    ConstraintDescription: must be days, hours or both, and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun
   DataVolumeSize:
     Type: Number
     Description: The size of a node's disk for images and containers, in GiB.
@@ -138,6 +152,8 @@ Conditions:
   HasBucket: !Not [!Equals [!Ref ReleaseBucket, ""]]
   HasPublicEndpoint: !Not [!Equals [!Ref PublicAccessCidrs, none]]
   HasBastion: !Not [!Equals [!Ref BastionRoleArn, ""]]
+  HasDisruptionBudget: !Not [!Equals [!Ref DisruptionBudget, ""]]
+  HasDisruptionWindow: !Not [!Equals [!Ref DisruptionWindow, ""]]
 
 Resources:
   Cluster:
@@ -342,6 +358,14 @@ Resources:
         - {Key: "muster:cluster", Value: !GetAtt Controller.Outputs.ClusterName, PropagateAtLaunch: false}
         - {Key: "muster:role", Value: kubernetes-node, PropagateAtLaunch: false}
         - {Key: "muster:drain-deadline", Value: !Ref DrainDeadline, PropagateAtLaunch: false}
+        - !If
+          - HasDisruptionBudget
+          - {Key: "muster:disruption-budget", Value: !Ref DisruptionBudget, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionWindow
+          - {Key: "muster:disruption-window", Value: !Ref DisruptionWindow, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
 
   # The hooks are made last, because Muster cannot see the first nodes join: it has no rights in the cluster yet.
   # So they are also deleted first, and no drain holds up a deletion, in which pods would have nowhere to go.

@@ -19,7 +19,9 @@ Metadata:
       - Label: {default: Windows workers}
         Parameters: [WindowsCount, WindowsVersion, WindowsInstanceType, WindowsVolumeSize]
       - Label: {default: All hosts}
-        Parameters: [OperatingSystem, ImageRevision, DrainDeadline, HeartbeatTimeout, KubernetesClusterTag]
+        Parameters:
+          [OperatingSystem, ImageRevision, DrainDeadline, HeartbeatTimeout, DisruptionBudget, DisruptionWindow,
+           KubernetesClusterTag]
       - Label: {default: Mirantis}
         Parameters: [McrVersion, McrRepository, McrWindowsInstaller, MkeVersion, MsrVersion]
       - Label: {default: Secrets}
@@ -180,6 +182,19 @@ Parameters:
     Default: 300
     MinValue: 180
     MaxValue: 7200
+  DisruptionBudget:
+    Type: String
+    Description: How many hosts of a group Muster may remove by its own choice at once, such as 2, 25% or 0. If empty, a tenth.
+    Default: ""
+    AllowedPattern: "([0-9]{1,4}|([0-9]{1,2}|100)%)?"
+    ConstraintDescription: must be a whole number, or a share up to 100%
+  DisruptionWindow:
+    Type: String
+    Description: When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. If empty, always.
+    Default: ""
+    AllowedPattern: "always|(((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(, ?(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*( ([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))( (UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+))?(; ?|$))*"
+    MaxLength: 256
+    ConstraintDescription: must be days, hours or both, and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun
   KubernetesClusterTag:
     Type: String
     Description: The value of the hosts' tag kubernetes.io/cluster/<ClusterName>, which Kubernetes' AWS provider needs.
@@ -259,6 +274,8 @@ Conditions:
   HasWorkers: !Not [!Equals [!Ref WorkerCount, "0"]]
   HasRegistry: !Not [!Equals [!Ref RegistryCount, "0"]]
   HasWindows: !Not [!Equals [!Ref WindowsCount, "0"]]
+  HasDisruptionBudget: !Not [!Equals [!Ref DisruptionBudget, ""]]
+  HasDisruptionWindow: !Not [!Equals [!Ref DisruptionWindow, ""]]
 
 # Muster founds a swarm only while no instance of the cluster is in service, so every other group waits for the
 # managers'. A deletion then drains those groups while the managers remain.
@@ -460,6 +477,14 @@ Resources:
         - {Key: "muster:cluster", Value: !Ref ClusterName, PropagateAtLaunch: true}
         - {Key: "muster:role", Value: swarm-manager, PropagateAtLaunch: true}
         - {Key: "muster:drain-deadline", Value: !Ref DrainDeadline, PropagateAtLaunch: false}
+        - !If
+          - HasDisruptionBudget
+          - {Key: "muster:disruption-budget", Value: !Ref DisruptionBudget, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionWindow
+          - {Key: "muster:disruption-window", Value: !Ref DisruptionWindow, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
         - {Key: "muster:pool", Value: !Ref ManagerPool, PropagateAtLaunch: false}
         - {Key: "muster:user", Value: ubuntu, PropagateAtLaunch: false}
 
@@ -578,6 +603,14 @@ Resources:
         - {Key: "muster:cluster", Value: !Ref ClusterName, PropagateAtLaunch: true}
         - {Key: "muster:role", Value: swarm-worker, PropagateAtLaunch: true}
         - {Key: "muster:drain-deadline", Value: !Ref DrainDeadline, PropagateAtLaunch: false}
+        - !If
+          - HasDisruptionBudget
+          - {Key: "muster:disruption-budget", Value: !Ref DisruptionBudget, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionWindow
+          - {Key: "muster:disruption-window", Value: !Ref DisruptionWindow, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
         - {Key: "muster:pool", Value: !Ref WorkerPool, PropagateAtLaunch: false}
         - {Key: "muster:user", Value: ubuntu, PropagateAtLaunch: false}
 
@@ -635,6 +668,14 @@ Resources:
         - {Key: "muster:cluster", Value: !Ref ClusterName, PropagateAtLaunch: true}
         - {Key: "muster:role", Value: swarm-worker, PropagateAtLaunch: true}
         - {Key: "muster:drain-deadline", Value: !Ref DrainDeadline, PropagateAtLaunch: false}
+        - !If
+          - HasDisruptionBudget
+          - {Key: "muster:disruption-budget", Value: !Ref DisruptionBudget, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionWindow
+          - {Key: "muster:disruption-window", Value: !Ref DisruptionWindow, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
         - {Key: "muster:pool", Value: !Ref WorkerPool, PropagateAtLaunch: false}
         - {Key: "muster:user", Value: ubuntu, PropagateAtLaunch: false}
         - {Key: "muster:launchpad-role", Value: msr, PropagateAtLaunch: false}
@@ -757,6 +798,14 @@ Resources:
         - {Key: "muster:cluster", Value: !Ref ClusterName, PropagateAtLaunch: true}
         - {Key: "muster:role", Value: swarm-worker, PropagateAtLaunch: true}
         - {Key: "muster:drain-deadline", Value: !Ref DrainDeadline, PropagateAtLaunch: false}
+        - !If
+          - HasDisruptionBudget
+          - {Key: "muster:disruption-budget", Value: !Ref DisruptionBudget, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionWindow
+          - {Key: "muster:disruption-window", Value: !Ref DisruptionWindow, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
         - {Key: "muster:user", Value: Administrator, PropagateAtLaunch: false}
         - {Key: "muster:connection", Value: winrm, PropagateAtLaunch: false}
 

@@ -10,6 +10,8 @@ Metadata:
         Parameters: [QSS3BucketName, QSS3KeyPrefix]
       - Label: {default: Size}
         Parameters: [NomadClientNodeCount, NomadClientMinSize, NomadClientMaxSize, TargetCpuPercent]
+      - Label: {default: What Muster decides}
+        Parameters: [Scaling, Spare, ScaleInAfter, RepairAfter, Drift, DisruptionBudget, DisruptionWindow]
       - Label: {default: Instances}
         Parameters:
           [NomadClientInstanceType, NomadClientInstanceType2, NomadClientInstanceType3, NomadClientInstanceType4,
@@ -37,7 +39,8 @@ Metadata:
            DrainDeadline, HeartbeatTimeout, NodeUpdates, UpdateBatchSize, UpdateMinInService]
       - Label: {default: Controller}
         Parameters:
-          [ControllerStackName, ControllerMemorySize, ControllerNomadToken, ControllerConsulToken, AlarmTopic, AlarmEmail]
+          [ControllerStackName, ControllerMemorySize, ControllerWatch, ControllerImageParameters, ControllerNomadToken,
+           ControllerConsulToken, AlarmTopic, AlarmEmail]
 
 Parameters:
   PrivateSubnet1ID:
@@ -66,7 +69,7 @@ Parameters:
 
   NomadClientNodeCount:
     Type: String
-    Description: The desired number of nodes. Creation waits until they have joined.
+    Description: The desired number of nodes, unless the group scales. Creation waits until they have joined.
     Default: "3"
     AllowedPattern: "[0-9]+"
   NomadClientMinSize:
@@ -81,10 +84,52 @@ Parameters:
     AllowedPattern: "[0-9]*"
   TargetCpuPercent:
     Type: Number
-    Description: The average CPU use that scaling keeps, starting from the fewest nodes. 0 turns scaling off.
+    Description: The average CPU use that Auto Scaling keeps, starting from the fewest nodes, or 0 for none. Not with Scaling on.
     Default: 0
     MinValue: 0
     MaxValue: 100
+
+  Scaling:
+    Type: String
+    Description: With on, Muster sizes the group to its work, from the fewest nodes to the most. With observe, it only reports. If empty, off.
+    Default: ""
+    AllowedValues: ["", "off", observe, "on"]
+  Spare:
+    Type: String
+    Description: Room that scaling keeps free, as whole nodes (2) or a share (15%). If empty, none.
+    Default: ""
+    AllowedPattern: "([0-9]{1,3}|1000|([1-8]?[0-9]|90)%)?"
+    ConstraintDescription: must be a number of nodes up to 1000, or a share up to 90%
+  ScaleInAfter:
+    Type: String
+    Description: How long a node must have been unneeded before scaling removes it. If empty, 10m.
+    Default: ""
+    AllowedPattern: "([0-9]{1,2}d)?([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?"
+    ConstraintDescription: must be a duration under 100d, such as 90s, 15m or 1h30m
+  RepairAfter:
+    Type: String
+    Description: How long a node may be down before its instance is replaced, such as 15m. If empty or off, it never is.
+    Default: ""
+    AllowedPattern: "off|([0-9]{1,2}d)?([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?"
+    ConstraintDescription: must be off, or a duration under 100d, such as 90s, 15m or 1h30m
+  Drift:
+    Type: String
+    Description: With replace, and NodeUpdates manual, Muster replaces outdated nodes within the budget and the window. If empty, ignore.
+    Default: ""
+    AllowedValues: ["", ignore, replace]
+  DisruptionBudget:
+    Type: String
+    Description: How many nodes Muster may remove by its own choice at once, such as 2, 25% or 0. If empty, a tenth.
+    Default: ""
+    AllowedPattern: "([0-9]{1,4}|([0-9]{1,2}|100)%)?"
+    ConstraintDescription: must be a whole number, or a share up to 100%
+  DisruptionWindow:
+    Type: String
+    Description: When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. If empty, always.
+    Default: ""
+    AllowedPattern: "always|(((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(, ?(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*( ([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))( (UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+))?(; ?|$))*"
+    MaxLength: 256
+    ConstraintDescription: must be days, hours or both, and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun
 
   NomadClientInstanceType:
     Type: String
@@ -397,6 +442,17 @@ Parameters:
     Default: 256
     MinValue: 128
     MaxValue: 10240
+  ControllerWatch:
+    Type: String
+    Description: For this stack's own controller, whether to scale out within seconds, not a minute. The function then always runs; docs/deploy.md has the cost.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  ControllerImageParameters:
+    Type: String
+    Description: The ARNs, with commas, of your own parameters that the launch templates of adopted groups name with resolve:ssm.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:ssm:[a-z0-9-]+:[0-9]{12}:parameter/[A-Za-z0-9_./-]+(, ?(?=arn)|$))*"
+    ConstraintDescription: must be ARNs of parameters, with commas, and with no wildcard, version or label
   ControllerNomadToken:
     Type: String
     Description: For this stack's own controller, the ARN of a parameter or secret with its Nomad token. Nodes cannot read it.
@@ -434,6 +490,18 @@ Rules:
     Assertions:
       - Assert: !Not [!Equals [!Ref NomadClientMaxSize, ""]]
         AssertDescription: TargetCpuPercent needs NomadClientMaxSize.
+  SizedByMuster:
+    RuleCondition: !Equals [!Ref Scaling, "on"]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref NomadClientMaxSize, ""]]
+        AssertDescription: Scaling needs NomadClientMaxSize.
+      - Assert: !Equals [!Ref TargetCpuPercent, "0"]
+        AssertDescription: Scaling and TargetCpuPercent would undo each other's work. Set TargetCpuPercent to 0, or Scaling to observe.
+  WatchOfOwnController:
+    RuleCondition: !Not [!Equals [!Ref ControllerStackName, ""]]
+    Assertions:
+      - Assert: !And [!Equals [!Ref ControllerWatch, "false"], !Equals [!Ref ControllerImageParameters, ""]]
+        AssertDescription: With ControllerStackName, set the watch and the image parameters on that controller's stack instead.
 
 Conditions:
   NestsController: !Equals [!Ref ControllerStackName, ""]
@@ -449,8 +517,16 @@ Conditions:
   HasLogLevel: !Not [!Equals [!Ref AgentLogLevel, ""]]
   HasMinSize: !Not [!Equals [!Ref NomadClientMinSize, ""]]
   HasMaxSize: !Not [!Equals [!Ref NomadClientMaxSize, ""]]
-  Scales: !Not [!Equals [!Ref TargetCpuPercent, "0"]]
+  TracksCpu: !Not [!Equals [!Ref TargetCpuPercent, "0"]]
+  Scales: !Or [!Condition TracksCpu, !Equals [!Ref Scaling, "on"]]
   StartsAtMinSize: !And [!Condition Scales, !Condition HasMinSize]
+  HasScaling: !Not [!Equals [!Ref Scaling, ""]]
+  HasSpare: !Not [!Equals [!Ref Spare, ""]]
+  HasScaleInAfter: !Not [!Equals [!Ref ScaleInAfter, ""]]
+  HasRepairAfter: !Not [!Equals [!Ref RepairAfter, ""]]
+  HasDrift: !Not [!Equals [!Ref Drift, ""]]
+  HasDisruptionBudget: !Not [!Equals [!Ref DisruptionBudget, ""]]
+  HasDisruptionWindow: !Not [!Equals [!Ref DisruptionWindow, ""]]
   HasType2: !Not [!Equals [!Ref NomadClientInstanceType2, ""]]
   HasType3: !Not [!Equals [!Ref NomadClientInstanceType3, ""]]
   HasType4: !Not [!Equals [!Ref NomadClientInstanceType4, ""]]
@@ -500,6 +576,8 @@ Resources:
         AssetBucket: !Ref QSS3BucketName
         AssetPrefix: !Ref QSS3KeyPrefix
         MemorySize: !Ref ControllerMemorySize
+        Watch: !Ref ControllerWatch
+        ImageParameters: !Ref ControllerImageParameters
         SecretsKmsKey: !Ref SecretsKmsKey
         NomadServerTag: !Sub ${NomadEc2RetryTagKey}=${NomadEc2RetryTagValue}
         NomadRegion: !Ref NomadRegion
@@ -609,7 +687,7 @@ Resources:
         - !If [HasSubnet3, !Ref PrivateSubnet3ID, !Ref AWS::NoValue]
       MinSize: !If [HasMinSize, !Ref NomadClientMinSize, !Ref NomadClientNodeCount]
       MaxSize: !If [HasMaxSize, !Ref NomadClientMaxSize, !Ref NomadClientNodeCount]
-      # An update would otherwise undo what scaling has done.
+      # Without it, the group starts at its minimum, and an update, also a rolling one, ends at the size that it found.
       DesiredCapacity: !If [Scales, !Ref AWS::NoValue, !Ref NomadClientNodeCount]
       CapacityRebalance: !If [HasSpot, true, false]
       MixedInstancesPolicy:
@@ -656,10 +734,38 @@ Resources:
         - Key: muster:drain-deadline
           Value: !Ref DrainDeadline
           PropagateAtLaunch: false
+        - !If
+          - HasScaling
+          - {Key: "muster:scaling", Value: !Ref Scaling, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasSpare
+          - {Key: "muster:spare", Value: !Ref Spare, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasScaleInAfter
+          - {Key: "muster:scale-in-after", Value: !Ref ScaleInAfter, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasRepairAfter
+          - {Key: "muster:repair-after", Value: !Ref RepairAfter, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDrift
+          - {Key: "muster:drift", Value: !Ref Drift, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionBudget
+          - {Key: "muster:disruption-budget", Value: !Ref DisruptionBudget, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionWindow
+          - {Key: "muster:disruption-window", Value: !Ref DisruptionWindow, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
 
   NomadClientScaling:
     Type: AWS::AutoScaling::ScalingPolicy
-    Condition: Scales
+    Condition: TracksCpu
     Properties:
       AutoScalingGroupName: !Ref NomadClientASG
       PolicyType: TargetTrackingScaling

@@ -8,8 +8,11 @@ Metadata:
         Parameters: [ClusterName, VpcId, SubnetIds, SecurityGroupId]
       - Label: {default: Release}
         Parameters: [ReleaseBucket, ReleasePrefix, Architecture, ControllerMemorySize]
+      - Label: {default: Scaling and drift of the clients}
+        Parameters: [ControllerWatch, ControllerImageParameters]
       - Label: {default: Servers}
-        Parameters: [ServerCount, ServerInstanceType, OperatingSystem, ImageRevision, RootVolumeSize]
+        Parameters:
+          [ServerCount, ServerInstanceType, OperatingSystem, ImageRevision, RootVolumeSize, DisruptionBudget, DisruptionWindow]
       - Label: {default: Nomad and Consul}
         Parameters:
           [NomadVersion, ConsulVersion, NomadRegion, NomadDatacenter, ConsulDatacenter, Mirror, MirrorSigningKey]
@@ -54,6 +57,17 @@ Parameters:
     Default: 256
     MinValue: 128
     MaxValue: 10240
+  ControllerWatch:
+    Type: String
+    Description: Whether to scale out within seconds, not a minute. The function then always runs; docs/deploy.md has the cost.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  ControllerImageParameters:
+    Type: String
+    Description: The ARNs, with commas, of your own parameters that the launch templates of adopted groups name with resolve:ssm.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:ssm:[a-z0-9-]+:[0-9]{12}:parameter/[A-Za-z0-9_./-]+(, ?(?=arn)|$))*"
+    ConstraintDescription: must be ARNs of parameters, with commas, and with no wildcard, version or label
 
   ServerCount:
     Type: String
@@ -78,6 +92,19 @@ Parameters:
     Description: The size of a server's encrypted disk, in GiB.
     Default: 30
     MinValue: 8
+  DisruptionBudget:
+    Type: String
+    Description: How many servers Muster may remove by its own choice at once, such as 2, 25% or 0. If empty, a tenth.
+    Default: ""
+    AllowedPattern: "([0-9]{1,4}|([0-9]{1,2}|100)%)?"
+    ConstraintDescription: must be a whole number, or a share up to 100%
+  DisruptionWindow:
+    Type: String
+    Description: When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. If empty, always.
+    Default: ""
+    AllowedPattern: "always|(((Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(, ?(Mon|Tue|Wed|Thu|Fri|Sat|Sun)(-(Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*( ([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|([01]?[0-9]|2[0-3]):[0-5][0-9]-(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))( (UTC|[A-Z][A-Za-z]+(/[A-Za-z0-9_+-]+)+))?(; ?|$))*"
+    MaxLength: 256
+    ConstraintDescription: must be days, hours or both, and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun
 
   NomadVersion:
     Type: String
@@ -144,6 +171,8 @@ Conditions:
   HasBucket: !Not [!Equals [!Ref ReleaseBucket, ""]]
   HasFive: !Equals [!Ref ServerCount, "5"]
   HasKmsKey: !Not [!Equals [!Ref SecretsKmsKey, ""]]
+  HasDisruptionBudget: !Not [!Equals [!Ref DisruptionBudget, ""]]
+  HasDisruptionWindow: !Not [!Equals [!Ref DisruptionWindow, ""]]
 
 Resources:
   # It makes the secrets, so it is given their ARNs before they exist.
@@ -164,6 +193,8 @@ Resources:
         AssetPrefix: !Ref ReleasePrefix
         Architecture: !Ref Architecture
         MemorySize: !Ref ControllerMemorySize
+        Watch: !Ref ControllerWatch
+        ImageParameters: !Ref ControllerImageParameters
         SecretsKmsKey: !Ref SecretsKmsKey
         AlarmTopic: !Ref AlarmTopic
         AlarmEmail: !Ref AlarmEmail
@@ -340,6 +371,14 @@ Resources:
         - {Key: "muster:role", Value: nomad-server+consul-server, PropagateAtLaunch: true}
         - {Key: muster-servers, Value: !Ref ClusterName, PropagateAtLaunch: true}
         - {Key: "muster:pool", Value: !Ref ServerPool, PropagateAtLaunch: false}
+        - !If
+          - HasDisruptionBudget
+          - {Key: "muster:disruption-budget", Value: !Ref DisruptionBudget, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
+        - !If
+          - HasDisruptionWindow
+          - {Key: "muster:disruption-window", Value: !Ref DisruptionWindow, PropagateAtLaunch: false}
+          - !Ref AWS::NoValue
 
   ServerLaunchTemplate:
     Type: AWS::EC2::LaunchTemplate

@@ -2,6 +2,7 @@
 #
 # An aws_autoscaling_group removes the tags that it does not list. If Terraform manages the group, give it
 # `lifecycle { ignore_changes = [tag] }`, or its next apply takes it from Muster and leaves the hooks.
+# With scaling on, ignore desired_capacity too, or each apply resets the size.
 
 data "aws_autoscaling_group" "adopted" {
   name = var.group_name
@@ -30,6 +31,17 @@ locals {
     "muster:rebalance"         = var.rebalance
     "muster:scheduled-events"  = var.scheduled_events
     "muster:pool"              = var.pool
+    "muster:spare"             = var.spare
+    "muster:scale-in-after"    = var.scale_in_after
+    "muster:disruption-budget" = var.disruption_budget
+    "muster:disruption-window" = var.disruption_window
+  }
+
+  # These make Muster launch and remove instances by its own choice.
+  switches = {
+    "muster:scaling"      = var.scaling
+    "muster:repair-after" = var.repair_after
+    "muster:drift"        = var.drift
   }
 
   hooks = {
@@ -45,9 +57,12 @@ locals {
   }
 
   own_role = one([for tag in data.aws_autoscaling_group.adopted.tag : tag.value if tag.key == "muster:role"])
+  role     = coalesce(var.role, local.own_role, "nomad-client")
 
   # Servers are found by their instances' tags, so theirs are passed on.
-  has_servers = can(regex("(?i)nomad-server|consul-server|swarm-manager", var.role == null ? local.own_role : var.role))
+  has_servers = can(regex("(?i)nomad-server|consul-server|swarm-manager", local.role))
+
+  is_of_nomad_clients = can(regex("(?i)nomad-client", local.role)) && !local.has_servers
 }
 
 resource "aws_autoscaling_group_tag" "setting" {
@@ -62,6 +77,28 @@ resource "aws_autoscaling_group_tag" "setting" {
   }
 }
 
+resource "aws_autoscaling_group_tag" "switch" {
+  for_each = { for key, value in local.switches : key => value if value != null }
+
+  autoscaling_group_name = var.group_name
+
+  tag {
+    key                 = each.key
+    value               = each.value
+    propagate_at_launch = local.has_servers
+  }
+
+  # In a group that is Muster's already, the budget and the window must be there first.
+  depends_on = [aws_autoscaling_group_tag.setting]
+
+  lifecycle {
+    precondition {
+      condition     = local.is_of_nomad_clients || contains(["off", "ignore"], each.value)
+      error_message = "${each.key} is only for Nomad clients, and the group's role is ${local.role}. Leave its variable out, or correct the role."
+    }
+  }
+}
+
 # The controller may send commands only to instances with this tag. `muster adopt` gives it to those that already run.
 resource "aws_autoscaling_group_tag" "cluster" {
   autoscaling_group_name = var.group_name
@@ -73,7 +110,7 @@ resource "aws_autoscaling_group_tag" "cluster" {
   }
 
   # From this tag on, the others are acted on.
-  depends_on = [aws_autoscaling_group_tag.setting]
+  depends_on = [aws_autoscaling_group_tag.setting, aws_autoscaling_group_tag.switch]
 }
 
 resource "aws_autoscaling_lifecycle_hook" "hook" {

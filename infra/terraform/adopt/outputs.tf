@@ -1,7 +1,7 @@
 output "tags" {
   description = "The tags that it has set on the group."
   value = {
-    for made in concat(values(aws_autoscaling_group_tag.setting), [aws_autoscaling_group_tag.cluster]) :
+    for made in concat(values(aws_autoscaling_group_tag.setting), values(aws_autoscaling_group_tag.switch), [aws_autoscaling_group_tag.cluster]) :
     made.tag[0].key => made.tag[0].value
   }
 }

@@ -125,6 +125,94 @@ variable "pool" {
   }
 }
 
+# What Muster may decide. The first five are only for Nomad clients.
+
+variable "scaling" {
+  description = "Whether Muster sizes the group: off, which is its default, observe or on. With on, the group's own resource must ignore changes to desired_capacity."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.scaling == null || can(regex("^(off|observe|on)$", var.scaling))
+    error_message = "Use off, observe or on."
+  }
+}
+
+variable "spare" {
+  description = "Room that scaling keeps free, as whole nodes (2) or a share (15%). Muster's default is 0."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.spare == null || can(regex("^([0-9]{1,3}|1000|([1-8]?[0-9]|90)%)$", var.spare))
+    error_message = "Use a number of nodes up to 1000, or a share up to 90%."
+  }
+}
+
+variable "scale_in_after" {
+  description = "How long a node must have been unneeded before scaling removes it. Muster's default is 10m."
+  type        = string
+  default     = null
+
+  validation {
+    condition = var.scale_in_after == null || try(
+      sum([for i, n in regex("^(?:([0-9]+)d)?(?:([0-9]+)h)?(?:([0-9]+)m)?(?:([0-9]+)s)?$", var.scale_in_after) : n * [86400, 3600, 60, 1][i] if n != null]) <= 365 * 86400,
+      false,
+    )
+    error_message = "Write a duration of up to 365d, such as 90s, 15m or 1h30m."
+  }
+}
+
+variable "repair_after" {
+  description = "How long a node may be down before its instance is replaced, or off, which is Muster's default."
+  type        = string
+  default     = null
+
+  validation {
+    condition = var.repair_after == null || var.repair_after == "off" || try(
+      sum([for i, n in regex("^(?:([0-9]+)d)?(?:([0-9]+)h)?(?:([0-9]+)m)?(?:([0-9]+)s)?$", var.repair_after) : n * [86400, 3600, 60, 1][i] if n != null]) <= 365 * 86400,
+      false,
+    )
+    error_message = "Use off, or a duration of up to 365d, such as 90s, 15m or 1h30m."
+  }
+}
+
+variable "drift" {
+  description = "What an outdated image or launch template leads to. Muster's default is ignore."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.drift == null || can(regex("^(ignore|replace)$", var.drift))
+    error_message = "Use ignore or replace."
+  }
+}
+
+variable "disruption_budget" {
+  description = "How many nodes Muster may remove by its own choice at once, such as 2, 25% or 0. Its default is a tenth."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.disruption_budget == null || can(regex("^([0-9]{1,4}|([0-9]{1,2}|100)%)$", var.disruption_budget))
+    error_message = "Use a whole number, or a share up to 100%."
+  }
+}
+
+variable "disruption_window" {
+  description = "When it may begin to, such as Mon-Fri 02:00-05:00 Europe/Berlin. Join several with a semicolon. Its default is always."
+  type        = string
+  default     = null
+
+  validation {
+    condition = var.disruption_window == null || try(
+      length(regex("^(?:always|(?:(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:-(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun))?(?:, ?(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:-(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun))?)*(?: (?:[01]?[0-9]|2[0-3]):[0-5][0-9]-(?:(?:[01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))?|(?:[01]?[0-9]|2[0-3]):[0-5][0-9]-(?:(?:[01]?[0-9]|2[0-3]):[0-5][0-9]|24:00))(?: (?:UTC|[A-Z][A-Za-z]+(?:/[A-Za-z0-9_+-]+)+))?(?:; ?|$))+)$", var.disruption_window)) <= 256,
+      false,
+    )
+    error_message = "Write always, or days, hours or both and then any time zone, like Mon-Fri 02:00-05:00 Europe/Berlin or Sat,Sun."
+  }
+}
+
 # The hooks
 
 variable "heartbeat_timeout" {

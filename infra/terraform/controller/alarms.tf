@@ -46,6 +46,28 @@ locals {
       statistic = "Minimum"
       periods   = 3
     }
+    # A node may be down for a minute before Auto Scaling ends its instance.
+    down-node = {
+      what      = "A node of ${var.cluster_name} is down"
+      section   = "a-down-node"
+      metric    = "DownNodes"
+      statistic = "Minimum"
+      period    = 60
+      periods   = 5
+    }
+    unplaceable-work = {
+      what      = "Work in ${var.cluster_name} can get no node"
+      section   = "unplaceable-work"
+      metric    = "UnplaceableWork"
+      statistic = "Minimum"
+      periods   = 3
+    }
+    stopped-roll = {
+      what      = "A roll in ${var.cluster_name} has stopped"
+      section   = "a-stopped-roll"
+      metric    = "StoppedRolls"
+      statistic = "Maximum"
+    }
     silent-schedule = {
       what         = "Muster has stopped for ${var.cluster_name}"
       section      = "a-silent-schedule"
@@ -67,7 +89,11 @@ locals {
   graphs = [
     { title = "Seconds to join and to drain", stat = "Maximum", own = ["TimeToJoin", "TimeToDrain"] },
     { title = "Seconds that the oldest hook has waited", stat = "Maximum", own = ["OldestHook"] },
-    { title = "Waiting for an operator", stat = "Maximum", own = ["StuckHooks", "OpenBreakers", "BlockedDrains", "HeldServers"] },
+    {
+      title = "Waiting for an operator"
+      stat  = "Maximum"
+      own   = ["StuckHooks", "OpenBreakers", "BlockedDrains", "HeldServers", "DownNodes", "CordonedNodes", "UnplaceableWork", "StoppedRolls"]
+    },
     { title = "Forced drains and abandoned launches", stat = "Sum", own = ["ForcedDrains", "AbandonedLaunches"] },
     {
       title = "Passes and failures"

@@ -57,6 +57,7 @@ locals {
     MUSTER_REGISTRATION_GRACE = var.registration_grace
     MUSTER_REBALANCE_HOLD     = var.rebalance_hold
     MUSTER_RETENTION          = var.retention
+    MUSTER_WATCH              = tostring(var.watch)
     MUSTER_VPC_ID             = data.aws_subnet.first.vpc_id
     MUSTER_KMS_KEY            = var.secrets_kms_key
     MUSTER_NOMAD_SERVER_TAG   = var.nomad_server_tag

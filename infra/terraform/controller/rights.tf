@@ -9,15 +9,27 @@ locals {
         "autoscaling:DescribeAutoScalingGroups",
         "autoscaling:DescribeInstanceRefreshes",
         "autoscaling:DescribeLifecycleHooks",
+        "autoscaling:DescribeScalingActivities",
         "autoscaling:DescribeWarmPool",
         "ec2:DescribeInstances",
+        "ec2:DescribeLaunchTemplateVersions",
       ]
       Resource = ["*"]
+    }
+    # EC2 resolves a launch template's resolve:ssm image with its caller's rights.
+    ResolvePublicImages = {
+      Action   = ["ssm:GetParameters"]
+      Resource = ["${local.arn}:ssm:${local.region}::parameter/aws/service/*"]
+    }
+    ResolveOwnImages = {
+      Action   = ["ssm:GetParameters"]
+      Resource = var.image_parameters
     }
     ChangeOwnGroups = {
       Action = [
         "autoscaling:CompleteLifecycleAction",
         "autoscaling:RecordLifecycleActionHeartbeat",
+        "autoscaling:SetDesiredCapacity",
         "autoscaling:TerminateInstanceInAutoScalingGroup",
       ]
       Resource  = ["${local.arn}:autoscaling:${local.region}:${local.account}:autoScalingGroup:*"]

@@ -394,6 +394,27 @@ variable "swarm_tls_server_name" {
   }
 }
 
+# Scaling and drift
+
+variable "watch" {
+  description = "Whether to scale out within seconds, not a minute. The function then always runs; docs/deploy.md has the cost."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "image_parameters" {
+  description = "The ARNs of your own parameters that launch templates name with resolve:ssm, so that Muster sees a new image."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for arn in var.image_parameters : can(regex("^arn:[a-z-]+:ssm:[a-z0-9-]+:[0-9]{12}:parameter/[A-Za-z0-9_./-]+$", arn))])
+    error_message = "Give ARNs of parameters, with no wildcard, version or label. AWS's public parameters need not be listed."
+  }
+}
+
 # Alarms
 
 # An object, so that a plan can tell whether to make a topic before the ARN is known.

@@ -18,6 +18,8 @@ PLANTED = [
     ("controller", "controller", "AttributeName: sk, KeyType", "AttributeName: id, KeyType", "Table is replaced"),
     ("cluster", "network", "Default: 13", "Default: 12", "Network/PrivateSubnet1 is replaced, since CidrBlock"),
     ("cluster", "nomad-clients", " CniVersion: !Ref", " Cni: !Ref", "NomadClientPool changes its nodes"),
+    ("cluster", "nomad-clients", "Key: muster:drain-deadline", "Key: muster:spare", "gets the tag muster:spare"),
+    ("cluster", "nomad-clients", "DesiredCapacity: !If [Scales", "Cooldown: !If [Scales", "its DesiredCapacity"),
     ("network", "network", "Default: 10.0.0.0/16", "Default: 10.1.0.0/16", "Vpc is replaced, since CidrBlock"),
     ("network", "network", "Description: Nomad and", "Description: Vault and", "AgentSecurityGroup is replaced"),
     ("network", "network", "[per-zone, single, none]", "[per-zone, none]", "refuses NatGateways=single"),

@@ -14,6 +14,17 @@ NEW_REFUSALS = {
     "cluster.yaml refuses them by its rule WayToPackages": "no node gets its packages, unless OwnInternetRoute is true",
 }
 
+# Even with its default value, any of these changes how a group's budget is rounded.
+CAPACITY_TAGS = {
+    "muster:disruption-budget",
+    "muster:disruption-window",
+    "muster:drift",
+    "muster:repair-after",
+    "muster:scale-in-after",
+    "muster:scaling",
+    "muster:spare",
+}
+
 
 def faults(released: dict[str, Any], today: dict[str, Any], name: str) -> Iterator[tuple[str, dict[str, str]]]:
     """The faults of one template, each with parameters that show it. A fault may come many times."""
@@ -83,6 +94,11 @@ def of_resource(before: Any, after: Any) -> Iterator[str]:
     if kind == "Custom::MusterPool":
         keys = sorted({*before["Properties"], *after["Properties"]})
         yield from (f"changes its nodes, since {key} changes" for key in keys if changes(key))
+    if kind == GROUP:
+        yield from (f"changes its {path}" for path in ("MinSize", "DesiredCapacity", "MaxSize") if changes(path))
+        added = {tag["Key"] for tag in after["Properties"].get("Tags", [])}
+        added -= {tag["Key"] for tag in before["Properties"].get("Tags", [])}
+        yield from (f"gets the tag {key} unasked" for key in sorted(added & CAPACITY_TAGS))
     # A release may roll the groups that Muster drains. The NFS server's would stall every client's mount.
     if kind == GROUP and not any(tag["Key"] == "muster:cluster" for tag in after["Properties"].get("Tags", [])):
         paths = create_only(kind, True)

@@ -10,7 +10,18 @@ use serde_json::{Map, Value, json};
 use crate::policies::OPERATIONS;
 
 /// Those of every pass, and those of an event.
-const STEADY: &[Metric] = &[ScheduledPasses, OldestHook, StuckHooks, OpenBreakers, HeldServers, BlockedDrains];
+const STEADY: &[Metric] = &[
+    ScheduledPasses,
+    OldestHook,
+    StuckHooks,
+    OpenBreakers,
+    HeldServers,
+    BlockedDrains,
+    DownNodes,
+    CordonedNodes,
+    UnplaceableWork,
+    StoppedRolls,
+];
 const OCCASIONAL: &[Metric] = &[TimeToJoin, TimeToDrain, ForcedDrains, AbandonedLaunches, FailedReads];
 
 fn names(metrics: &[Metric]) -> BTreeSet<String> {
@@ -35,13 +46,26 @@ fn each_alarm_links_to_a_section_of_its_own() -> Result<()> {
     let sections = OPERATIONS.lines().filter_map(|line| line.strip_prefix("### "));
     let mut anchors = BTreeSet::from_iter(sections.map(|title| title.to_lowercase().replace(' ', "-")));
     let resources = resources(&[])?;
-    assert_eq!(alarms(&resources).len(), 7);
+    assert_eq!(alarms(&resources).len(), 10);
     for alarm in alarms(&resources) {
         let description = alarm["AlarmDescription"]["Fn::Sub"].as_str().context("no description")?;
         let (_, anchor) = description.split_once("${DocsUrl}operations.md#").context("no link")?;
         assert!(anchors.remove(anchor), "{anchor} is not among {anchors:?}");
         let is_silence = alarm["MetricName"] == "ScheduledPasses";
         assert_eq!(alarm["TreatMissingData"] == "breaching", is_silence, "{alarm}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_node_that_is_down_or_work_that_waits_raises_an_alarm_only_if_that_lasts() -> Result<()> {
+    let resources = resources(&[])?;
+    for (metric, minutes) in [("DownNodes", 5), ("UnplaceableWork", 15)] {
+        let alarm = alarms(&resources).into_iter().find(|alarm| alarm["MetricName"] == metric).context(metric)?;
+        // One pass that counts none clears a period, and every period must breach.
+        assert_eq!((alarm["Statistic"].as_str(), alarm.get("DatapointsToAlarm")), (Some("Minimum"), None));
+        let seconds = alarm["Period"].as_u64().zip(alarm["EvaluationPeriods"].as_u64()).map(|(each, all)| each * all);
+        assert_eq!(seconds, Some(minutes * 60), "{metric}");
     }
     Ok(())
 }

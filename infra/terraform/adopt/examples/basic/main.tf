@@ -1,5 +1,6 @@
 # Gives a group of Nomad clients to the cluster blue, whose controller is already there.
 # If Terraform manages the group too, its aws_autoscaling_group needs `lifecycle { ignore_changes = [tag] }`.
+# With scaling on, it needs `ignore_changes = [tag, desired_capacity]`.
 
 variable "group_name" {
   description = "The Auto Scaling group."
@@ -12,6 +13,12 @@ variable "observe" {
   default     = false
 }
 
+variable "scaling" {
+  description = "Whether Muster sizes the group to its work: observe or on."
+  type        = string
+  default     = null
+}
+
 module "workers" {
   source = "../.."
 
@@ -20,4 +27,5 @@ module "workers" {
   observe        = var.observe
   role           = "nomad-client"
   drain_deadline = "30m"
+  scaling        = var.scaling
 }

@@ -15,9 +15,9 @@ use crate::{
     job::JobSpec,
 };
 
-/// What Lambda, Parameter Store and Secrets Manager do with a function's role.
-const ON_ITS_BEHALF: [&str; 5] =
-    ["logs:CreateLogStream", "logs:PutLogEvents", "sqs:SendMessage", "kms:Decrypt", "kms:Encrypt"];
+/// What Lambda, Parameter Store, Secrets Manager and EC2 do with a function's role.
+const ON_ITS_BEHALF: [&str; 6] =
+    ["logs:CreateLogStream", "logs:PutLogEvents", "sqs:SendMessage", "kms:Decrypt", "kms:Encrypt", "ssm:GetParameters"];
 
 /// Fails while the function has a right that it has not used.
 fn has_used_every_right(aws: &Aws, function: &str) -> Result<()> {
@@ -111,7 +111,9 @@ async fn a_controller_without_pools_cannot_run_commands_and_serves_adopted_group
     assert!(!json!(template.resources()?).to_string().contains("Command"));
     assert!(!template.outputs()?.contains_key("PoolServiceToken"));
     let granted = rights::granted("lifecycle", &[])?;
-    assert!(!granted.iter().any(|action| action.starts_with("ssm:") || action.contains('*')), "{granted:?}");
+    // That one is for AWS's public images.
+    let notable = granted.iter().filter(|action| action.starts_with("ssm:") || action.contains('*'));
+    assert_eq!(Vec::from_iter(notable), ["ssm:GetParameters"]);
 
     let sandbox = Sandbox::builder().without_consul().start().await?;
     sandbox.aws.limit("lifecycle", granted);

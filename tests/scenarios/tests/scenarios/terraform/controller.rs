@@ -57,6 +57,8 @@ const EVERY_OPTION: &[(&str, &str)] = &[
     ("SwarmCertificate", "arn:aws:ssm:us-east-1:000000000000:parameter/swarm-certificate"),
     ("SwarmKey", "arn:aws:secretsmanager:us-east-1:000000000000:secret:swarm-key"),
     ("SwarmTlsServerName", "manager.europe.swarm"),
+    ("Watch", "true"),
+    ("ImageParameters", "arn:aws:ssm:us-east-1:000000000000:parameter/images/web"),
     ("AlarmTopic", "arn:aws:sns:us-east-1:000000000000:pager"),
     ("AlarmEmail", "operator@example.com"),
     ("DocsUrl", "https://example.com/muster/"),
@@ -85,7 +87,9 @@ fn as_variables(parameters: &[(&str, &str)]) -> Value {
             "AssetBucket" => variables["asset_bucket"]["name"] = json!(value),
             "AssetPrefix" => variables["asset_bucket"]["prefix"] = json!(value),
             "AlarmTopic" => variables["alarm_topic"]["arn"] = json!(value),
-            _ if name.ends_with("Ids") => variables[snake_case(name)] = value.split(',').collect(),
+            _ if name.ends_with("Ids") || name == "ImageParameters" => {
+                variables[snake_case(name)] = value.split(',').collect()
+            }
             _ => variables[snake_case(name)] = json!(value),
         }
     }
@@ -215,6 +219,7 @@ async fn bad_values_are_refused() -> Result<()> {
         "consul_ca_certificate": "ca.pem",
         "consul_certificate": "arn:aws:ssm:us-east-1:000000000000:parameter/?",
         "consul_key": " arn:aws:ssm:us-east-1:000000000000:parameter/key",
+        "image_parameters": ["arn:aws:ssm:us-east-1:000000000000:parameter/images/*"],
         "alarm_topic": { "arn": "pager" },
         "alarm_email": "operator",
         "docs_url": "https://example.com",
