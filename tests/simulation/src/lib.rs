@@ -3,6 +3,7 @@
 //! A seed fixes everything: the cluster, the events that hit it, and every fault. The checker compares Muster's calls
 //! with the true state of the world, and does not trust Muster's records.
 
+mod capacity_scenario;
 mod checker;
 mod deprecated;
 mod faults;

@@ -8,6 +8,7 @@ use crate::{
     Simulation,
     rng::Rng,
     secs,
+    time::START,
     world::{BootProfile, Flaw, HookRun, Instance, World},
 };
 
@@ -36,7 +37,7 @@ pub fn schedule(simulation: &Simulation, delay: SignedDuration) {
             }
         }
         2 => {
-            let last = simulation.world().instances.len() - 1;
+            let Some(last) = simulation.world().instances.len().checked_sub(1) else { return };
             let index = simulation.world().rng.count(0..=last);
             for_a_while(Rc::new(move |world, is_bad| world.set_record_damaged(index, is_bad)));
         }
@@ -86,7 +87,7 @@ pub fn schedule(simulation: &Simulation, delay: SignedDuration) {
     }
 }
 
-fn pick(world: &mut World, fits: fn(&Instance) -> bool) -> Option<usize> {
+pub fn pick(world: &mut World, fits: fn(&Instance) -> bool) -> Option<usize> {
     world.rng.pick((0..world.instances.len()).filter(|&index| fits(&world.instances[index])))
 }
 
@@ -230,7 +231,11 @@ fn refresh(world: &mut World, index: usize) {
 /// so this avoids any node that Muster has, or has just had, its own reason to cordon.
 fn operator_cordon(world: &mut World, index: usize) {
     let instance = &world.instances[index];
-    let is_contested = world.group_of(index).refresh.is_some()
+    let spec = world.group_of(index);
+    let may_scale_in = spec.capacity.scale_in_after.is_some_and(|after| world.now + secs(30) > START + after);
+    let is_contested = spec.refresh.is_some()
+        || may_scale_in
+        || world.may_roll(instance.group)
         || instance.rebalanced.or(instance.returned).is_some()
         || !instance.is_healthy();
     if is_contested || world.node_of(index).is_none_or(|node| node.listed.cordoned) {

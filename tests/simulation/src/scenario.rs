@@ -12,7 +12,7 @@ use jiff::SignedDuration;
 use muster_planner::{RaftGroup, Service, Settings};
 
 use crate::{
-    Coverage, FaultPlan, Odds, Outage, Simulation, Violation, mins,
+    Coverage, FaultPlan, Odds, Outage, Simulation, Violation, capacity_scenario, mins,
     random_events::{self, random_profile},
     rng::Rng,
     secs,
@@ -51,15 +51,21 @@ pub fn play(seed: u64, traced: bool) -> Outcome {
 
 fn run(simulation: &Simulation) -> Result<(), Violation> {
     let fault_period = simulation.world().rng.secs(60..=360);
-    build(&mut simulation.world());
+    let has_capacity_tags = simulation.world().rng.chance(0.35);
+    build(&mut simulation.world(), has_capacity_tags);
     plan_faults(&mut simulation.world(), fault_period);
     if simulation.world().rng.chance(0.25) {
         simulation.use_queue();
     }
-    let events = simulation.world().rng.count(2..=8);
+    let events = simulation.world().rng.count(if has_capacity_tags { 0..=5 } else { 2..=8 });
     for _ in 0..events {
         let delay = simulation.world().rng.secs(1..=fault_period.as_secs());
         random_events::schedule(simulation, delay);
+    }
+    let events = if has_capacity_tags { simulation.world().rng.count(1..=6) } else { 0 };
+    for _ in 0..events {
+        let delay = simulation.world().rng.secs(1..=fault_period.as_secs());
+        capacity_scenario::schedule(simulation, delay);
     }
     simulation.run_until(fault_period + secs(1), |_| false)?;
 
@@ -70,31 +76,45 @@ fn run(simulation: &Simulation) -> Result<(), Violation> {
         world.groups.iter().map(|group| group.drain_deadline).max().unwrap_or_default()
     };
     let is_done = |world: &World| {
-        simulation.faults_are_over(world) && (simulation.is_idle() || world.any_held()) && world.unfinished().is_none()
+        let may_be_busy = || world.settings.watches_demand || world.any_held();
+        simulation.faults_are_over(world) && (simulation.is_idle() || may_be_busy()) && world.unfinished().is_none()
     };
     // A failed launch is drained for its launch hook, and again for its terminate hook.
     let settle = || simulation.run_until(longest_drain * 2 + TIME_TO_SETTLE, is_done);
     // What has finished must also stay finished.
-    if settle()? && !simulation.run_until(mins(3), |_| false)? && settle()? {
+    let rest = || {
+        let now = simulation.world().now;
+        simulation.world().checker.steady_since = Some(now);
+        simulation.run_until(mins(if has_capacity_tags { 7 } else { 3 }), |_| false)
+    };
+    if settle()? && !rest()? && settle()? {
         simulation.world().count_finished();
         return Ok(());
     }
     Err(simulation.world().unfinished().unwrap_or(Violation { promise: 6, what: "the function never rests".into() }))
 }
 
-fn build(world: &mut World) {
+fn build(world: &mut World, has_capacity_tags: bool) {
     world.settings =
         Settings { join_timeout: mins(3), stop_grace: mins(1), rebalance_hold: mins(4), ..Settings::default() };
     world.has_consul = world.rng.chance(0.8);
     for group_index in 0..world.rng.count(1..=3) {
         let group = group(&mut world.rng, group_index, world.has_consul);
+        let group = if has_capacity_tags { capacity_scenario::tag(&mut world.rng, group) } else { group };
         let group = world.create_group(group);
         // Percentage limits allow more than one instance only in a large group.
-        let size = if group_index == 0 && world.rng.chance(0.04) { 20..=30 } else { 1..=3 };
+        let size = if group_index == 0 && world.rng.chance(0.04) {
+            20..=30
+        } else if has_capacity_tags {
+            0..=4
+        } else {
+            1..=3
+        };
         for _ in 0..world.rng.count(size) {
             let profile = random_profile(&mut world.rng, 0.1);
             world.add_existing_instance(group, profile);
         }
+        world.widen_limits(group);
     }
     world.detach_takes = secs(world.rng.one_of([0, 0, 15]));
     world.poststop_takes = secs(world.rng.one_of([0, 8, 45]));
@@ -102,12 +122,19 @@ fn build(world: &mut World) {
         add_servers(world);
     }
     world.node_capacity = world.rng.one_of([usize::MAX, usize::MAX, 2, 3, 5]);
+    if has_capacity_tags {
+        world.node_capacity = world.node_capacity.min(4);
+        (world.may_resize, world.settings.watches_demand) = (world.rng.chance(0.95), world.rng.chance(0.08));
+    }
     world.may_stop_allocations = world.rng.chance(0.8);
-    (0..world.rng.count(1..=4)).for_each(|_| add_job(world));
+    for _ in 0..world.rng.count(1..=4) {
+        let (spec, options) = random_job(world);
+        world.run_job_with(spec, options);
+    }
     require_system_job(world);
 }
 
-fn add_job(world: &mut World) {
+pub(crate) fn random_job(world: &mut World) -> (JobSpec, JobOptions) {
     let rng = &mut world.rng;
     let copies = rng.count(1..=4);
     let kinds =
@@ -126,8 +153,9 @@ fn add_job(world: &mut World) {
         surge: rng.chance(0.35),
         deploys: rng.chance(0.7),
         may_rerun: rng.chance(0.8),
+        ..JobOptions::default()
     };
-    world.run_job_with(spec, options);
+    (spec, options)
 }
 
 /// Has some pools hold their launches until a system job runs on the node.

@@ -94,6 +94,12 @@ impl<T: Copy + PartialEq> History<T> {
         self.changes.iter().rfind(|(since, _)| *since <= time).map_or(self.first, |(_, value)| *value)
     }
 
+    /// Every value that it has had from `time` on.
+    pub fn values_from(&self, time: Timestamp) -> impl Iterator<Item = T> {
+        let later = self.changes.iter().rev().take_while(move |(since, _)| *since > time);
+        later.map(|(_, value)| *value).chain([self.at(time)])
+    }
+
     pub fn since(&self) -> Timestamp {
         self.changes.last().map_or(LONG_AGO, |(since, _)| *since)
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 /// The promises that the simulation can see. The others are tested in the sandbox.
-const PROMISES: [u8; 9] = [1, 2, 3, 4, 5, 6, 7, 11, 12];
+const PROMISES: [u8; 11] = [1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 14];
 /// A promise has to be checked at least once in this many seeds.
 const SEEDS_PER_CHECK: u64 = 10;
 

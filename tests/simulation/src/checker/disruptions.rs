@@ -10,8 +10,8 @@ use crate::{
 };
 
 impl World {
-    /// Promise 5: only an instance with a disruption request is replaced. A retained server falls under promise 3
-    /// instead.
+    /// Promise 5: only an instance that has a disruption request, is down or is outdated is replaced. A retained server
+    /// falls under promise 3 instead.
     pub(crate) fn check_replacement(&mut self, index: usize, sent: Timestamp) {
         let (instance, group) = (&self.instances[index], self.group_of(index));
         let is_retained = instance.state.get() == Some(LifecycleState::Retained);
@@ -34,19 +34,29 @@ impl World {
         if !is_staying {
             return;
         }
-        self.check(5, index, announced.is_none().then_some("was terminated for no reason"), &[]);
-        if let Some(notified) = notified {
+        let is_down = self.may_need_repair(index, sent);
+        let is_outdated = self.is_outdated(index) && self.may_roll(self.instances[index].group);
+        let has_reason = announced.is_some() || is_down || is_outdated;
+        self.check(5, index, (!has_reason).then_some("was terminated for no reason"), &[]);
+        match (announced, is_down, is_outdated) {
+            (None, true, false) => self.check_repair(index, sent),
+            (None, false, true) => self.check_roll(index, sent),
+            _ => {}
+        }
+        if let Some(notified) = notified.filter(|_| !is_down && !is_outdated) {
             let is_recent = notified.is_some_and(|at| at.max(self.fault_free_since(index)) + TIME_TO_ACT > sent);
             let excuses = [(Excuse::EventAstray, notified.is_none()), (Excuse::NoChance, is_recent)];
             self.check(5, index, Some("was terminated for maintenance that had been cancelled"), &excuses);
         }
         if !is_imminent {
-            self.check_group_capacity(index, announced.unwrap_or(sent), sent);
+            let asked = announced.into_iter().chain((is_down || is_outdated).then(|| sent - TIME_TO_ACT)).min();
+            self.check_group_capacity(index, asked.unwrap_or(sent), sent);
+            self.check_budget(index, sent);
         }
     }
 
-    /// Promise 5: a healthy instance is replaced only while its group is at full capacity, and a tenth of the group at
-    /// a time.
+    /// Promise 5: a healthy instance is replaced only while its group is at full capacity, and no more than its
+    /// budget at a time.
     fn check_group_capacity(&mut self, index: usize, announced: Timestamp, sent: Timestamp) {
         let group = self.instances[index].group;
         self.note_if_full(group);
@@ -56,7 +66,7 @@ impl World {
         let broken = if last_full + MAX_CALL_DELAY + self.clock_margin() < announced {
             Some("was replaced while its group was short")
         } else {
-            (disrupted >= self.share_of(group, 10)).then_some("was replaced while its group lacked the last tenth")
+            (disrupted >= self.budget_of(group)).then_some("was replaced while its group lacked a whole budget")
         };
         let is_stale = self.last_outage(&[Service::AutoScaling], sent) > last_full;
         self.check(5, index, broken, &[(Excuse::StaleListing, is_stale), self.is_late(sent)]);
@@ -103,8 +113,8 @@ impl World {
         self.check(1, index, (!has_stopped).then_some("was released while Consul sent it traffic"), &excuses);
     }
 
-    /// Promise 5: a node that is not leaving may be cordoned only for a refresh, or for a rebalance recommendation
-    /// while less than a tenth of its group is cordoned for that reason.
+    /// Promise 5: a node that is not leaving may be cordoned only for a scale-in, a refresh or a roll, or for a
+    /// rebalance recommendation while less than its group's budget is cordoned for that reason.
     pub(super) fn may_cordon_by_choice(&self, index: usize, sent: Timestamp) -> bool {
         let (instance, group) = (&self.instances[index], self.group_of(index));
         let is_refreshed = group.refresh.as_ref().is_some_and(|span| {
@@ -121,8 +131,11 @@ impl World {
                 && node.cordoned.is_some_and(|since| since + mins(1) < sent)
         };
         let disrupted = self.nomad.nodes.iter().filter(|node| is_disrupted(node)).count();
-        let has_room = group.refresh.is_some() || disrupted < self.share_of(instance.group, 10);
-        is_refreshed || (instance.rebalanced.is_some() && group.on_rebalance == "cordon" && has_room)
+        let has_room = group.refresh.is_some() || disrupted < self.budget_of(instance.group);
+        self.may_be_sized(instance.group, sent)
+            || self.may_roll(instance.group)
+            || is_refreshed
+            || (instance.rebalanced.is_some() && group.on_rebalance == "cordon" && has_room)
     }
 
     /// Promise 7: a node's first drain waits for a free slot and for its replacement, and leaves an operator's drain

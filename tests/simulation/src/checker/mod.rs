@@ -2,12 +2,15 @@
 
 mod coverage;
 mod disruptions;
+mod fit;
 mod hooks;
 mod moves;
 mod nodes;
 mod outcomes;
 mod progress;
 mod quorum;
+mod removals;
+mod sizes;
 mod spot;
 
 use std::{
@@ -90,6 +93,12 @@ pub(crate) struct Checker {
     recorded_work: BTreeSet<String>,
     /// The allocations that an event has named as cut short.
     announced_work: BTreeSet<String>,
+    /// Since when nothing has happened to the cluster but what Muster did.
+    pub steady_since: Option<Timestamp>,
+    /// The instances that Muster has had terminated out of their group's budget.
+    chosen_by_muster: BTreeSet<usize>,
+    sizings: BTreeMap<usize, sizes::Sizing>,
+    rollings: BTreeMap<usize, removals::Rolling>,
     first: Option<Violation>,
     last_halt: Option<Timestamp>,
     /// The instances whose node Muster has had every chance to bind to them.
@@ -126,18 +135,26 @@ impl Checker {
 
 impl World {
     fn report_violation(&mut self, promise: u8, index: usize, what: impl fmt::Display) {
-        let violation = Violation { promise, what: format!("{} {what}", self.instances[index].id) };
+        self.report(Violation { promise, what: format!("{} {what}", self.instances[index].id) });
+    }
+
+    fn report(&mut self, violation: Violation) {
         trace!(self, "{violation}");
         self.checker.first.get_or_insert(violation);
     }
 
-    /// Counts one check of a promise, and reports a violation if it is `broken` and none of the `excuses` holds.
+    /// [Judges](Self::judge) what was done to an instance.
     fn check(&mut self, promise: u8, index: usize, broken: Option<impl fmt::Display>, excuses: &[(Excuse, bool)]) {
+        self.judge(promise, broken.map(|what| format!("{} {what}", self.instances[index].id)), excuses);
+    }
+
+    /// Counts one check of a promise, and reports a violation if it is `broken` and none of the `excuses` holds.
+    fn judge(&mut self, promise: u8, broken: Option<String>, excuses: &[(Excuse, bool)]) {
         let excuse = excuses.iter().find(|(_, holds)| *holds).map(|(excuse, _)| *excuse);
         self.checker.coverage.count(promise, excuse, broken.is_some());
         match (broken, excuse) {
-            (Some(what), None) => self.report_violation(promise, index, what),
-            (Some(what), Some(excuse)) => trace!(self, "excused, as {excuse}: {} {what}", self.instances[index].id),
+            (Some(what), None) => self.report(Violation { promise, what }),
+            (Some(what), Some(excuse)) => trace!(self, "excused, as {excuse}: {what}"),
             (None, _) => {}
         }
     }

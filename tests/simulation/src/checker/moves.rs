@@ -83,7 +83,8 @@ impl World {
     /// Whether every group that says it takes work is being emptied.
     fn is_ending(&self) -> bool {
         self.groups.iter().zip(&self.capacities).all(|(group, size)| {
-            group.owner == Owner::Stranger || !group.says_it_takes_work() || size.desired.get() == 0
+            let can_grow = group.scales() && group.capacity.max > 0;
+            group.owner == Owner::Stranger || !group.says_it_takes_work() || (size.desired.get() == 0 && !can_grow)
         })
     }
 
@@ -109,6 +110,9 @@ impl World {
         let is_service = job.is_service();
         if !self.check_move(index, is_service, sent) {
             return;
+        }
+        if self.is_scaled_in(index, sent) {
+            self.check_emptying(place, reading, sent);
         }
         let is_stale = reading.is_none_or(|reading| reading.at.max(self.checker.last_halt()) + MAX_READ_AGE < sent);
         self.check(11, index, is_stale.then_some("had a copy stopped on an old reading"), &[]);
@@ -149,7 +153,7 @@ impl World {
     /// The scheduler has just stopped a healthy copy at Muster's call.
     pub(crate) fn check_room(&mut self, old: Place, is_placed: bool, read: Timestamp) {
         let (index, job) = (self.nomad.nodes[old.0].instance, self.allocation(old).job);
-        if !self.group_of(index).waits_for_room || self.may_be_ending(read) {
+        if !(self.group_of(index).waits_for_room || self.is_scaled_in(index, read)) || self.may_be_ending(read) {
             return;
         }
         let is_covered = self.healthy_copies(job) >= self.nomad.jobs[job].own_count;

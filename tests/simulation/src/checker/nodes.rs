@@ -86,7 +86,7 @@ impl World {
         }
     }
 
-    /// Promise 5: only a node that may be leaving is cordoned, apart from rollout and rebalance cordons.
+    /// Promise 5: only a node that may be leaving is cordoned, apart from those that Muster may choose.
     pub(crate) fn check_cordon(&mut self, id: &NodeId, sent: Timestamp) {
         let Some(index) = self.note_cordon(id) else { return };
         let broken = !self.may_be_leaving(index) && !self.may_cordon_by_choice(index, sent);
@@ -157,6 +157,13 @@ impl World {
         !has_returned
     }
 
+    /// Whether a scale-in is the only reason that there can be to take work off the instance.
+    pub(super) fn is_scaled_in(&self, index: usize, sent: Timestamp) -> bool {
+        self.may_be_sized(self.instances[index].group, sent)
+            && !self.may_be_leaving(index)
+            && !self.has_just_returned(index, sent).1
+    }
+
     /// Whether a Spot warning, or a hook's global timeout, leaves no more than `remaining` for the work.
     pub(super) fn is_out_of_time(&self, index: usize, remaining: SignedDuration, sent: Timestamp) -> bool {
         let (instance, grace) = (&self.instances[index], self.settings.stop_grace);
@@ -175,7 +182,8 @@ impl World {
 
     /// Stopping a single copy is held to the same order as a drain. Returns whether the call needs further checks.
     pub(super) fn check_move(&mut self, index: usize, is_service: bool, sent: Timestamp) -> bool {
-        let is_current = self.check_ownership(index, "had a copy stopped") && self.check_departure(index, sent);
+        let is_current = self.check_ownership(index, "had a copy stopped")
+            && (self.is_scaled_in(index, sent) || self.check_departure(index, sent));
         if is_current && !self.is_out_of_time(index, self.group_of(index).drain_deadline, sent) {
             self.check_cordon_order(index, sent);
             if is_service {

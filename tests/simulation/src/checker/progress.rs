@@ -20,6 +20,7 @@ impl World {
         self.note_suspensions();
         self.note_time_to_act();
         self.note_ending();
+        self.note_sizing();
         for index in 0..self.instances.len() {
             self.note_return(index);
             let instance = &self.instances[index];
@@ -93,7 +94,10 @@ impl World {
         let mut own = (0..self.instances.len()).filter(|&index| self.group_of(index).owner == Owner::Muster);
         let instance =
             own.find_map(|index| Some(format!("{} {}", self.instances[index].id, self.unfinished_for(index)?)));
-        let unsettled = instance.or_else(|| self.unrestored_count()).map(|what| Violation { promise: 6, what });
+        let unsettled = instance
+            .or_else(|| self.unrestored_count())
+            .or_else(|| self.unfit_group())
+            .map(|what| Violation { promise: 6, what });
         unsettled.or_else(|| self.unaccounted_work().map(|what| Violation { promise: 12, what }))
     }
 
@@ -132,7 +136,9 @@ impl World {
         {
             Some("is neither in service nor gone")
         } else if instance.is_alive() {
-            let is_cordoned = node.is_some_and(|node| node.listed.cordoned) && !instance.cordoned_by_operator;
+            let is_cordoned = node.is_some_and(|node| node.listed.cordoned)
+                && !instance.cordoned_by_operator
+                && !self.may_linger(index);
             let is_drained =
                 node.is_some_and(|node| node.listed.drain.is_some() && node.listed.foreign_drain.is_none());
             (is_cordoned || is_drained || self.is_in_maintenance(index))

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use muster_planner::{
-    Action, CommandId, Effect, Group, GroupName, HookSpec, InstanceId, Machine, Pool, Report, Rollout, Run,
+    Action, CommandId, Effect, Group, GroupName, HookSpec, Images, InstanceId, Machine, Pool, Report, Rollout, Run,
     Service::{AutoScaling, CloudFormation, Ec2, LoadBalancing, Ssm},
     StackResource, TargetGroup, Verdict, Versions,
 };
 use muster_reconciler::ports::{
-    Balancers, Commands, Compute, Deliveries, Delivery, Pending, Result, Scaling, Stacks, refused_instances,
+    Balancers, Commands, Compute, Deliveries, Delivery, Pending, Resizing, Result, Scaling, Stacks, refused_instances,
 };
 
 use super::Link;
@@ -28,6 +28,7 @@ impl Scaling for Link {
     }
 
     async fn group(&self, name: &GroupName) -> Result<Option<Group>> {
+        self.group_asked.set(self.shared.timers.now());
         Ok(self.groups().await?.into_iter().find(|group| group.name == *name))
     }
 
@@ -80,6 +81,10 @@ impl Scaling for Link {
         })
         .await
     }
+
+    fn resizing(&self) -> Option<&dyn Resizing> {
+        Some(self)
+    }
 }
 
 #[async_trait(?Send)]
@@ -101,6 +106,10 @@ impl Balancers for Link {
 impl Compute for Link {
     async fn machines(&self, instances: &[InstanceId]) -> Result<Vec<Machine>> {
         self.read(Ec2, |world| Ok(instances.iter().filter_map(|id| world.describe(id)).collect())).await
+    }
+
+    async fn images(&self, group: &Group) -> Result<Images> {
+        self.read(Ec2, |world| Ok(world.images(group))).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod aws;
 mod cluster;
+mod resizing;
 mod store;
 mod work;
 
@@ -80,6 +81,8 @@ pub struct LinkState {
     began: Timestamp,
     /// The truth behind the last workload that this invocation was given.
     reading: RefCell<Option<Reading>>,
+    /// When it last asked for a single group.
+    group_asked: Cell<Timestamp>,
 }
 
 impl Link {
@@ -102,6 +105,7 @@ impl Link {
             warnings,
             began,
             reading: RefCell::default(),
+            group_asked: Cell::new(began),
         });
         let servers = |raft_group| Servers { state: state.clone(), raft_group };
         Self { nomad: servers(RaftGroup::Orchestrator), consul: servers(RaftGroup::Registry), state }
@@ -160,12 +164,26 @@ impl LinkState {
         what: Option<&dyn fmt::Display>,
         apply: impl Fn(&mut World, Timestamp) -> Result<T> + 'static,
     ) -> Result<T> {
+        self.send(service, what, true, apply).await
+    }
+
+    /// Like [`Self::write`], for a client that may be set not to try again by itself.
+    async fn send<T>(
+        &self,
+        service: Service,
+        what: Option<&dyn fmt::Display>,
+        client_retries: bool,
+        apply: impl Fn(&mut World, Timestamp) -> Result<T> + 'static,
+    ) -> Result<T> {
         let (sent, checked) = (self.shared.timers.now(), self.checked);
         let apply = move |world: &mut World| {
             world.checker.is_watching = checked;
             apply(world, sent)
         };
-        let mut outcome = self.draw_outcome(service).await;
+        let mut outcome = match self.draw_outcome(service).await {
+            CallOutcome::Retried if !client_retries => CallOutcome::Delayed(SignedDuration::ZERO),
+            outcome => outcome,
+        };
         if let Some(what) = what {
             let world = &mut *self.world();
             trace!(world, "  {} sends: {what}", self.name);

@@ -2,7 +2,9 @@
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use muster_planner::{Change, Fault, FaultKind, GroupName, InstanceId, Member, Notice, Pools, Records, Service::Table};
+use muster_planner::{
+    Change, Fault, FaultKind, GroupName, InstanceId, Member, Notice, Pools, Records, RollOrder, Service::Table,
+};
 use muster_reconciler::ports::{Clock, HeartbeatLog, Lease, Result, Store, Written};
 
 use super::Link;
@@ -63,6 +65,10 @@ impl Store for Link {
 
     async fn pools(&self) -> Result<Pools> {
         self.read(Table, |world| Ok(world.table.pools.clone())).await
+    }
+
+    async fn roll_orders(&self) -> Result<Vec<RollOrder>> {
+        self.read(Table, |world| Ok(world.table.roll_orders.values().cloned().collect())).await
     }
 
     async fn heartbeats(&self) -> Result<HeartbeatLog> {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use muster_planner::{
     AllocationId, Effect, Fault, FaultKind, Rescale,
     Service::{EventBridge, Nomad},
-    WorkCutShort,
+    WorkCutShort, stable_hash,
     workload::{Workload, WorkloadScope},
 };
 use muster_reconciler::ports::{Announcer, Cursor, Result, WATCH_WAIT, orchestrator::WorkControl};
@@ -30,7 +30,8 @@ impl WorkControl for Servers {
     }
 
     async fn demand(&self, after: Option<Cursor>) -> Result<(u64, Cursor)> {
-        let digest = |world: &World| world.nomad.unplaced.map_or(0, |since| since.as_second().unsigned_abs());
+        let each = |(job, version): &(usize, u64)| stable_hash(&format!("{job}/{version}"));
+        let digest = |world: &World| world.nomad.blocked.iter().map(each).fold(0, u64::wrapping_add);
         self.watch(WATCH_WAIT, |world| after != Some(Cursor(digest(world)))).await;
         self.read(Nomad, |world| Ok((digest(world), Cursor(digest(world))))).await
     }

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use muster_planner::{DisruptionReason, HookDestination, Host, InstanceId, Machine, MachineState, Notice, Service};
 use muster_reconciler::Event;
 
-use super::{BootProfile, Instance, World, instance::Retirement, trace};
+use super::{BootProfile, Instance, MachineType, World, instance::Retirement, trace};
 use crate::{Outage, mins, time::History};
 
 impl World {
@@ -89,6 +89,9 @@ impl World {
         let last = (1..=u8::MAX).find(is_free).unwrap_or_default();
         let Ok(id) = format!("i-{:08}", self.instances.len()).parse::<InstanceId>() else { unreachable!() };
         trace!(self, "{id} of {} is at 10.0.0.{last}: {profile:?}", self.groups[group].name);
+        let spec = &self.groups[group].capacity;
+        let machine_type = self.rng.pick(&spec.types).copied().unwrap_or(MachineType::USUAL);
+        let zone = (0..spec.zones).min_by_key(|zone| self.zone_units(group, *zone)).unwrap_or_default();
         self.instances.push(Instance {
             id,
             hooks: Vec::new(),
@@ -106,6 +109,10 @@ impl World {
             retirement: None,
             replacement_requested: None,
             replaced: None,
+            removed: None,
+            machine_type,
+            zone,
+            image: self.capacities[group].image,
             cordoned_by_operator: false,
             got_stale_answer: false,
             refuses_cordon: false,

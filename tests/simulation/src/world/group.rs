@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::{GroupName, HookKind, HookSpec, Pool, RaftGroup};
 
-use super::BootProfile;
+use super::{BootProfile, CapacitySpec};
 use crate::{mins, secs};
 
 /// The script that prepares an instance for the warm pool.
@@ -77,6 +77,8 @@ pub struct GroupSpec {
     pub waits_for_room: bool,
     /// When its instance refresh runs.
     pub refresh: Option<Range<Timestamp>>,
+    /// What it launches, and its capacity tags.
+    pub capacity: CapacitySpec,
 }
 
 impl GroupSpec {
@@ -109,6 +111,7 @@ impl GroupSpec {
             on_rebalance: "ignore",
             waits_for_room: true,
             refresh: None,
+            capacity: CapacitySpec::default(),
         };
         group.with_hooks("muster", mins(5))
     }
@@ -139,6 +142,11 @@ impl GroupSpec {
     /// Whether its tags, and not only its instances, make it a group of Nomad clients.
     pub(crate) fn says_it_takes_work(&self) -> bool {
         self.takes_work && !self.has_wrong_role
+    }
+
+    /// Whether it asks Muster to size it.
+    pub(crate) fn scales(&self) -> bool {
+        self.capacity.scaling == Some("on") && self.owner == Owner::Muster
     }
 
     /// What its `muster:role` should be.

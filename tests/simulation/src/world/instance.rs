@@ -6,7 +6,7 @@ use muster_planner::{
     MachineState, Notice, Verdict,
 };
 
-use super::commands::Script;
+use super::{MachineType, commands::Script};
 use crate::{mins, secs, time::History};
 
 /// How long each step of an instance's boot takes, and how soon EC2 forgets the instance.
@@ -81,6 +81,14 @@ pub struct Instance {
     pub(crate) replacement_requested: Option<Timestamp>,
     /// When Muster had it replaced.
     pub(crate) replaced: Option<Timestamp>,
+    /// When Muster had it terminated with a decrement.
+    pub removed: Option<Timestamp>,
+    /// Its type.
+    pub machine_type: MachineType,
+    /// The number of its zone.
+    pub zone: usize,
+    /// The number of its image.
+    pub(crate) image: usize,
     /// Whether an operator has cordoned its node.
     pub(crate) cordoned_by_operator: bool,
     /// Whether one of its hooks got an answer that was meant for an earlier one.

@@ -47,6 +47,12 @@ pub struct JobOptions {
     pub deploys: bool,
     /// Whether its `reschedule` block lets batch work run again.
     pub may_rerun: bool,
+    /// How long a copy of batch work runs, if it ever ends.
+    pub runs_for: Option<SignedDuration>,
+    /// Its `muster_do_not_disrupt`. `MAX` is `"true"`.
+    pub do_not_disrupt: Option<SignedDuration>,
+    /// The class of node that it is constrained to.
+    pub class: Option<&'static str>,
 }
 
 impl Default for JobOptions {
@@ -59,6 +65,9 @@ impl Default for JobOptions {
             surge: false,
             deploys: true,
             may_rerun: true,
+            runs_for: None,
+            do_not_disrupt: None,
+            class: None,
         }
     }
 }
@@ -75,6 +84,7 @@ pub enum Flaw {
 pub(crate) struct Job {
     pub spec: JobSpec,
     pub options: JobOptions,
+    /// For batch work, how many copies have yet to finish.
     pub count: usize,
     /// The count as its owner last set it.
     pub own_count: usize,

@@ -1,12 +1,14 @@
 //! The true state of AWS and the cluster, and how it changes by itself.
 
 mod capacity;
+mod capacity_spec;
 mod commands;
 mod consul;
 mod ec2;
 mod group;
 mod instance;
 mod jobs;
+mod layout;
 mod nomad;
 mod operator;
 mod out_of_service;
@@ -25,6 +27,7 @@ use muster_reconciler::Event;
 
 use self::{capacity::Capacity, consul::Agent, nomad::Nomad};
 pub use self::{
+    capacity_spec::{Amount, CapacitySpec, MachineType},
     group::{GroupSpec, Owner},
     instance::{BootProfile, EndedBy, HookRun, Instance},
     jobs::{Allocation, Flaw, JobKind, JobOptions, JobSpec},
@@ -60,10 +63,13 @@ pub struct World {
     pub detach_takes: SignedDuration,
     /// How long a poststop task runs once the main task of batch work has ended.
     pub poststop_takes: SignedDuration,
-    /// How many copies of services and batch jobs a node has room for, if each has the size 1.
+    /// How many copies of services and batch jobs a node has room for, if each has the size 1 and so has the
+    /// node's [type](MachineType).
     pub node_capacity: usize,
     /// Whether Muster's token has `alloc-lifecycle` and `scale-job`.
     pub may_stop_allocations: bool,
+    /// Whether Muster's role has `autoscaling:SetDesiredCapacity`.
+    pub may_resize: bool,
     /// How long every call takes, instead of a random time. Planning takes no virtual time, so with random ones a large
     /// cluster is planned once for each answer, where a real holder would take many in at once.
     pub latency: Option<SignedDuration>,
@@ -116,6 +122,7 @@ impl World {
             poststop_takes: SignedDuration::ZERO,
             node_capacity: usize::MAX,
             may_stop_allocations: true,
+            may_resize: true,
             latency: None,
             commit_takes: SignedDuration::ZERO,
             removers: Removers::Both,

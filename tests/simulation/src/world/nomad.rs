@@ -58,6 +58,8 @@ pub(crate) struct Nomad {
     pub modify_index: u64,
     /// Since when work has found no room.
     pub unplaced: Option<Timestamp>,
+    /// The jobs of which some work has no room, each with its version.
+    pub blocked: Vec<(usize, u64)>,
     /// When room was last lost or taken, other than by a service that Muster moved.
     pub room_shrank: Timestamp,
     pub watchers: Vec<Waker>,
@@ -126,9 +128,10 @@ impl World {
             self.exchange_heartbeat(node);
             self.advance_drain(node);
         }
-        let unplaced = (0..self.nomad.jobs.len()).filter(|&job| !self.schedule_job(job)).count();
-        self.nomad.unplaced = (unplaced > 0).then(|| self.nomad.unplaced.unwrap_or(self.now));
-        if version(&self.nomad) != before {
+        let unplaced = Vec::from_iter((0..self.nomad.jobs.len()).filter(|&job| !self.schedule_job(job)));
+        let blocked = Vec::from_iter(unplaced.into_iter().map(|job| (job, self.nomad.jobs[job].version)));
+        self.nomad.unplaced = (!blocked.is_empty()).then(|| self.nomad.unplaced.unwrap_or(self.now));
+        if std::mem::replace(&mut self.nomad.blocked, blocked) != self.nomad.blocked || version(&self.nomad) != before {
             self.nomad.watchers.drain(..).for_each(Waker::wake);
         }
     }

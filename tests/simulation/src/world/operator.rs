@@ -1,7 +1,7 @@
 //! What operators and other tools do.
 
 use jiff::SignedDuration;
-use muster_planner::{DisruptionReason, Drain, Notice, Scope};
+use muster_planner::{DisruptionReason, Drain, Notice, RollOrder, Scope};
 
 use super::{World, trace};
 
@@ -34,6 +34,16 @@ impl World {
             at: self.now,
             risk: DisruptionReason::Operator,
         });
+    }
+
+    /// Runs `muster roll` for a group, or cancels its roll.
+    pub fn order_roll(&mut self, group: usize, cancels: bool) {
+        let name = self.groups[group].name.clone();
+        trace!(self, "an operator orders a roll of {name}, or cancels it: {cancels}");
+        let order = RollOrder { group: name.clone(), at: self.now, by: "an operator".into(), cancels };
+        self.table.roll_orders.insert(name, order);
+        self.table.counter += 1;
+        self.note_roll_order(group);
     }
 
     /// Mistypes the value of a group's role tag, or corrects it.

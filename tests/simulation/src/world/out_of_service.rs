@@ -81,7 +81,7 @@ impl World {
 
     fn bring_back(&mut self, index: usize, destination: HookDestination, state: LifecycleState) {
         if destination != HookDestination::RootVolume {
-            self.scale_out(self.instances[index].group);
+            self.scale_out(index);
         }
         let instance = &mut self.instances[index];
         (instance.destination, instance.chosen, instance.returned) = (destination, None, Some(self.now));

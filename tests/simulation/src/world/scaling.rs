@@ -34,8 +34,9 @@ impl World {
 
     /// Raises a group's desired capacity, launches an instance for that, and returns the instance's index.
     pub fn launch(&mut self, group: usize, profile: BootProfile) -> usize {
-        self.scale_out(group);
-        self.start(group, profile)
+        let index = self.start(group, profile);
+        self.scale_out(index);
+        index
     }
 
     pub(super) fn start(&mut self, group: usize, profile: BootProfile) -> usize {
@@ -51,8 +52,8 @@ impl World {
     pub fn add_existing_instance(&mut self, group: usize, profile: BootProfile) -> usize {
         let index = self.add_instance(group, profile, mins(24 * 60));
         let capacity = &mut self.capacities[group];
-        capacity.largest += 1;
-        capacity.desired = History::new(capacity.desired.get() + 1);
+        capacity.desired = History::new(capacity.desired.get() + self.instances[index].machine_type.weight);
+        capacity.largest = capacity.largest.max(capacity.desired.get());
         let instance = &mut self.instances[index];
         instance.state = History::new(Some(LifecycleState::InService));
         instance.power = History::new(Some(MachineState::Running));
@@ -235,6 +236,7 @@ impl World {
                 .max_drains
                 .map(|limit| limit.to_string())
                 .or(group.max_drains_percent.map(|share| format!("{share}%")));
+            let capacity_tags = group.capacity.tags();
             let tag = |key: &str| match key {
                 DRAIN_DEADLINE_TAG => Some(deadline.as_str()),
                 MODE_TAG => (group.owner == Owner::Observed).then_some("observe"),
@@ -243,11 +245,12 @@ impl World {
                 REBALANCE_TAG => Some(group.on_rebalance),
                 NO_ROOM_TAG => (!group.waits_for_room).then_some("drain"),
                 "aws:cloudformation:stack-id" | "aws:cloudformation:logical-id" => Some("stack"),
-                _ => None,
+                _ => capacity_tags.iter().find(|(own, _)| *own == key).map(|(_, value)| value.as_str()),
             };
             let (desired, target_groups) =
                 (Some(self.capacities[group_index].desired.at(as_of)), vec!["targets".into()]);
-            Group { desired, target_groups, incomplete, ..Group::new(group.name.clone(), tag, listed.collect()) }
+            let tagged = Group::new(group.name.clone(), tag, listed.collect());
+            self.with_layout(group_index, Group { desired, target_groups, incomplete, ..tagged })
         };
         ours.map(list).collect()
     }

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use muster_planner::workload::{Deployment, Desired};
 
 use super::{
-    World,
+    MachineType, World,
     jobs::{Allocation, Flaw, Job, JobKind, JobOptions, JobSpec, Mover},
     trace,
 };
@@ -99,6 +99,7 @@ impl World {
             }
             return true;
         }
+        self.finish_batch_work(job);
         let retries = self.advance_crashes(job);
         self.remove_surplus(job);
         for place in self.places(job, |one| one.desired == Desired::Move) {
@@ -129,6 +130,31 @@ impl World {
 
     fn places(&self, job: usize, fits: impl Fn(&Allocation) -> bool) -> Vec<Place> {
         self.copies_of(job).filter(|(_, one)| fits(one)).map(|(place, _)| place).collect()
+    }
+
+    fn finish_batch_work(&mut self, job: usize) {
+        let (now, Some(runs_for)) = (self.now, self.nomad.jobs[job].options.runs_for) else { return };
+        for place in self.places(job, |one| one.desired == Desired::Run && now >= one.created + runs_for) {
+            trace!(self, "{} has finished", self.nomad.nodes[place.0].allocations[place.1].name);
+            self.change_allocation(place, |one| {
+                one.stop(Desired::Stopped, now);
+                one.ends = Some(now);
+            });
+            let own = &mut self.nomad.jobs[job];
+            (own.count, own.own_count) = (own.count - 1, own.own_count - 1);
+        }
+    }
+
+    /// How many copies of a job wait for room.
+    pub fn queued(&self, job: usize) -> usize {
+        let own = &self.nomad.jobs[job];
+        let count = match own.spec.kind {
+            JobKind::System => 0,
+            _ if own.deployment == Deployment::Failed => own.count.min(own.own_count),
+            _ => own.count,
+        };
+        let missing = count.saturating_sub(self.copies_of(job).filter(|(_, one)| one.is_counted()).count());
+        if missing > 0 && self.nodes_for(job).next().is_none() { missing } else { 0 }
     }
 
     /// Fails the copies that crash, and returns the indexes of those that are to be rescheduled now.
@@ -192,15 +218,22 @@ impl World {
     /// How much of a node's capacity is free.
     pub(crate) fn free_room(&self, node: usize) -> usize {
         let work = self.nomad.nodes[node].allocations.iter().filter(|one| one.holds_room() && !self.is_system(one));
-        self.node_capacity.saturating_sub(work.map(|one| self.nomad.jobs[one.job].options.size).sum())
+        let room = self.room_of(self.instances[self.nomad.nodes[node].instance].machine_type);
+        room.saturating_sub(work.map(|one| self.nomad.jobs[one.job].options.size).sum())
+    }
+
+    /// The capacity of a node of this type.
+    pub fn room_of(&self, machine_type: MachineType) -> usize {
+        self.node_capacity.saturating_mul(machine_type.size)
     }
 
     /// The nodes that could take a copy of the job now.
     pub(crate) fn nodes_for(&self, job: usize) -> impl Iterator<Item = usize> {
-        let JobOptions { size, distinct_hosts, .. } = self.nomad.jobs[job].options;
+        let JobOptions { size, distinct_hosts, class, .. } = self.nomad.jobs[job].options;
         (0..self.nomad.nodes.len()).filter(move |&at| {
             let node = &self.nomad.nodes[at];
             node.is_eligible()
+                && class.is_none_or(|class| class == self.group_of(node.instance).capacity.class)
                 && self.free_room(at) >= size
                 && !(distinct_hosts && node.allocations.iter().any(|one| one.job == job && one.holds_room()))
         })

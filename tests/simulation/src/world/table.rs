@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use muster_planner::{Change, GroupName, InstanceId, Member, Notice, Pools, Records};
+use muster_planner::{Change, GroupName, InstanceId, Member, Notice, Pools, Records, RollOrder};
 use muster_reconciler::ports::{HeartbeatLog, Lease, Written};
 
 use super::{World, trace};
@@ -16,6 +16,7 @@ pub struct Table {
     /// What the unreadable records held, and will hold again once they are repaired.
     pub(crate) damaged: BTreeMap<InstanceId, Member>,
     pub(crate) pools: Pools,
+    pub(crate) roll_orders: BTreeMap<GroupName, RollOrder>,
     pub(crate) notices: BTreeMap<String, Notice>,
     pub(crate) lease: Lease,
     pub(crate) counter: u64,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use muster_planner::{
     AllocationId, JobId, NodeStatus, Rescale,
     workload::{
-        self, Deployment, Desired, Distinct, NodeSpec, Requirements, Resources, Status, TaskGroup, Usage, Workload,
-        WorkloadParts, WorkloadScope,
+        self, Constraint, Deployment, Desired, Distinct, NodeSpec, Requirements, Resources, Status, TaskGroup, Usage,
+        Workload, WorkloadParts, WorkloadScope,
     },
 };
 
@@ -34,13 +34,15 @@ impl World {
             listed.filter(|(_, one)| !one.collected).map(|(node, one)| self.describe_allocation(node, one, &ids));
         let allocations = Vec::from_iter(allocations);
         let is_in_scope = |id: &JobId| {
-            scope.jobs.contains(id) || allocations.iter().any(|one| one.job == *id && scope.nodes.contains(&one.node))
+            scope.everything
+                || scope.jobs.contains(id)
+                || allocations.iter().any(|one| one.job == *id && scope.nodes.contains(&one.node))
         };
-        let jobs = self.nomad.jobs.iter().zip(&ids).filter(|(_, id)| is_in_scope(id));
+        let jobs = ids.iter().enumerate().filter(|(_, id)| is_in_scope(id));
         Workload::from(WorkloadParts {
             scope: scope.clone(),
             nodes: self.nomad.nodes.iter().filter(is_up).map(|node| Arc::new(self.describe_node(node))).collect(),
-            jobs: jobs.map(|(job, id)| self.describe_job(job, id)).collect(),
+            jobs: jobs.map(|(job, id)| self.describe_job(job, id, scope)).collect(),
             allocations,
             volumes: Default::default(),
         })
@@ -50,13 +52,23 @@ impl World {
         NodeSpec {
             id: node.listed.id.clone(),
             takes_work: node.is_eligible(),
-            properties: [("node.unique.id".into(), node.listed.id.to_string())].into(),
-            resources: Resources { memory: self.node_capacity as u64, ..Resources::default() },
+            properties: [
+                ("node.unique.id".into(), node.listed.id.to_string()),
+                ("node.class".into(), self.group_of(node.instance).capacity.class.into()),
+            ]
+            .into(),
+            resources: Resources {
+                memory: self.room_of(self.instances[node.instance].machine_type) as u64,
+                ..Resources::default()
+            },
             ..NodeSpec::default()
         }
     }
 
-    fn describe_job(&self, job: &Job, id: &JobId) -> workload::Job {
+    fn describe_job(&self, index: usize, id: &JobId, scope: &WorkloadScope) -> workload::Job {
+        let job = &self.nomad.jobs[index];
+        let of_class =
+            |class: &str| Constraint { left: "${node.class}".into(), operator: "=".into(), right: class.into() };
         let distinct_hosts = || Distinct { property: "${node.unique.id}".into(), limit: 1, is_job_wide: false };
         let group = TaskGroup {
             count: job.count,
@@ -65,10 +77,11 @@ impl World {
             has_checks: true,
             surge: (job.options.surge && job.is_service()).then_some(Ok(())),
             surge_mark: job.surge_mark.clone(),
-            do_not_disrupt: None,
-            queued: 0,
+            do_not_disrupt: job.options.do_not_disrupt,
+            queued: if scope.everything { self.queued(index) } else { 0 },
             requirements: Requirements {
                 datacenters: vec!["*".into()],
+                constraints: job.options.class.map(of_class).into_iter().collect(),
                 distinct: job.options.distinct_hosts.then(distinct_hosts).into_iter().collect(),
                 resources: size(job),
                 ..Requirements::default()
