@@ -29,8 +29,8 @@ mod work;
 
 pub use aws::{
     ACCOUNT, Ami, Aws, CLUSTER, Call, EndedBy, Event, EventKind, Events, GroupSpec, HookEnd, HookRun, HookSpec,
-    Instance, Launch, OtherCalls, REGION, RateLimit, Route, STACK, SUBNETS, Service, TABLE, Table, VPC, WarmPool,
-    WarmState, When, scheduled,
+    Instance, Launch, OtherCalls, Process, REGION, RateLimit, Route, STACK, SUBNETS, Service, TABLE, Table,
+    TemplateVersion, VPC, WarmPool, WarmState, When, scheduled,
 };
 pub use cli::{Cli, Ran, Running};
 pub use cluster::{Api, Certificates, Cluster, ClusterOptions, START_AGENTS, Tls, plain_client};

@@ -61,6 +61,21 @@ impl Instance {
         self.with(|machine| machine.power == Power::Stopped)
     }
 
+    /// Its zone.
+    pub fn zone(&self) -> String {
+        self.with(|machine| machine.origin.zone.clone())
+    }
+
+    /// The AMI that it was launched from.
+    pub fn image(&self) -> String {
+        self.with(|machine| machine.origin.image.clone())
+    }
+
+    /// Protects it from scale-in.
+    pub fn protect(&self) {
+        self.with(|machine| machine.is_protected = true);
+    }
+
     /// How many target groups it is registered in.
     pub fn target_groups(&self) -> usize {
         self.with(|machine| machine.target_groups.len())

@@ -4,6 +4,7 @@ mod conditions;
 mod events;
 mod front;
 mod instance;
+mod layout;
 mod moves;
 mod rollout;
 mod scaling;
@@ -23,13 +24,13 @@ pub use self::{
     events::{Event, EventKind, Events, Route, scheduled},
     front::{Call, OtherCalls, RateLimit, Service},
     instance::Instance,
-    spec::{GroupSpec, HookSpec, Launch, WarmPool, WarmState, When},
+    spec::{GroupSpec, HookSpec, Launch, Process, TemplateVersion, WarmPool, WarmState, When},
     table::Table,
     world::{Ami, EndedBy, HookEnd, HookRun},
 };
 use self::{
     front::Front,
-    world::{Machine, Tier, World},
+    world::{Machine, Origin, Tier, World},
 };
 use crate::{
     Cli, Cluster, Function,
@@ -103,7 +104,7 @@ impl Aws {
         (aws.first_servers, aws.server_role) = (cluster.servers().len(), Some(role));
         for server in cluster.servers() {
             let id = server.name().parse().or_else(|_| random_id())?;
-            let mut machine = Machine::new(id, server.clone(), &Launch::long_ago());
+            let mut machine = Machine::new(id, server.clone(), &Launch::long_ago(), Origin::default());
             machine.tags.extend([("muster:cluster".into(), CLUSTER.into()), ("muster:role".into(), role.into())]);
             lock(&aws.world).machines.push(machine);
         }

@@ -45,9 +45,9 @@ impl Aws {
         let machine = &mut world.machines[instance.index];
         ensure!(machine.stage == Some(from), "{} is not {}", machine.id, from.name());
         machine.divert(Some(to));
-        let name = machine.group.clone().unwrap_or_default();
-        let group = world.group(&name)?;
-        group.desired = group.desired + usize::from(to.is_staying()) - usize::from(from.is_staying());
+        if to.is_staying() != from.is_staying() {
+            world.count(instance.index, to.is_staying())?;
+        }
         world.advance()
     }
 }

@@ -31,7 +31,7 @@ impl Aws {
     pub fn start_rolling_update(&self, group: &str) -> Result<()> {
         let mut world = lock(&self.world);
         let group = world.group(group)?;
-        group.template_version += 1;
+        group.add_template_version(group.spec.image.clone());
         group.stack_status = "UPDATE_IN_PROGRESS";
         Ok(())
     }

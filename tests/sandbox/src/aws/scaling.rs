@@ -6,12 +6,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     Aws,
-    world::{Group, Passage, Stage},
+    world::{Group, Origin, Passage},
 };
 use crate::{GroupSpec, HookSpec, Instance, Launch, lock};
 
 impl Aws {
-    /// Creates a group with no instances.
+    /// Creates a group with no instances but its minimum.
     pub fn create_group(&self, spec: GroupSpec) -> Result<()> {
         let groups = &mut lock(&self.world).groups;
         ensure!(!groups.contains_key(&spec.name), "the group {} exists already", spec.name);
@@ -83,7 +83,7 @@ impl Aws {
     pub fn launch_with(&self, group: &str, launch: Launch) -> Result<Instance> {
         let mut world = lock(&self.world);
         let index = world.launch(group, &launch)?;
-        world.group(group)?.desired += 1;
+        world.count(index, true)?;
         world.advance()?;
         drop(world);
         Ok(Instance::new(&self.world, index))
@@ -94,7 +94,7 @@ impl Aws {
         let mut world = lock(&self.world);
         let indexes = (0..count).map(|_| world.launch_new(group, launch, Passage::Launch));
         let indexes = indexes.collect::<Result<Vec<_>>>()?;
-        world.group(group)?.desired += count;
+        indexes.iter().try_for_each(|&index| world.count(index, true))?;
         world.advance()?;
         drop(world);
         Ok(self.handles(indexes))
@@ -103,7 +103,7 @@ impl Aws {
     /// Starts an instance that belongs to no group.
     pub fn run_instance(&self, tags: &[(&str, &str)]) -> Result<Instance> {
         let mut world = lock(&self.world);
-        let index = world.run_instance(&Launch::default(), false)?;
+        let index = world.run_instance(&Launch::default(), false, Origin::default())?;
         world.machines[index].tags.extend(tags.iter().map(|&(key, value)| (key.into(), value.into())));
         drop(world);
         Ok(Instance::new(&self.world, index))
@@ -114,14 +114,10 @@ impl Aws {
         let indexes: Vec<_> = instances.into_iter().map(|instance| instance.index).collect();
         let mut world = lock(&self.world);
         for index in indexes {
-            let machine = &mut world.machines[index];
+            let machine = &world.machines[index];
             ensure!(machine.is_staying(), "{} is in no group, or is leaving it already", machine.id);
-            let name = machine.group.clone().unwrap_or_default();
-            let group = world.group(&name)?;
-            group.desired -= 1;
-            let is_reused = group.spec.warm_pool.is_some_and(|pool| pool.reuses);
-            let passage = if is_reused { Passage::BackToPool } else { Passage::Termination };
-            world.machines[index].divert(Some(Stage::begin(passage)));
+            world.count(index, false)?;
+            world.scale_in(index);
         }
         world.advance()
     }

@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     time::Duration,
 };
 
 use muster_planner::{HookKind, InstanceId, Verdict};
 
-use super::{CLUSTER, arn};
+use super::{CLUSTER, REGION, arn, world::Origin};
 use crate::START_AGENTS;
 
 /// An Auto Scaling group to create.
@@ -28,11 +29,21 @@ pub struct GroupSpec {
     pub(super) target_groups: BTreeSet<String>,
     /// The tags of each of those, by its ARN.
     pub(super) target_group_tags: BTreeMap<String, BTreeMap<String, String>>,
+    pub(super) min: usize,
+    pub(super) max: usize,
+    pub(super) zones: Vec<String>,
+    pub(super) instance_type: String,
+    /// The types and weights of its mixed instances policy, if it has one.
+    pub(super) offers: Vec<(String, Option<usize>)>,
+    /// The `ImageId` of its launch template's first version.
+    pub(super) image: String,
+    pub(super) template_version: TemplateVersion,
 }
 
 impl GroupSpec {
     /// A group with no tags, hooks or user data: someone else's.
     pub fn bare(name: &str) -> Self {
+        let Origin { zone, instance_type, image, .. } = Origin::default();
         Self {
             name: name.into(),
             tags: BTreeMap::new(),
@@ -47,6 +58,13 @@ impl GroupSpec {
             warm_pool: None,
             target_groups: BTreeSet::new(),
             target_group_tags: BTreeMap::new(),
+            min: 0,
+            max: 250,
+            zones: vec![zone],
+            instance_type,
+            offers: Vec::new(),
+            image,
+            template_version: TemplateVersion::Number(1),
         }
     }
 
@@ -134,6 +152,36 @@ impl GroupSpec {
         self.tag("aws:cloudformation:stack-id", stack).tag("aws:cloudformation:logical-id", logical_id)
     }
 
+    /// Sets its minimum and maximum, which are otherwise 0 and 250. It launches its minimum by itself.
+    pub fn limits(self, min: usize, max: usize) -> Self {
+        Self { min, max, ..self }
+    }
+
+    /// Spreads it over so many zones, from `us-east-1a` on.
+    pub fn zones(self, count: usize) -> Self {
+        Self { zones: ('a'..='f').take(count).map(|letter| format!("{REGION}{letter}")).collect(), ..self }
+    }
+
+    /// Sets its type, which is otherwise `m5.large`. A `large` client has 4000 MHz and 4096 MB, an `xlarge` twice that.
+    pub fn instance_type(self, name: &str) -> Self {
+        Self { instance_type: name.into(), ..self }
+    }
+
+    /// Gives it a mixed instances policy with these types and weights. It launches the first that is not sold out.
+    pub fn weighted(self, types: &[(&str, usize)]) -> Self {
+        Self { offers: types.iter().map(|&(name, weight)| (name.into(), Some(weight))).collect(), ..self }
+    }
+
+    /// Sets its launch template's `ImageId`: an AMI, or `resolve:ssm:` and a parameter.
+    pub fn image(self, image: &str) -> Self {
+        Self { image: image.into(), ..self }
+    }
+
+    /// Sets how it names its launch template's version, which is otherwise by number.
+    pub fn template_version(self, template_version: TemplateVersion) -> Self {
+        Self { template_version, ..self }
+    }
+
     pub(super) fn propagates(&self, key: &str) -> bool {
         self.propagation.get(key).copied().unwrap_or(self.propagates_tags)
     }
@@ -141,6 +189,55 @@ impl GroupSpec {
     pub(super) fn put_hook(&mut self, hook: HookSpec) {
         self.hooks.retain(|other| other.name != hook.name);
         self.hooks.push(hook);
+    }
+}
+
+/// How a version of a launch template is named.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TemplateVersion {
+    /// From 1 on.
+    Number(usize),
+    /// `$Latest`.
+    Latest,
+    /// `$Default`, which is always the first.
+    Default,
+}
+
+impl TemplateVersion {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        match text {
+            "$Latest" => Some(Self::Latest),
+            "$Default" => Some(Self::Default),
+            number => number.parse().ok().map(Self::Number),
+        }
+    }
+}
+
+impl fmt::Display for TemplateVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Latest => f.write_str("$Latest"),
+            Self::Default => f.write_str("$Default"),
+        }
+    }
+}
+
+/// A process of Auto Scaling that can be suspended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Process {
+    /// The group launches nothing by itself.
+    Launch,
+    /// The group leaves its zones out of balance.
+    AzRebalance,
+}
+
+impl Process {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Launch => "Launch",
+            Self::AzRebalance => "AZRebalance",
+        }
     }
 }
 

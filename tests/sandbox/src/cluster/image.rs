@@ -34,9 +34,16 @@ pub(crate) struct Image {
     pub(super) gossip_key: Option<String>,
     /// The management token of both Nomad and Consul.
     pub(super) token: Option<String>,
+    /// How many times 4000 MHz and 4096 MB a client has.
+    pub(super) size: usize,
 }
 
 impl Image {
+    /// The same image on a larger instance.
+    pub fn sized(&self, size: usize) -> Self {
+        Self { size, ..self.clone() }
+    }
+
     /// Writes the configuration of a first server or a client, whichever the host is.
     pub fn install(&self, host: Host) -> Result<Host> {
         let is_server = self.servers.contains(&host.address());
@@ -129,6 +136,7 @@ autopilot {{
 
     fn nomad_client(&self, host: &Host) -> String {
         let (address, servers) = (host.address(), json!(self.known_servers()));
+        let (cpu, memory) = (4000 * self.size, 4096 * self.size);
         // All clients share one disk, and a full one must not make them collect allocations that a test will read.
         format!(
             r#"
@@ -136,8 +144,8 @@ client {{
   enabled                  = true
   servers                  = {servers}
   network_interface        = "lo"
-  cpu_total_compute        = 4000
-  memory_total_mb          = 4096
+  cpu_total_compute        = {cpu}
+  memory_total_mb          = {memory}
   max_kill_timeout         = "5m"
   gc_disk_usage_threshold  = 100
   gc_inode_usage_threshold = 100

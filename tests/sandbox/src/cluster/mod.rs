@@ -120,6 +120,7 @@ impl Cluster {
             systemd_clients: site.is_bridged(),
             gossip_key: (site.is_bridged() && options.tls != Tls::Off).then(|| BASE64_STANDARD.encode(Uuid::new_v4())),
             token: options.acls.then(|| Uuid::new_v4().to_string()),
+            size: 1,
         };
         let consul_port = if options.tls == Tls::Off { CONSUL_PORT } else { CONSUL_TLS_PORT };
         Ok(Self {

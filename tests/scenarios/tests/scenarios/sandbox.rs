@@ -7,5 +7,6 @@ mod clean_up;
 mod harshness;
 mod lambda;
 mod run_command;
+mod sizes;
 mod strictness;
 mod table;

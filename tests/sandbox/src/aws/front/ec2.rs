@@ -3,13 +3,13 @@
 use muster_planner::InstanceId;
 
 use super::{
-    images,
+    images, launch_templates,
     page::filtered_page,
     query::{Filter, Query},
     wire::{Refusal, leaf, node, require},
 };
 use crate::aws::{
-    ACCOUNT, REGION, SUBNETS, Service, VPC,
+    ACCOUNT, SUBNETS, Service, VPC,
     world::{Machine, Power, World},
 };
 
@@ -20,6 +20,7 @@ pub fn answer(world: &World, action: &str, query: Query) -> Result<String, Refus
         "DescribeInstances" => describe_instances(world.replica(Service::Ec2), query),
         "DescribeImages" => images::describe_images(world, query),
         "DescribeInstanceTypes" => images::describe_instance_types(query),
+        "DescribeLaunchTemplateVersions" => launch_templates::describe_versions(world, query),
         "DescribeSubnets" => describe_subnets(query),
         _ => Err(Refusal::unknown_action()),
     }
@@ -124,7 +125,9 @@ fn instance_xml(machine: &Machine) -> String {
         leaf("instanceId", &machine.id),
         node("instanceState", [leaf("code", machine.power.code()), leaf("name", machine.power.name())]),
         leaf("launchTime", format!("{:.0}", machine.launched)),
-        node("placement", [leaf("availabilityZone", format!("{REGION}a"))]),
+        node("placement", [leaf("availabilityZone", &machine.origin.zone)]),
+        leaf("imageId", &machine.origin.image),
+        leaf("instanceType", &machine.origin.instance_type),
         network,
         node("tagSet", tags),
     ];

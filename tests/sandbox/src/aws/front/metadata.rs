@@ -82,7 +82,7 @@ fn answer_for(machine: &Machine, path: &str, method: &Method, headers: &HeaderMa
 }
 
 fn items(machine: &Machine) -> Vec<(&'static str, String)> {
-    let (id, address, zone) = (machine.id.to_string(), machine.host.address().to_string(), format!("{REGION}a"));
+    let (id, address, zone) = (machine.id.to_string(), machine.host.address().to_string(), machine.origin.zone.clone());
     let role = json!({
         "Code": "Success", "AccessKeyId": id, "SecretAccessKey": "sandbox", "Token": "sandbox",
         "Expiration": format!("{:.0}", Timestamp::now() + Duration::from_hours(6)),

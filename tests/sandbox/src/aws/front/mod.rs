@@ -10,6 +10,7 @@ mod iam;
 mod images;
 mod instance_tags;
 mod lambda;
+mod launch_templates;
 mod load_balancing;
 mod metadata;
 mod page;

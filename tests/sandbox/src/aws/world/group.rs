@@ -1,8 +1,11 @@
 //! An Auto Scaling group.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 
-use crate::GroupSpec;
+use super::LaunchTemplate;
+use crate::{GroupSpec, Launch, Process, TemplateVersion};
 
 #[derive(Clone)]
 pub struct Group {
@@ -11,12 +14,26 @@ pub struct Group {
     pub created: Timestamp,
     /// Whether its instances are configured as servers.
     pub runs_servers: bool,
-    /// The version of its launch template that new instances get.
-    pub template_version: u32,
+    pub template: LaunchTemplate,
+    /// How the instances that it launches by itself come up.
+    pub launches: Launch,
+    /// Until then it launches and terminates nothing by itself.
+    pub acts_from: Timestamp,
+    /// When each began, and its message.
+    pub failed_launches: Vec<(Timestamp, String)>,
+    pub suspended: BTreeSet<Process>,
+    pub scalers: BTreeMap<String, Scaler>,
     /// Oldest first.
     pub refreshes: Vec<Refresh>,
     /// Its `ResourceStatus` in the stack that its tags name.
     pub stack_status: &'static str,
+}
+
+/// Something of Auto Scaling's own that sizes a group.
+#[derive(Clone, Copy)]
+pub enum Scaler {
+    Policy { is_enabled: bool },
+    Schedule { desired: Option<usize> },
 }
 
 #[derive(Clone)]
@@ -29,13 +46,34 @@ pub struct Refresh {
 impl Group {
     pub fn new(spec: GroupSpec) -> Self {
         Self {
-            spec,
-            desired: 0,
+            desired: spec.min,
             created: Timestamp::now(),
             runs_servers: false,
-            template_version: 1,
+            template: LaunchTemplate {
+                id: format!("lt-0{:016x}", fastrand::u64(..)),
+                images: vec![spec.image.clone()],
+            },
+            launches: Launch::default(),
+            acts_from: Timestamp::MIN,
+            failed_launches: Vec::new(),
+            suspended: BTreeSet::new(),
+            scalers: BTreeMap::new(),
             refreshes: Vec::new(),
             stack_status: "CREATE_COMPLETE",
+            spec,
+        }
+    }
+
+    /// A test's own change of the desired capacity takes the limits along.
+    pub fn resize(&mut self, desired: usize) {
+        (self.desired, self.spec.min, self.spec.max) =
+            (desired, self.spec.min.min(desired), self.spec.max.max(desired));
+    }
+
+    pub fn add_template_version(&mut self, image: String) {
+        self.template.images.push(image);
+        if let TemplateVersion::Number(number) = &mut self.spec.template_version {
+            *number = self.template.latest();
         }
     }
 

@@ -44,6 +44,9 @@ impl Machine {
     pub fn divert(&mut self, stage: Option<Stage>) {
         self.end_hooks(EndedBy::Cancellation);
         self.target_groups.clear();
+        if let Some(Stage::Passing(Passage::Termination, Step::Begun { at })) = stage {
+            self.terminating_since = Some(at);
+        }
         self.stage = stage;
     }
 

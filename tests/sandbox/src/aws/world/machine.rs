@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use muster_planner::InstanceId;
 
-use super::{HookRun, Power, Stage};
+use super::{HookRun, Origin, Power, Stage};
 use crate::{Events, Host, Launch, When};
 
 /// The time from which something is so, if that time is known yet.
@@ -44,8 +44,10 @@ pub struct Machine {
     pub hooks: Vec<HookRun>,
     /// How many of those belong to earlier passages.
     pub earlier_hooks: usize,
-    /// The version of the launch template that it was made from.
-    pub template_version: u32,
+    pub origin: Origin,
+    /// Whether it is protected from scale-in.
+    pub is_protected: bool,
+    pub terminating_since: Option<Timestamp>,
     /// The ARNs of the target groups in which it is registered.
     pub target_groups: BTreeSet<String>,
     pub shown_by_ec2: Onset,
@@ -56,7 +58,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(id: InstanceId, host: Host, launch: &Launch) -> Self {
+    pub fn new(id: InstanceId, host: Host, launch: &Launch, origin: Origin) -> Self {
         Self {
             id,
             host,
@@ -67,7 +69,9 @@ impl Machine {
             stage: None,
             hooks: Vec::new(),
             earlier_hooks: 0,
-            template_version: 1,
+            origin,
+            is_protected: false,
+            terminating_since: None,
             target_groups: BTreeSet::new(),
             shown_by_ec2: Onset::new(launch.shown_by_ec2),
             ssm_agent: Onset::new(launch.ssm_agent),

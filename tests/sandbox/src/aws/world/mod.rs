@@ -1,5 +1,6 @@
 //! The truth behind the front: groups, instances and commands, and the clock that moves them.
 
+mod capacity;
 mod command;
 mod group;
 mod hook;
@@ -9,6 +10,7 @@ mod lifecycle;
 mod machine;
 mod power;
 mod stage;
+mod template;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -16,19 +18,21 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::join_all;
 use jiff::Timestamp;
 
 use self::lag::Past;
 pub use self::{
+    capacity::Origin,
     command::{Command, Delivery, Invocation, Status},
-    group::{Group, Refresh},
+    group::{Group, Refresh, Scaler},
     hook::{EndedBy, HookEnd, HookRun},
     image::Ami,
     machine::{Machine, Onset},
     power::{Power, halt},
     stage::{Passage, Stage, Step},
+    template::{LaunchTemplate, image_parameter},
 };
 use crate::{
     Events, Host, Launch, Service,
@@ -73,6 +77,8 @@ pub struct World {
     pub answers: BTreeMap<String, serde_json::Value>,
     /// The services whose filtered lists have empty pages.
     pub empty_pages: HashSet<Service>,
+    /// The instance types of which EC2 has none.
+    pub sold_out: HashSet<String>,
     past: Past,
     image: Option<Image>,
 }
@@ -100,6 +106,7 @@ impl World {
             amis: Vec::new(),
             answers: BTreeMap::new(),
             empty_pages: HashSet::new(),
+            sold_out: HashSet::new(),
             past: Past::default(),
             image,
         }
@@ -120,21 +127,21 @@ impl World {
     }
 
     /// Starts an instance outside any group, and returns its index.
-    pub fn run_instance(&mut self, launch: &Launch, is_server: bool) -> Result<usize> {
+    pub fn run_instance(&mut self, launch: &Launch, is_server: bool, origin: Origin) -> Result<usize> {
         let id = launch.id.clone().map_or_else(random_id, Ok)?;
         ensure!(launch.id.is_none() || self.machine(id.as_str()).is_none(), "{id} exists already");
         let host = match &self.image {
             _ if launch.runs_nothing => Host::inert(self.site.clone(), id.as_str()),
             _ if self.site.is_bridged() => self.site.boot_host(id.as_str())?,
             Some(image) if is_server => image.install_later_server(self.site.add_host(id.as_str())?)?,
-            Some(image) => image.install(self.site.add_host(id.as_str())?)?,
+            Some(image) => image.sized(origin.size()).install(self.site.add_host(id.as_str())?)?,
             None => self.site.add_host(id.as_str())?,
         };
         if launch.age.is_zero() {
             self.events.state_changed(&id, "pending");
             self.events.state_changed(&id, "running");
         }
-        self.machines.push(Machine::new(id, host, launch));
+        self.machines.push(Machine::new(id, host, launch, origin));
         Ok(self.machines.len() - 1)
     }
 
@@ -150,21 +157,28 @@ impl World {
 
     /// Starts a new instance for a group or its warm pool, and returns its index.
     pub fn launch_new(&mut self, group: &str, launch: &Launch, passage: Passage) -> Result<usize> {
-        let Group { spec, runs_servers, .. } = self.group(group)?;
-        let (user_data, is_server) = (spec.user_data.clone(), *runs_servers);
-        let index = self.run_instance(launch, is_server)?;
-        self.machines[index].user_data = user_data;
+        let own = self.group(group)?.clone();
+        let origin = self.next_origin(&own).map_err(|reason| anyhow!("{group} cannot launch: {reason}"))?;
+        let index = self.run_instance(launch, own.runs_servers, origin)?;
+        self.machines[index].user_data = own.spec.user_data;
         self.enlist(index, group, (!launch.skips_hooks).then_some(passage)).map(|()| index)
+    }
+
+    /// Moves a group's desired capacity by what one of its instances provides, as a test adds or takes that.
+    pub fn count(&mut self, index: usize, is_added: bool) -> Result<()> {
+        let Machine { group, origin, .. } = &self.machines[index];
+        let (name, units) = (group.clone().unwrap_or_default(), origin.units());
+        let group = self.group(&name)?;
+        group.resize(if is_added { group.desired + units } else { group.desired.saturating_sub(units) });
+        Ok(())
     }
 
     /// Makes an instance a group's own: at the start of a passage, or else in service.
     pub fn enlist(&mut self, index: usize, group: &str, passage: Option<Passage>) -> Result<()> {
-        let Group { spec, template_version, .. } = self.group(group)?;
-        let (spec, template_version) = (spec.clone(), *template_version);
+        let spec = self.group(group)?.spec.clone();
         let machine = &mut self.machines[index];
         machine.tags.extend(spec.tags.clone().into_iter().filter(|(key, _)| spec.propagates(key)));
         machine.tags.insert("aws:autoscaling:groupName".into(), spec.name.clone());
-        machine.template_version = template_version;
         match passage {
             Some(passage) => machine.stage = Some(Stage::begin(passage)),
             None => machine.enter_service(&spec),
@@ -197,16 +211,7 @@ impl World {
                 self.site.background(async move { drop(host.run(&script).await) });
             }
         }
-        self.groups.keys().cloned().collect::<Vec<_>>().iter().try_for_each(|name| self.replace_losses(name))
-    }
-
-    fn replace_losses(&mut self, name: &str) -> Result<()> {
-        let staying = self.staying(name).len();
-        let group = self.group(name)?;
-        if !group.spec.replaces {
-            group.desired = staying;
-        }
-        (staying..group.desired).try_for_each(|_| self.launch(name, &Launch::default()).map(drop))
+        self.groups.keys().cloned().collect::<Vec<_>>().iter().try_for_each(|name| self.keep_size(name))
     }
 }
 

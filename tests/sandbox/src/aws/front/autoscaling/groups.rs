@@ -2,9 +2,9 @@
 
 use super::{INVALID, VERSION, group, next_token};
 use crate::{
-    WarmPool,
+    TemplateVersion, WarmPool,
     aws::{
-        REGION, Service,
+        Service,
         front::{
             page::{filtered_page, page},
             query::{Filter, Query},
@@ -43,7 +43,8 @@ fn matches(group: &Group, Filter { name, values }: &Filter) -> bool {
     })
 }
 
-fn group_xml(machines: &[Machine], Group { spec, desired, created, template_version, .. }: &Group) -> String {
+fn group_xml(machines: &[Machine], group: &Group) -> String {
+    let Group { spec, desired, created, suspended, .. } = group;
     let tag = |(key, value): (&String, &String)| {
         let resource = leaf("ResourceId", &spec.name) + &leaf("ResourceType", "auto-scaling-group");
         node(
@@ -53,21 +54,22 @@ fn group_xml(machines: &[Machine], Group { spec, desired, created, template_vers
     };
     let instance = |machine: &Machine| {
         let stage = machine.stage_in(&spec.name).filter(|stage| !stage.is_warm())?;
-        Some(node("member", [instance_xml(machine, stage)]))
+        Some(node("member", [instance_xml(group, machine, stage)]))
     };
     let on_abandon = leaf("TerminateHookAbandon", if spec.retains { "retain" } else { "terminate" });
     let fields = [
         leaf("AutoScalingGroupName", &spec.name),
         leaf("AutoScalingGroupARN", group_arn(&spec.name)),
-        leaf("MinSize", 0),
-        leaf("MaxSize", 250),
+        leaf("MinSize", spec.min),
+        leaf("MaxSize", spec.max),
         leaf("DesiredCapacity", desired),
         leaf("DefaultCooldown", 300),
-        node("AvailabilityZones", [leaf("member", format!("{REGION}a"))]),
+        node("AvailabilityZones", spec.zones.iter().map(|zone| leaf("member", zone))),
+        node("SuspendedProcesses", suspended.iter().map(|one| node("member", [leaf("ProcessName", one.name())]))),
         leaf("HealthCheckType", "EC2"),
         leaf("CreatedTime", format!("{created:.3}")),
         node("Instances", machines.iter().filter_map(instance)),
-        template_xml(&spec.name, *template_version),
+        launch_xml(group),
         node("TargetGroupARNs", spec.target_groups.iter().map(|arn| leaf("member", arn))),
         spec.warm_pool.map(warm_pool_xml).unwrap_or_default(),
         node("InstanceLifecyclePolicy", [node("RetentionTriggers", [on_abandon])]),
@@ -76,15 +78,17 @@ fn group_xml(machines: &[Machine], Group { spec, desired, created, template_vers
     node("member", fields)
 }
 
-fn instance_xml(machine: &Machine, stage: Stage) -> String {
+fn instance_xml(group: &Group, machine: &Machine, stage: Stage) -> String {
     let is_healthy = !matches!(machine.power, Power::ShuttingDown { .. } | Power::Terminated);
     let fields = [
         leaf("InstanceId", &machine.id),
-        leaf("AvailabilityZone", format!("{REGION}a")),
+        leaf("AvailabilityZone", &machine.origin.zone),
+        leaf("InstanceType", &machine.origin.instance_type),
+        machine.origin.weight.map(|weight| leaf("WeightedCapacity", weight)).unwrap_or_default(),
         leaf("LifecycleState", stage.name()),
         leaf("HealthStatus", if is_healthy { "Healthy" } else { "Unhealthy" }),
-        leaf("ProtectedFromScaleIn", false),
-        template_xml(machine.group.as_deref().unwrap_or_default(), machine.template_version),
+        leaf("ProtectedFromScaleIn", machine.is_protected),
+        node("LaunchTemplate", template_fields(group, TemplateVersion::Number(machine.origin.template_version))),
     ];
     fields.concat()
 }
@@ -97,10 +101,12 @@ pub fn describe_instances(world: &World, mut query: Query) -> Result<String, Ref
     require(ids.len() <= 50, INVALID, "The number of instance ids that may be passed in is limited to 50")?;
 
     let wanted = world.machines.iter().filter(|machine| ids.is_empty() || ids.contains(&machine.id.to_string()));
-    let listed = wanted.filter_map(|machine| Some((machine, machine.group.as_ref()?, machine.stage?)));
+    let listed =
+        wanted.filter_map(|machine| Some((machine, world.groups.get(machine.group.as_ref()?)?, machine.stage?)));
     let (listed, next) = page(listed, |(machine, ..)| machine.id.to_string(), size, token.as_deref())?;
-    let member =
-        |(machine, group, stage)| node("member", [leaf("AutoScalingGroupName", group), instance_xml(machine, stage)]);
+    let member = |(machine, group, stage): (_, &Group, _)| {
+        node("member", [leaf("AutoScalingGroupName", &group.spec.name), instance_xml(group, machine, stage)])
+    };
     Ok(node("AutoScalingInstances", listed.into_iter().map(member)) + &next_token(next))
 }
 
@@ -110,11 +116,12 @@ pub fn describe_warm_pool(world: &World, mut query: Query) -> Result<String, Ref
     query.finish(VERSION)?;
     require((1..=50).contains(&size), INVALID, "MaxRecords must be between 1 and 50")?;
 
-    let configuration = group(world, &name)?.spec.warm_pool.map(warm_pool_xml).unwrap_or_default();
+    let group = group(world, &name)?;
+    let configuration = group.spec.warm_pool.map(warm_pool_xml).unwrap_or_default();
     let listed = world.machines.iter().filter_map(|machine| Some((machine, machine.stage_in(&name)?)));
     let warm = listed.filter(|(_, stage)| stage.is_warm());
     let (warm, next) = page(warm, |(machine, _)| machine.id.to_string(), size, token.as_deref())?;
-    let instances = warm.into_iter().map(|(machine, stage)| node("member", [instance_xml(machine, stage)]));
+    let instances = warm.into_iter().map(|(machine, stage)| node("member", [instance_xml(group, machine, stage)]));
     Ok(configuration + &node("Instances", instances) + &next_token(next))
 }
 
@@ -123,7 +130,20 @@ fn warm_pool_xml(WarmPool { state, reuses }: WarmPool) -> String {
     node("WarmPoolConfiguration", [leaf("MinSize", 0), leaf("PoolState", format!("{state:?}")), reuse])
 }
 
-fn template_xml(group: &str, version: u32) -> String {
-    let id = leaf("LaunchTemplateId", "lt-0123456789abcdef0");
-    node("LaunchTemplate", [id, leaf("LaunchTemplateName", group), leaf("Version", version)])
+/// A group has either a launch template or a mixed instances policy, which holds one.
+fn launch_xml(group: &Group) -> String {
+    let fields = template_fields(group, group.spec.template_version);
+    if group.spec.offers.is_empty() {
+        return node("LaunchTemplate", fields);
+    }
+    let offer = |(name, weight): &(String, Option<usize>)| {
+        let weight = weight.map(|weight| leaf("WeightedCapacity", weight));
+        node("member", [leaf("InstanceType", name), weight.unwrap_or_default()])
+    };
+    let parts = [node("LaunchTemplateSpecification", fields), node("Overrides", group.spec.offers.iter().map(offer))];
+    node("MixedInstancesPolicy", [node("LaunchTemplate", parts)])
+}
+
+fn template_fields(Group { spec, template, .. }: &Group, version: TemplateVersion) -> [String; 3] {
+    [leaf("LaunchTemplateId", &template.id), leaf("LaunchTemplateName", &spec.name), leaf("Version", version)]
 }

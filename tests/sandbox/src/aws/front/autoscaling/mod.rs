@@ -1,9 +1,12 @@
 //! EC2 Auto Scaling.
 
+mod activities;
 mod adoption;
 mod groups;
 mod hooks;
 mod refreshes;
+mod scalers;
+mod size;
 mod terminate;
 
 use super::{
@@ -25,6 +28,10 @@ pub fn answer(world: &mut World, action: &str, query: Query) -> Result<String, R
         "DescribeWarmPool" => groups::describe_warm_pool(world.replica(AutoScaling), query),
         "DescribeInstanceRefreshes" => refreshes::describe(world.replica(AutoScaling), query),
         "DescribeLifecycleHooks" => hooks::describe(world.replica(AutoScaling), query),
+        "DescribeScalingActivities" => activities::describe(world.replica(AutoScaling), query),
+        "DescribePolicies" => scalers::describe_policies(world.replica(AutoScaling), query),
+        "DescribeScheduledActions" => scalers::describe_scheduled_actions(world.replica(AutoScaling), query),
+        "SetDesiredCapacity" => size::set_desired_capacity(world, query),
         "CompleteLifecycleAction" => hooks::complete(world, query),
         "RecordLifecycleActionHeartbeat" => hooks::heartbeat(world, query),
         "TerminateInstanceInAutoScalingGroup" => terminate::terminate(world, query),

@@ -9,7 +9,7 @@ use crate::aws::{
         query::Query,
         wire::{Refusal, leaf, node},
     },
-    world::{Passage, Stage, Step, World},
+    world::{Group, Passage, Stage, Step, World},
 };
 
 pub fn terminate(world: &mut World, mut query: Query) -> Result<String, Refusal> {
@@ -32,8 +32,10 @@ pub fn terminate(world: &mut World, mut query: Query) -> Result<String, Refusal>
         }
         Stage::Retained => machine.divert(Some(Stage::Passing(Passage::Termination, Step::Proceed))),
         _ if stage.is_staying() || stage == Stage::Standby => {
+            if decrements {
+                group.desired = decremented(group, machine.origin.units())?;
+            }
             machine.begin_terminating();
-            group.desired -= usize::from(decrements);
         }
         _ => return Err(Refusal::new("ScalingActivityInProgress", format!("Instance {id} is {}", stage.name()))),
     }
@@ -45,4 +47,16 @@ pub fn terminate(world: &mut World, mut query: Query) -> Result<String, Refusal>
         leaf("StatusCode", "InProgress"),
     ];
     Ok(node("Activity", activity))
+}
+
+fn decremented(Group { desired, spec, .. }: &Group, units: usize) -> Result<usize, Refusal> {
+    if *desired == spec.min {
+        let message = format!(
+            "Currently, desiredSize equals minSize ({desired}). Terminating instance without replacement will violate \
+             group's min size constraint."
+        );
+        return Err(Refusal::new(INVALID, message));
+    }
+    let lower = desired.checked_sub(units).filter(|lower| *lower >= spec.min);
+    lower.ok_or_else(|| Refusal::unknown("a decrement by a weight that reaches below the minimum"))
 }

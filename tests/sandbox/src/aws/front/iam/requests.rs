@@ -9,8 +9,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    ACCOUNT, Call,
-    aws::world::World,
+    ACCOUNT, Call, TemplateVersion,
+    aws::world::{World, image_parameter},
     rights::{self, Request, parameter_arn, secret_arn},
 };
 
@@ -43,6 +43,7 @@ impl Needs {
             }
         }
         requests.extend(kms_key.map(|key| use_of_key(call, &key)));
+        requests.extend(image_lookups(call, world));
         Self {
             requests,
             absent: resources.into_iter().filter(|(_, tags)| tags.is_none()).map(|(arn, _)| arn).collect(),
@@ -154,6 +155,18 @@ fn context(call: &Call) -> Context {
     }
     context.extend(tags.iter().map(|(key, value)| (format!("aws:RequestTag/{key}"), vec![value.clone()])));
     context
+}
+
+/// EC2 reads the parameter of a `resolve:ssm:` image with the caller's rights.
+fn image_lookups(call: &Call, world: &World) -> Vec<Request> {
+    let given = &call.parameters;
+    let template = world.launch_template(text(&given["LaunchTemplateId"])).filter(|_| given["ResolveAlias"] == "true");
+    let lookup = |version| {
+        let name = image_parameter(template?.image(TemplateVersion::parse(version)?)?)?;
+        let resource = parameter_arn(&call.region, name);
+        Some(Request { action: "ssm:GetParameters".into(), resource, context: Context::new() })
+    };
+    numbered(given, "LaunchTemplateVersion", "").into_iter().filter_map(lookup).collect()
 }
 
 /// Parameter Store calls KMS with the caller's rights.
