@@ -26,6 +26,9 @@ use crate::{
 /// an instance that EC2 has forgotten, and instances that leave or fail to launch one after another.
 const TIME_TO_SETTLE: SignedDuration = mins(75);
 
+/// A budget of one lets a roll or a scale-in take a group's instances one after another, each for about this long.
+const TIME_TO_REMOVE: SignedDuration = mins(12);
+
 /// The result of one seed.
 pub struct Outcome {
     /// The first promise that was broken.
@@ -80,7 +83,9 @@ fn run(simulation: &Simulation) -> Result<(), Violation> {
         simulation.faults_are_over(world) && (simulation.is_idle() || may_be_busy()) && world.unfinished().is_none()
     };
     // A failed launch is drained for its launch hook, and again for its terminate hook.
-    let settle = || simulation.run_until(longest_drain * 2 + TIME_TO_SETTLE, is_done);
+    let longest = longest_drain * 2 + TIME_TO_SETTLE;
+    let removals = if has_capacity_tags { simulation.world().instances.len() as i32 } else { 0 };
+    let settle = || simulation.run_until(longest + TIME_TO_REMOVE * removals, is_done);
     // What has finished must also stay finished.
     let rest = || {
         let now = simulation.world().now;

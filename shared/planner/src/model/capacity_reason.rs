@@ -79,6 +79,7 @@ sentences! {
         LaunchFailed(InstanceId) = "the launch of {0} failed",
         NoReplacement = "no new instance passed the launch gate in place of the first",
         StillOutdated(InstanceId) = "the new instance {0} is outdated too",
+        Server(InstanceId) = "{0} is a server, and only clients are rolled; correct the group's muster:role",
         WorkFailed(InstanceId) = "a service that moved off {0} did not come back",
     }
 }

@@ -136,7 +136,9 @@ fn failure(pass: &Pass<'_>, group: &Group, roll: &Roll, census: &Census<'_>) -> 
     });
     // Replacing such an instance would never end.
     let is_new = |member: &&&Member| member.returned.is_none() && member.arrived() > Some(roll.since + MAX_LAG);
+    let server = census.outdated.iter().find(|member| member.may_be_server());
     failed
+        .or_else(|| server.map(|member| RollStop::Server(member.instance.clone())))
         .or_else(|| census.outdated.iter().find(is_new).map(|member| RollStop::StillOutdated(member.instance.clone())))
 }
 
