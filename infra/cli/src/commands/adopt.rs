@@ -1,5 +1,6 @@
 //! `muster adopt` and `muster unadopt`.
 
+mod capacity;
 mod instances;
 
 use std::fmt;
@@ -13,7 +14,8 @@ use muster_planner::{
 use muster_reconciler::ports::{Pending, Scaling, Store};
 use serde_json::json;
 
-use self::instances::Retag;
+pub use self::capacity::turns_scaling_on;
+use self::{capacity::CapacityArgs, instances::Retag};
 use super::{
     release::pending_actions,
     status::{incomplete, silence},
@@ -49,6 +51,8 @@ pub struct Args {
     terraform: bool,
     #[command(flatten)]
     consent: Consent,
+    #[command(flatten)]
+    capacity: CapacityArgs,
 }
 
 #[derive(clap::Args)]
@@ -102,16 +106,16 @@ impl fmt::Display for Step {
 pub async fn adopt(session: &Session, args: Args) -> Result<()> {
     let cluster = session.cluster().await?;
     let mode = if args.observe { "observe" } else { "manage" };
+    let (given_role, capacity) = (args.role.clone(), args.capacity.tags());
+    let settings = [(ROLE_TAG, args.role), (DRAIN_DEADLINE_TAG, args.drain_deadline)];
+    let mut wanted = Vec::from_iter(settings.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    // A group that is only to be observed must never be managed with its new capacity tags.
+    let mode = [(MODE_TAG, mode.to_owned())];
+    wanted.extend(if args.observe { [&mode[..], &capacity[..]] } else { [&capacity[..], &mode[..]] }.concat());
     // The cluster's tag comes last: from then on the others are acted on.
-    let wanted = [
-        (ROLE_TAG, args.role),
-        (DRAIN_DEADLINE_TAG, args.drain_deadline),
-        (MODE_TAG, Some(mode.into())),
-        (CLUSTER_TAG, Some(cluster.clone())),
-    ];
-    let mut wanted: Vec<_> = wanted.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    let given_role = wanted.iter().find(|(key, _)| *key == ROLE_TAG).map(|(_, role)| role.clone());
+    wanted.push((CLUSTER_TAG, cluster.clone()));
     if args.terraform {
+        capacity::check_role(&args.group, given_role.as_deref(), &capacity)?;
         let has_servers = given_role.as_deref().is_some_and(is_server);
         let text = terraform::adoption(&args.group, &wanted, has_servers, !args.observe);
         session.console.document(&json!({ "terraform": text }));
@@ -125,6 +129,10 @@ pub async fn adopt(session: &Session, args: Args) -> Result<()> {
             "{} belongs to the EKS managed node group {node_group:?}, which EKS drains itself; adopt only self-managed groups",
             group.name
         );
+    }
+    capacity::check_role(&group.name, given_role.as_ref().or(tags.get(ROLE_TAG)).map(String::as_str), &capacity)?;
+    if turns_scaling_on(&capacity) && group.stack.is_some() {
+        session.console.warn("remove DesiredCapacity from the group's template, or its stack's updates reset the size");
     }
     if let Some(silence) = silence(session.table().await?.last_pass().await?) {
         session.console.warn(&silence);
@@ -172,7 +180,9 @@ async fn retag(session: &Session, group: &Group, change: Retag) -> Result<Option
 pub async fn unadopt(session: &Session, UnadoptArgs { group, consent }: UnadoptArgs) -> Result<()> {
     let (AnyGroup { group, tags }, hooks) = own_or_free(session, &group).await?;
     let mut steps = unhook(&group, &hooks)?;
-    steps.extend([CLUSTER_TAG, MODE_TAG].into_iter().filter(|key| tags.contains_key(*key)).map(Step::Untag));
+    // The cluster's tag goes first, so that the group is never Muster's without its mode, budget or window.
+    let keys = [CLUSTER_TAG, MODE_TAG].into_iter().chain(capacity::TAGS);
+    steps.extend(keys.filter(|key| tags.contains_key(*key)).map(Step::Untag));
     // Servers keep the tag, by which the cluster's other groups still find them. Roles that cannot be read may be theirs.
     if !group.roles.is_empty() && group.roles.iter().all(|role| role.raft_group().is_none()) {
         let change = Retag { key: CLUSTER_TAG, value: session.cluster().await?, is_wanted: false };

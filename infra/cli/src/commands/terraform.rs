@@ -2,7 +2,7 @@
 
 use muster_planner::GroupName;
 
-use super::adopt::{HEARTBEAT_SECONDS, HOOKS, must_propagate};
+use super::adopt::{HEARTBEAT_SECONDS, HOOKS, must_propagate, turns_scaling_on};
 
 pub fn adoption(group: &GroupName, tags: &[(&str, String)], has_servers: bool, has_hooks: bool) -> String {
     let mut text = format!("# In the aws_autoscaling_group {}:\n", quoted(group.as_str()));
@@ -13,6 +13,10 @@ pub fn adoption(group: &GroupName, tags: &[(&str, String)], has_servers: bool, h
             quoted(key),
             quoted(value),
         );
+    }
+    if turns_scaling_on(tags) {
+        text += "# Otherwise each apply resets the size. Add this to any lifecycle block that the group has.\n";
+        text += "lifecycle {\n  ignore_changes = [desired_capacity]\n}\n";
     }
     for (name, kind) in HOOKS.into_iter().filter(|_| has_hooks) {
         text += &format!(

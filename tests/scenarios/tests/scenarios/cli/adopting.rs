@@ -3,8 +3,8 @@
 use anyhow::Result;
 use muster_planner::{CLUSTER_TAG, HookKind, Phase, Pool, ROLE_TAG, Verdict, Wait};
 use muster_sandbox::{
-    Aws, CLUSTER, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, Service, Template, WarmPool, WarmState, When,
-    eventually, rights::Role,
+    Aws, CLUSTER, Call, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, Service, Template, WarmPool, WarmState,
+    When, eventually, rights::Role,
 };
 use serde_json::{Value, json};
 
@@ -66,6 +66,92 @@ async fn another_clusters_group_is_refused_and_terraform_is_only_printed() -> Re
         refused(aws.cli().run(&[command, GROUP, "--yes"]).await?, 1, r#"belongs to the cluster "blue""#);
     }
     assert_eq!(writes(&aws), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn capacity_tags_are_set_limits_first_kept_when_left_out_and_removed_after_the_clusters_tag() -> Result<()> {
+    let aws = Aws::start().await?;
+    let cli = aws.cli();
+    aws.create_group(GroupSpec::bare(GROUP).tag("team", "web"))?;
+    let mut line = vec!["adopt", GROUP, "--yes", "--disruption-window", " Mon-Fri\u{a0}02:00-05:00\nEurope/Berlin "];
+    let others =
+        "--scaling on --spare 15% --scale-in-after 5m --repair-after 20m --drift replace --disruption-budget 2";
+    line.extend(others.split(' '));
+    cli.ok(&line).await?;
+    let keys = |action: &str| {
+        let key = |call: &Call| call.parameters["Tags.member.1.Key"].as_str().map(|key| key.replace("muster:", ""));
+        Vec::from_iter(aws.calls_to(action).iter().filter_map(key)).join(" ")
+    };
+    let capacity = "disruption-budget disruption-window spare scale-in-after repair-after drift scaling";
+    assert_eq!(keys("CreateOrUpdateTags"), format!("{capacity} mode cluster"));
+    let tags = json!({
+        "team": "web", "muster:cluster": CLUSTER, "muster:mode": "manage", "muster:scaling": "on",
+        "muster:spare": "15%", "muster:scale-in-after": "5m", "muster:repair-after": "20m", "muster:drift": "replace",
+        "muster:disruption-budget": "2", "muster:disruption-window": "Mon-Fri 02:00-05:00 Europe/Berlin",
+    });
+    assert_eq!(json!(aws.tags(GROUP)?), tags);
+
+    assert_eq!(cli.json(&["adopt", GROUP]).await?["plan"], json!([]));
+    let observing = cli.json(&["adopt", GROUP, "--observe", "--spare", "1", "--dry-run"]).await?;
+    let steps = ["workers: set the tag muster:mode to observe", "workers: set the tag muster:spare to 1"];
+    assert_eq!([&observing["plan"][2], &observing["plan"][3]], steps);
+
+    cli.ok(&["unadopt", GROUP, "--yes"]).await?;
+    assert_eq!(keys("DeleteTags"), format!("cluster mode {capacity}"));
+    assert_eq!(json!(aws.tags(GROUP)?), json!({ "team": "web" }));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_capacity_tag_that_muster_could_not_use_is_refused() -> Result<()> {
+    let aws = Aws::start().await?;
+    let cli = aws.cli();
+    aws.create_group(GroupSpec::bare(GROUP))?;
+    let too_long = "Mon;".repeat(65);
+    for (flag, value, cause) in [
+        ("--scaling", "yes", "use off or observe or on"),
+        ("--spare", "95%", "up to 90%"),
+        ("--scale-in-after", "10", "duration"),
+        ("--repair-after", "on", "duration"),
+        ("--drift", "roll", "use ignore or replace"),
+        ("--disruption-budget", "101%", "is not a budget;"),
+        ("--disruption-window", "02:00-05:00 Europe/Berlim", "is not the name of a time zone"),
+        ("--disruption-window", " ", "blank"),
+        ("--disruption-window", too_long.as_str(), "256 characters"),
+    ] {
+        let ran = cli.run(&["adopt", GROUP, flag, value, "--yes"]).await?;
+        assert!(ran.code == 2 && !ran.stderr.contains("; using"), "{ran:#?}");
+        says(&ran.stderr, flag);
+        says(&ran.stderr, cause);
+    }
+
+    aws.create_group(GroupSpec::bare("servers").tag(ROLE_TAG, "nomad-server+nomad-client"))?;
+    for line in [
+        "adopt servers --scaling observe --yes",
+        "adopt workers --role kubernetes-node --drift replace --yes",
+        "adopt workers --role swarm-worker --repair-after 5m --terraform",
+    ] {
+        refused(cli.run(&Vec::from_iter(line.split(' '))).await?, 2, "is only for Nomad clients");
+    }
+    assert_eq!(writes(&aws), [""; 0]);
+    cli.ok(&["adopt", "servers", "--disruption-window", "Sat,Sun", "--scaling", "off", "--yes"]).await?;
+    assert_eq!(aws.tags("servers")?["muster:disruption-window"], "Sat,Sun");
+    Ok(())
+}
+
+#[tokio::test]
+async fn whoever_turns_scaling_on_learns_what_would_reset_the_size() -> Result<()> {
+    let aws = Aws::start().await?;
+    let cli = aws.cli();
+    aws.create_group(GroupSpec::bare(GROUP).in_stack("web", "Nodes"))?;
+    for (mode, is_sized) in [("On", true), ("observe", false)] {
+        let text = cli.ok(&["adopt", GROUP, "--scaling", mode, "--terraform"]).await?.stdout;
+        says(&text, &format!("\"muster:scaling\"\n  value               = \"{mode}\""));
+        assert_eq!(text.contains("ignore_changes = [desired_capacity]"), is_sized, "{text}");
+        let ran = cli.ok(&["adopt", GROUP, "--scaling", mode, "--dry-run"]).await?;
+        assert_eq!(ran.stderr.contains("remove DesiredCapacity"), is_sized, "{ran:#?}");
+    }
     Ok(())
 }
 
