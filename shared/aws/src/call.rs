@@ -93,6 +93,9 @@ impl Call {
             (Service::S3, "HeadBucket" | "HeadObject") => "s3:ListBucket and s3:GetObject".to_owned(),
             (Service::S3, action) => format!("s3:{action}"),
             (Service::EventBridge, action) => format!("events:{action}"),
+            (Service::Ec2, action @ "DescribeLaunchTemplateVersions") => {
+                format!("ec2:{action}, and ssm:GetParameters for a resolve:ssm image (a controller's ImageParameters)")
+            }
             (Service::Ec2, action) => format!("ec2:{action}"),
             (Service::LoadBalancing, action) => {
                 format!("elasticloadbalancing:{action}, and tag the target group {CLUSTER_TAG} = the cluster's name")
