@@ -1,5 +1,6 @@
 //! The templates in `infra/cloudformation`.
 
+pub mod capacity;
 mod clients;
 mod cluster;
 mod deploy;

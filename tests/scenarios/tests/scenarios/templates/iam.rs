@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context, Result, ensure};
-use muster_aws::{AutoScaling, LoadBalancers, RunCommand, SecretStores};
+use muster_aws::{AutoScaling, Ec2, LoadBalancers, RunCommand, SecretStores};
 use muster_bootstrap::BuiltIn;
 use muster_http::Secrets;
 use muster_planner::{Action, CLUSTER_TAG, FaultKind, POOL_TAG, Pool, Recipe, StoredSecret, Verdict, Versions};
-use muster_reconciler::ports::{Balancers, Commands, Delivery, Scaling, refused_instances};
+use muster_reconciler::ports::{Balancers, Commands, Compute, Delivery, Resizing, Scaling, refused_instances};
 use muster_sandbox::{
     Aws, CLUSTER, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, Instance, Launch, Template,
     eventually, plain_client,
@@ -132,6 +132,48 @@ async fn what_lacks_the_clusters_tag_cannot_be_changed() -> Result<()> {
         let error =
             serve_group(&aws, Template::CONTROLLER, "web", true).await.err().context("it was served")?.to_string();
         assert!(error.contains(action) && error.contains("AccessDenied"), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_a_group_with_the_clusters_tag_can_be_resized() -> Result<()> {
+    let aws = Aws::start().await?;
+    let scaling = AutoScaling::new(&as_lifecycle(&aws, Template::CONTROLLER, &[]).await?, CLUSTER);
+    aws.create_group(GroupSpec::adopted("ours"))?;
+    assert!(scaling.set_desired_capacity(&"ours".into(), 1).await?);
+    assert_eq!(aws.desired("ours")?, 1);
+
+    aws.create_group(GroupSpec::adopted("theirs").tag(CLUSTER_TAG, "green"))?;
+    aws.create_group(GroupSpec::bare("untagged"))?;
+    for name in ["theirs", "untagged"] {
+        assert_fault(scaling.set_desired_capacity(&name.into(), 1).await, FaultKind::Denied, "SetDesiredCapacity");
+        assert_eq!((aws.desired(name)?, aws.take_violations().len()), (0, 1));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_image_is_resolved_only_from_a_public_parameter_or_one_that_the_controller_is_given() -> Result<()> {
+    let (aws, image) = (Aws::start().await?, "ami-0123456789abcdef0");
+    let given = [("ImageParameters", "arn:aws:ssm:us-east-1:123456789012:parameter/images/web")];
+    let sdk = as_lifecycle(&aws, Template::CONTROLLER, &given).await?;
+    let (scaling, compute) = (AutoScaling::new(&sdk, CLUSTER), Ec2::new(&sdk));
+    for (name, parameter, is_allowed) in [
+        ("public", "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64", true),
+        ("given", "/images/web", true),
+        ("other", "/images/web-next", false),
+    ] {
+        aws.put_plain_parameter(parameter, image);
+        aws.create_group(GroupSpec::adopted(name).image(&format!("resolve:ssm:{parameter}")))?;
+        let listed = async || Ok(scaling.groups().await?.into_iter().find(|group| group.name.as_str() == name));
+        let images = compute.images(&eventually("its group is listed", listed).await?).await;
+        if is_allowed {
+            assert_eq!(Vec::from_iter(images?.current.values().flatten().map(|one| one.as_str())), [image]);
+        } else {
+            assert_fault(images, FaultKind::Denied, "ssm:GetParameters");
+        }
+        assert_eq!(aws.take_violations().len(), usize::from(!is_allowed), "{name}");
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
-use muster_planner::{HookKind, Pool, Verdict};
+use muster_planner::{DRIFT_TAG, HookKind, Pool, SCALING_TAG, SPARE_TAG, Verdict};
 use muster_sandbox::{
     Ami, Aws, CustomResource, Function, FunctionOptions, GroupSpec, HookSpec, SUBNETS, Sandbox, Template, WarmPool,
     WarmState, rights,
@@ -44,6 +44,11 @@ async fn lifecycle_uses_every_right_that_it_has() -> Result<()> {
     let sandbox = builder.start().await?;
     sandbox.aws.put_parameter("/token", "unchecked");
     sandbox.aws.put_secret("token", "unchecked");
+
+    // A group that is raised for its spare node, and cannot launch it.
+    sandbox.aws.sell_out("c5.large");
+    let group = GroupSpec::adopted("sized").instance_type("c5.large").tag(DRIFT_TAG, "replace");
+    sandbox.aws.create_group(group.tag(SCALING_TAG, "on").tag(SPARE_TAG, "1"))?;
 
     // A launch that fails once its hook has had a heartbeat, in a stack that wants to hear of it.
     let script = "until [ -e may-fail ]; do sleep 0.2; done; exit 1";

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use muster_planner::{Group, Mode, Role};
+use muster_planner::{DISRUPTION_WINDOW_TAG, Group, Mode, Role};
 use muster_sandbox::{CLUSTER, GroupSpec, HookSpec, TABLE, Template};
 use serde_json::json;
 
-use super::Account;
-use crate::templates::iam::serve_group;
+use super::{Account, parity::snake_case};
+use crate::templates::{
+    capacity::{SETTINGS, Setting},
+    iam::serve_group,
+};
 
 const CLUSTER_TAG: &str = "aws_autoscaling_group_tag.cluster";
 const MODE_TAG: &str = r#"aws_autoscaling_group_tag.setting["muster:mode"]"#;
@@ -139,6 +142,58 @@ async fn muster_reads_every_option_and_a_destroy_takes_the_hooks_first() -> Resu
     assert_before(&done, &format!("delete {CLUSTER_TAG}"), &format!("delete {MODE_TAG}"));
     for hook in HOOKS {
         assert_before(&done, &format!("delete {hook}"), &format!("delete {CLUSTER_TAG}"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs `make test-emulators`"]
+async fn it_sets_the_capacity_tags_that_the_command_sets_and_the_limits_first() -> Result<()> {
+    let account = Account::with("adopt").await?;
+    let (mut values, mut flags) = (json!({ "group_name": "workers", "cluster_name": "blue" }), String::new());
+    for setting in &SETTINGS {
+        let value = if setting.tag == DISRUPTION_WINDOW_TAG { "Sat,Sun;22:00-04:00" } else { setting.good[0] };
+        values[snake_case(setting.parameter)] = json!(value);
+        flags += &format!(" {} {value}", setting.tag.replace("muster:", "--"));
+    }
+    let by_command = account.setup_by_command(&flags).await?;
+    assert_eq!(by_command.tags.len(), 2 + SETTINGS.len());
+    account.add_group("workers").await?;
+
+    let mut of_kubernetes = values.clone();
+    of_kubernetes["role"] = json!("kubernetes-node");
+    account.assert_refused(&of_kubernetes, "muster:scaling is only for Nomad clients").await?;
+
+    account.tofu.set(&values)?;
+    let done = account.tofu.apply().await?.done();
+    assert_eq!(account.setup("workers").await?, by_command);
+    let window = r#"create aws_autoscaling_group_tag.setting["muster:disruption-window"]"#;
+    assert_before(&done, window, r#"create aws_autoscaling_group_tag.switch["muster:drift"]"#);
+    account.tofu.destroy().await?;
+    assert_eq!(account.setup("workers").await?, Setup::default());
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs `make test-emulators`"]
+async fn it_takes_and_refuses_the_capacity_values_that_the_templates_do() -> Result<()> {
+    let account = Account::with("adopt").await?;
+    account.add_group("workers").await?;
+    // Each plan tries one value of every variable that has any left.
+    let nth = |index: usize, pick: fn(&Setting) -> &'static [&'static str]| {
+        let values = SETTINGS.iter().filter_map(|one| Some((snake_case(one.parameter), *pick(one).get(index)?)));
+        Some(BTreeMap::from_iter(values)).filter(|values| !values.is_empty()).map(|values| json!(values))
+    };
+    for mut values in (0..).map_while(|index| nth(index, |setting| setting.good)) {
+        values["group_name"] = json!("workers");
+        values["cluster_name"] = json!("blue");
+        account.tofu.set(&values)?;
+        account.tofu.plan().await?;
+    }
+    for mut values in (0..).map_while(|index| nth(index, |setting| setting.bad)) {
+        values["group_name"] = json!("");
+        values["cluster_name"] = json!("");
+        account.assert_each_refused(&values).await?;
     }
     Ok(())
 }
