@@ -43,7 +43,7 @@ pub enum ScalingMode {
 pub enum Spare {
     /// As much as so many empty nodes have.
     Nodes(usize),
-    /// This share of what the group has.
+    /// This share of what system jobs leave.
     Percent(usize),
 }
 

@@ -44,6 +44,7 @@ pub struct Bin {
 /// The CPU and the memory of one owner's open nodes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {
+    pub nodes: i128,
     pub capacity: [i128; 2],
     pub free: [i128; 2],
 }
@@ -170,6 +171,7 @@ impl<'a> Packing<'a> {
         let mut account = |bin: &Bin, sign: i128| {
             let Some(owner) = bin.owner.filter(|_| bin.is_open) else { return };
             let (totals, has, used) = (self.totals.entry(owner).or_default(), bin.node.resources, bin.used.resources);
+            totals.nodes += sign;
             for (kind, (has, used)) in [(has.cpu, used.cpu), (has.memory, used.memory)].into_iter().enumerate() {
                 totals.capacity[kind] += sign * i128::from(has);
                 totals.free[kind] += sign * i128::from(has.saturating_sub(used));

@@ -105,7 +105,12 @@ impl<'p> Fleet<'p> {
     /// Whether open nodes with these totals have the room that `muster:spare` asks for.
     pub fn has_spare(&self, totals: Totals) -> bool {
         let wanted = match (self.group.capacity.spare, self.smallest_shape()) {
-            (Spare::Percent(percent), _) => totals.capacity.map(|capacity| capacity * percent as i128 / 100),
+            // The share is of the room that system jobs leave. Of the whole, no number of nodes might have it free.
+            (Spare::Percent(percent), shape) => {
+                let overhead = shape.map(|shape| shape.overhead).unwrap_or_default();
+                let room = [(totals.capacity[0], overhead.cpu), (totals.capacity[1], overhead.memory)];
+                room.map(|(has, taken)| (has - totals.nodes * i128::from(taken)) * percent as i128 / 100)
+            }
             (Spare::Nodes(nodes), None) => return nodes == 0,
             (Spare::Nodes(nodes), Some(Shape { node, overhead, .. })) => {
                 let room = [(node.resources.cpu, overhead.cpu), (node.resources.memory, overhead.memory)];

@@ -110,8 +110,11 @@ impl<'f> Source<'f> {
         let (suitable, shape) =
             self.zones_for(packing, demand).zip(self.fleet.smallest_shape()).ok_or(Outlook::NoGroup)?;
         let (suitable, zones) = (suitable.map_err(Outlook::Unsuited)?, growth.zones.len());
-        // A zone with no capacity is passed over again and again, and each try would leave an idle node in another.
-        let tries = if suitable.len() < zones && self.idle >= zones { 0 } else { zones };
+        // A zone with no capacity falls behind, and each try would leave an idle node in another.
+        let fullest = growth.zones.values().max().copied().unwrap_or_default();
+        let is_behind = |zone: &&Zone| growth.zones.get(*zone).is_some_and(|units| units + shape.weight < fullest);
+        // While the zones are balanced, each of the others gets at most two nodes first.
+        let tries = if self.idle >= zones && suitable.iter().all(is_behind) { 0 } else { zones * 2 - 1 };
         let mut grown = growth.clone();
         let packed = packing.attempt(|packing| {
             for _ in 0..tries {

@@ -10,10 +10,10 @@ use super::{
     supply::Supply,
 };
 use crate::{
-    Outlook, Phase, ScalingMode, Setback, WaitingWork,
+    Member, Outlook, Phase, ScalingMode, Setback, WaitingWork,
     pass::Pass,
     placement::{Bin, Demand, Packed, Packing},
-    workload::{Desired, JobKind, Workload},
+    workload::{Copies, Desired, JobKind, Workload},
 };
 
 /// A job's count has no limit, and packing takes time. What is left out gets its turn once the rest has been placed.
@@ -227,7 +227,19 @@ fn demand<'p>(pass: &'p Pass<'p>, workload: &'p Workload) -> Vec<Lot<'p>> {
     for demand in queued.take(MAX_QUEUED).chain(unmoved.map(|(copies, one)| Demand::replacing(copies, one))) {
         lots.entry((demand.packing_order(), &demand.copies.job.id, demand.copies.name)).or_default().push(demand);
     }
-    lots.into_values().collect()
+    for lot in lots.values_mut() {
+        lot.truncate(lacking_in_surge(pass, lot[0].copies).unwrap_or(usize::MAX));
+    }
+    lots.into_values().filter(|lot| !lot.is_empty()).collect()
+}
+
+/// If Muster has raised the group's count, how many copies it lacks on the nodes that stay, going by its own count. The
+/// old copy's replacement is queued until that count is restored, and needs no node.
+fn lacking_in_surge(pass: &Pass<'_>, copies: Copies<'_>) -> Option<usize> {
+    let surge = pass.cluster.surge(&copies.job.id).filter(|surge| surge.group == copies.name)?;
+    let is_leaving = |member: &Member| member.has_departed() || pass.cluster.groups.is_emptying(member);
+    let staying = copies.counted().filter(|(one, _)| !pass.cluster.node_owners(&one.node).any(is_leaving));
+    (copies.spec.count == surge.count + 1).then(|| surge.count.saturating_sub(staying.count()))
 }
 
 /// Packs what it can of the lots onto new nodes of one group, takes that out of them, and returns it with its bins.

@@ -11,7 +11,7 @@ use crate::{
     pass::Pass,
     stable_hash,
     timing::{ANY_AGE, IMAGES_POLL, SPARED_FOR},
-    workload::{JobKind, NodeSpec, Resources, Shape, Workload},
+    workload::{JobKind, NodeAddress, NodeSpec, Shape, Usage, Workload},
 };
 
 /// Each takes about 5 KB of an item.
@@ -65,8 +65,10 @@ fn newest(
     }
     let warm = nodes.iter().find(|(seat, _)| !seat.is_warming_up).map(|(_, node)| *node);
     let model = warm.or(known.map(|known| &known.node)).filter(|_| seat.is_warming_up);
-    let node = model.map_or_else(|| node.clone(), |model| node.matured(model));
-    let overheads = nodes.iter().take(OVERHEAD_SAMPLE).map(|(_, node)| overhead(workload, node));
+    let mut node = model.map_or_else(|| node.clone(), |model| node.matured(model));
+    let sample = Vec::from_iter(nodes.iter().take(OVERHEAD_SAMPLE).map(|(_, node)| (*node, overhead(workload, node))));
+    sample.iter().for_each(|(other, taken)| withhold(&mut node, other, taken));
+    let overheads = sample.iter().map(|(_, taken)| taken.resources);
     let overheads = overheads.chain(known.map(|known| known.overhead).filter(|_| warm.is_none()));
     Some(Shape {
         instance_type: seat.location.instance_type.clone(),
@@ -79,11 +81,27 @@ fn newest(
     })
 }
 
-fn overhead(workload: &Workload, node: &NodeSpec) -> Resources {
-    let mut taken = Resources::default();
+fn overhead(workload: &Workload, node: &NodeSpec) -> Usage {
+    let mut taken = Usage::default();
     let system = workload.on(&node.id).filter(|(copies, one)| copies.job.kind == JobKind::System && one.is_unmoved());
-    system.for_each(|(_, one)| taken += one.usage.resources);
+    system.for_each(|(_, one)| taken.add(&one.usage));
     taken
+}
+
+/// Takes out of a shape's node the devices and static ports that system jobs have `taken` on it, or on an `other` of its
+/// type. They will on each new node too, so work that needs the same would get one node after another.
+fn withhold(node: &mut NodeSpec, other: &NodeSpec, taken: &Usage) {
+    node.devices.iter_mut().for_each(|model| model.ids.retain(|id| !taken.devices.contains(id)));
+    for (ip, port) in &taken.ports {
+        let Some(theirs) = other.addresses.iter().find(|one| one.ip == *ip && !one.dynamic.contains(port)) else {
+            continue;
+        };
+        let is_alike = |own: &&mut NodeAddress| own.network == theirs.network && own.ip.is_ipv4() == ip.is_ipv4();
+        let own = node.addresses.iter_mut().find(is_alike);
+        if let Some(own) = own.filter(|own| !own.reserved.iter().any(|range| range.contains(port))) {
+            own.reserved.push(*port..=*port);
+        }
+    }
 }
 
 /// Identifies what the group launches now, if no shape comes from that and it is still worth a node to learn one.

@@ -32,7 +32,7 @@ pub struct Shape {
     pub template: Option<Template>,
     /// When it was launched.
     pub launched: Timestamp,
-    /// The node.
+    /// The node, less the devices and static ports of system jobs.
     pub node: NodeSpec,
     /// What system jobs take on it.
     pub overhead: Resources,

@@ -153,6 +153,12 @@ impl Workload {
         })
     }
 
+    /// The task groups of the services in scope.
+    pub(crate) fn services(&self) -> impl Iterator<Item = Copies<'_>> {
+        let jobs = self.jobs.values().map(|(job, _)| job).filter(|job| job.kind == JobKind::Service && !job.is_stopped);
+        jobs.flat_map(|job| job.groups.keys().filter_map(|name| self.copies(&job.id, name)))
+    }
+
     /// A node that is not down, and what is in use on it.
     pub fn node(&self, id: &NodeId) -> Option<&(Arc<NodeSpec>, Usage)> {
         self.nodes.get(*self.node_indexes.get(id)?)

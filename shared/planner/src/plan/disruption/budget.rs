@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::candidate::{Candidate, Disruption, RolloutRoom};
+use super::{
+    candidate::{Candidate, Disruption, RolloutRoom},
+    roll,
+};
 use crate::{
     DisruptionReason, DisruptionRequest, Group, GroupName, HookKind, InstanceId, LifecycleState, Member, Phase, Pool,
     Read, Removal, RemovalReason, Wait,
@@ -173,6 +176,9 @@ impl Budget {
         if conditions::are_many_down(pass, group) {
             return Err(Wait::ManyDown.into());
         }
+        if group.layout.is_launch_suspended {
+            return Err(Wait::BadSettings("nothing would replace it; resume the Launch process".into()).into());
+        }
         // A scale-in has made sure of its group's size already, by a count that allows for a lagging listing.
         self.await_healthy_group(pass, group, reason == RemovalReason::ScaleIn)?;
         let removals = pass.cluster.groups.record(&group.name).map_or(0, |record| record.removals.len());
@@ -187,6 +193,7 @@ impl Budget {
         await_hook(pass, group, HookKind::Terminate)?;
         if reason == RemovalReason::Drift {
             await_hook(pass, group, HookKind::Launch)?;
+            pass.whole_workload()?.map_or(Ok(()), |workload| roll::await_moved_work(pass, group, workload))?;
         }
         rollout
     }

@@ -2,15 +2,18 @@
 //!
 //! One goes first. The rest follow when a current instance has passed the launch gate and the first has been drained.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::candidate::{Candidate, Disruption};
 use crate::{
-    Cause, Fate, Group, GroupRecord, Images, InstanceId, LifecycleState, Member, Mode, Read, RemovalReason, Roll,
-    RollOrder, RollStatus, RollStop, Seen, Wait,
+    Cause, DepartureOutcome, Fate, Group, GroupRecord, Images, InstanceId, LifecycleState, Member, Mode, Read,
+    RemovalReason, Roll, RollOrder, RollStatus, RollStop, Seen, Wait,
     checks::capacity::Capacity,
     pass::{Blocked, Pass, Step},
     timing::{ANY_AGE, CLEARANCE_MAX_AGE, IDLE_POLL, IMAGES_POLL, MAX_LAG, ROLL_ORDER_LIFETIME},
+    workload::{Health, Workload},
 };
 
 /// Brings each group's roll up to date, and returns the instances to replace next, oldest first.
@@ -63,7 +66,8 @@ fn take_order(pass: &mut Pass<'_>, group: &Group) {
 fn advance(pass: &Pass<'_>, group: &Group, slot: &mut Option<Roll>) -> Step<Vec<InstanceId>> {
     let is_tagged = group.capacity.replaces_drift;
     if let Some(roll) = slot.as_mut().filter(|roll| roll.status != RollStatus::Done && !roll.is_ordered && !is_tagged) {
-        roll.status = RollStatus::Cancelled;
+        // With no target, the roll begins again if the tag comes back.
+        (roll.status, roll.target) = (RollStatus::Cancelled, None);
     }
     if !is_tagged && !slot.as_ref().is_some_and(Roll::is_running) {
         return Ok(Vec::new());
@@ -74,7 +78,7 @@ fn advance(pass: &Pass<'_>, group: &Group, slot: &mut Option<Roll>) -> Step<Vec<
 
     let target = Some(images.fingerprint());
     match slot {
-        Some(roll) if roll.target.is_none() => roll.target = target,
+        Some(roll) if roll.is_ordered && roll.target.is_none() => roll.target = target,
         Some(roll) if roll.target == target && roll.status != RollStatus::Done => {}
         // What the first instance has proved, or what has failed, was another image.
         Some(roll) if roll.status != RollStatus::Done => {
@@ -95,12 +99,17 @@ fn advance(pass: &Pass<'_>, group: &Group, slot: &mut Option<Roll>) -> Step<Vec<
 fn next(pass: &Pass<'_>, group: &Group, roll: &mut Roll, census: &Census<'_>) -> Step<Vec<InstanceId>> {
     let record = pass.cluster.groups.record(&group.name);
     let leaving = Vec::from_iter(record.into_iter().flat_map(being_replaced).filter_map(|id| pass.cluster.member(id)));
-    let is_between_steps = leaving.is_empty() && Capacity::of(pass, group).serving >= group.size();
-    if !roll.is_proven && roll.last.is_some() && is_between_steps {
-        let has_joined = |member: &&Member| member.last_transition(&Cause::Joined) >= roll.last;
-        roll.is_proven = census.current.iter().any(has_joined);
+    let capacity = Capacity::of(pass, group);
+    let is_between_steps = leaving.is_empty() && capacity.serving >= group.size();
+    if let Some(last) = roll.last.filter(|_| !roll.is_proven) {
+        let has_joined = |member: &&Member| member.last_transition(&Cause::Joined) >= Some(last);
+        roll.is_proven = is_between_steps && census.current.iter().any(has_joined);
+        // If Auto Scaling cannot launch from the image at all, no launch reaches the gate to fail there.
+        let none_is_coming = capacity.launching == 0 && pass.listed_at() >= last + pass.settings.join_timeout;
         // An outdated instance from the warm pool proves nothing, and is no failure either.
-        if !pass.cluster.members_of(&group.name).any(|member| has_joined(&member)) {
+        if (is_between_steps || (none_is_coming && capacity.serving < group.size()))
+            && !pass.cluster.members_of(&group.name).any(|member| has_joined(&member))
+        {
             roll.status = RollStatus::Stopped(RollStop::NoReplacement);
             return Ok(Vec::new());
         }
@@ -120,17 +129,42 @@ fn next(pass: &Pass<'_>, group: &Group, roll: &mut Roll, census: &Census<'_>) ->
     Ok(census.outdated.iter().map(|member| member.instance.clone()).collect())
 }
 
+/// Blocks while a service that the roll has moved has a new copy that is failing. A node is released once its last copy has
+/// stopped, so its drain cannot show that. After the first instance, it also blocks until those copies are healthy.
+pub fn await_moved_work(pass: &Pass<'_>, group: &Group, workload: &Workload) -> Step {
+    let Some(roll) = pass.cluster.groups.record(&group.name).and_then(|record| record.roll.as_ref()) else {
+        return Ok(());
+    };
+    let outcomes = pass.cluster.members_of(&group.name).filter_map(|member| outcome_in(roll, member));
+    let moved = BTreeSet::from_iter(outcomes.flat_map(|outcome| &outcome.work).map(|work| &work.job));
+    for copies in workload.services().filter(|copies| moved.contains(&copies.label())) {
+        let mut new = copies.counted().filter(|(one, health)| one.created >= roll.since && *health < Health::Healthy);
+        match new.find(|(one, health)| *health == Health::Failing || one.is_retry || roll.replaced == 1) {
+            Some(_) if copies.is_failing() => return Err(Wait::CopyFailing(copies.label()).into()),
+            Some(_) => return Err(Wait::FirstReplacement.into()),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// What became of the member's work, if this roll has replaced it.
+fn outcome_in<'m>(roll: &Roll, member: &'m Member) -> Option<&'m DepartureOutcome> {
+    member.outcome.as_ref().filter(|one| one.cause == Cause::Outdated && one.since >= roll.since)
+}
+
 fn being_replaced(record: &GroupRecord) -> impl Iterator<Item = &InstanceId> {
     record.removals.iter().filter(|(_, removal)| removal.reason == RemovalReason::Drift).map(|(instance, _)| instance)
 }
 
 fn failure(pass: &Pass<'_>, group: &Group, roll: &Roll, census: &Census<'_>) -> Option<RollStop> {
     let failed = pass.cluster.members_of(&group.name).find_map(|member| {
-        let outcome = member.outcome.as_ref().filter(|one| one.cause == Cause::Outdated && one.since >= roll.since);
-        if member.last_transition(&Cause::LaunchFailed) >= Some(roll.since) {
+        // A launch from before the roll may have the very image that the roll is to get rid of.
+        let is_earlier = member.arrived().is_some_and(|arrived| arrived < roll.since);
+        if !is_earlier && member.last_transition(&Cause::LaunchFailed) >= Some(roll.since) {
             Some(RollStop::LaunchFailed(member.instance.clone()))
         } else {
-            let has_stayed_down = outcome?.work.iter().any(|work| work.fate == Fate::StayedDown);
+            let has_stayed_down = outcome_in(roll, member)?.work.iter().any(|work| work.fate == Fate::StayedDown);
             has_stayed_down.then(|| RollStop::WorkFailed(member.instance.clone()))
         }
     });

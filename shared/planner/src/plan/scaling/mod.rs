@@ -87,7 +87,8 @@ fn await_clearance(pass: &Pass<'_>, group: &Group, assessed: &GroupAssessment) -
     // Both are asked for at once.
     match (clearance::may_resize(pass, group).map(drop), clearance::await_no_rollout(pass, group)) {
         (Err(Blocked::Briefly), _) | (_, Err(Blocked::Briefly)) => Err(Blocked::Briefly),
-        (right, rollout) => right.and(rollout),
+        // An old listing may show tags, limits and zones that the group no longer has.
+        (right, rollout) => right.and(rollout).and(pass.groups(ANY_AGE).map(drop)),
     }
 }
 
