@@ -31,9 +31,10 @@ pub fn failed<T>(service: Service) -> Seen<T> {
     Seen { last: None, fault: Some(Fault::new(service, FaultKind::Unavailable, "timed out")) }
 }
 
-/// A cluster of one group, `web`.
+/// A cluster whose instances are in one group, `web`.
 pub struct Example {
     pub group: Group,
+    pub other_groups: Vec<Group>,
     pub records: Records,
     pub notices: Vec<Notice>,
     pub nodes: BTreeMap<u8, Node>,
@@ -55,9 +56,9 @@ impl Example {
 
     fn of(role: Role, size: u8) -> Self {
         let group = Group::new("web".into(), |key| (key == ROLE_TAG).then_some(role.as_str()), [].into());
-        let (records, notices, nodes, peers, observed) = Default::default();
+        let (other_groups, records, notices, nodes, peers, observed) = Default::default();
         let group = Group { desired: Some(size.into()), ..group };
-        let mut example = Self { group, records, notices, nodes, peers, observed };
+        let mut example = Self { group, other_groups, records, notices, nodes, peers, observed };
         let hooks = [HookKind::Launch, HookKind::Terminate].map(|kind| HookSpec {
             name: hook_name(kind),
             kind,
@@ -82,7 +83,7 @@ impl Example {
         example
     }
 
-    fn add_instance(&mut self, n: u8, state: Listed, phase: Phase, launched: Timestamp) {
+    pub fn add_instance(&mut self, n: u8, state: Listed, phase: Phase, launched: Timestamp) {
         let host = Host { launched, address: Some([10, 0, 0, n].into()), name: None };
         let machine = Machine { id: id(n), state: MachineState::Running, host: host.clone() };
         self.observed.machines.insert(id(n), seen(Some(machine)));
@@ -206,16 +207,21 @@ impl Example {
 
     /// The plan, as text.
     pub fn plan(mut self) -> String {
+        let plan = plan(self.facts());
+        render(&self.records, &plan, NOW)
+    }
+
+    pub fn facts(&mut self) -> Facts<'_> {
         if self.observed.groups.fault.is_none() {
-            self.observed.groups = seen(vec![self.group].into());
+            self.observed.groups = seen([vec![self.group.clone()], self.other_groups.clone()].concat().into());
         }
         if self.observed.nodes.fault.is_none() {
-            self.observed.nodes = seen(Vec::from_iter(self.nodes.into_values()).into());
+            self.observed.nodes = seen(Vec::from_iter(self.nodes.values().cloned()).into());
         }
         self.observed.servers.insert(RaftGroup::Orchestrator, seen(self.peers.clone()));
-        self.observed.peers.insert(RaftGroup::Orchestrator, seen(self.peers));
+        self.observed.peers.insert(RaftGroup::Orchestrator, seen(self.peers.clone()));
         let (records, notices, observed) = (&self.records, &self.notices[..], &self.observed);
-        render(records, &plan(Facts { records, notices, observed, settings: Settings::default(), now: NOW }), NOW)
+        Facts { records, notices, observed, settings: Settings::default(), now: NOW }
     }
 }
 

@@ -27,7 +27,11 @@ pub fn render(records: &Records, plan: &Plan, now: Timestamp) -> String {
     lines.extend(plan.effects.iter().map(|effect| format!("do: {effect}")));
     lines.extend(plan.reads.iter().filter(|(_, due)| **due <= now).map(|(read, _)| format!("read: {read:?}")));
     lines.push(if plan.holding { "keep the lease" } else { "release the lease" }.to_owned());
-    lines.join("\n").replace("i-0000000", "i-").replace("2027-01-15T", "")
+    shorten(&lines.join("\n"))
+}
+
+pub fn shorten(text: &str) -> String {
+    text.replace("i-0000000", "i-").replace("i-000000", "i-").replace("2027-01-15T", "")
 }
 
 fn group_line(record: &GroupRecord) -> String {

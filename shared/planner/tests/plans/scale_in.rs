@@ -25,10 +25,11 @@ fn emptying() -> Fleet {
     fleet
 }
 
-/// Node 1 runs batch work, and has room for 1000 MB more.
+/// Node 1 stays, and has room for 1000 MB more.
 fn with_room() -> Fleet {
     let mut fleet = Fleet::new(2, &[ON]);
     fleet.run("old", JobKind::Batch, 3000, &[1]);
+    fleet.location(1).is_protected = true;
     fleet.unneeded(&[2]);
     fleet
 }

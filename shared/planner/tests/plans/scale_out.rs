@@ -8,6 +8,8 @@ use crate::{
     fleet::{Fleet, ON, spec},
 };
 
+const ZONE: &str = "attr.platform.aws.placement.availability-zone";
+
 fn needs(property: &str, value: &str) -> Vec<Constraint> {
     vec![Constraint { left: format!("${{{property}}}"), operator: "=".into(), right: value.into() }]
 }
@@ -145,7 +147,6 @@ fn copies_that_need_distinct_hosts_get_a_node_each() {
 
 #[test]
 fn work_that_needs_a_zone_gets_the_nodes_that_are_launched_ahead_of_its_own() {
-    const ZONE: &str = "attr.platform.aws.placement.availability-zone";
     let mut fleet = Fleet::full(1, &[ON]);
     fleet.specs.insert(1, with(ZONE, "a"));
     fleet.cluster.group.layout.zones.insert("b".into());
@@ -154,6 +155,29 @@ fn work_that_needs_a_zone_gets_the_nodes_that_are_launched_ahead_of_its_own() {
     // The next launch goes to b, and the one after it to either zone.
     fleet.queue("new", 1000, 1).constraints = needs(ZONE, "a");
     assert_eq!(fleet.calls(), "raise web to 4");
+}
+
+#[test]
+fn a_zone_that_gets_no_launches_does_not_fill_the_others_with_idle_nodes() {
+    for (size, calls) in [(1, "raise web to 2"), (2, "")] {
+        let mut fleet = Fleet::new(size, &[ON]);
+        fleet.specs.extend((1..=size).map(|n| (n, with(ZONE, "a"))));
+        fleet.cluster.group.layout.zones.insert("b".into());
+        fleet.queue("new", 1000, 1).constraints = needs(ZONE, "b");
+        assert_eq!(fleet.calls(), calls);
+    }
+}
+
+#[test]
+fn idle_nodes_that_keep_the_zones_balanced_do_not_hold_a_launch() {
+    let mut fleet = Fleet::new(4, &[ON]);
+    fleet.run("old", JobKind::Batch, 4000, &[1, 2]);
+    for (n, zone) in [(1, "a"), (2, "a"), (3, "b"), (4, "b")] {
+        fleet.place(n, zone);
+        fleet.specs.insert(n, with(ZONE, zone));
+    }
+    fleet.queue("new", 1000, 1).constraints = needs(ZONE, "a");
+    assert_eq!(fleet.calls(), "raise web to 6");
 }
 
 #[test]
