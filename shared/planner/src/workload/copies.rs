@@ -83,6 +83,11 @@ impl<'a> Copies<'a> {
         }
     }
 
+    /// Whether the job's owner wants any copy of the group.
+    pub(crate) fn is_wanted(&self) -> bool {
+        !self.job.is_stopped && self.spec.count > 0
+    }
+
     /// Whether `muster_do_not_disrupt` keeps Muster from removing the copy's node by choice.
     pub fn protects(&self, one: &Allocation, now: Timestamp) -> bool {
         one.is_unmoved() && self.spec.do_not_disrupt.is_some_and(|lasts| now.duration_since(one.created) < lasts)

@@ -176,10 +176,14 @@ impl Workload {
     /// The allocations on a node in scope, each with its group. Those of a stopped job, or of a group that was removed
     /// or scaled to zero, are left out, since they stop in any case.
     pub fn on<'a>(&'a self, node: &NodeId) -> impl Iterator<Item = (Copies<'a>, &'a Allocation)> + use<'a> {
+        self.all_on(node).filter(|(copies, _)| copies.is_wanted())
+    }
+
+    /// Like [`Self::on`], with the allocations of the groups that their owners have stopped.
+    pub(crate) fn all_on<'a>(&'a self, node: &NodeId) -> impl Iterator<Item = (Copies<'a>, &'a Allocation)> + use<'a> {
         self.by_node.get(node).into_iter().flatten().filter_map(|(job, at)| {
             let allocation = self.allocations_of(job).get(*at)?;
-            let copies = self.copies(job, &allocation.group)?;
-            (!copies.job.is_stopped && copies.spec.count > 0).then_some((copies, allocation))
+            Some((self.copies(job, &allocation.group)?, allocation))
         })
     }
 }

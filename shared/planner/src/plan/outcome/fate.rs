@@ -64,6 +64,7 @@ fn of_dropped_work(workload: &Workload, copies: Copies<'_>, old: &Allocation) ->
 pub fn of_gap(copies: Copies<'_>) -> Option<Fate> {
     match copies.counted().map(|(_, health)| health).max() {
         Some(Health::Healthy) => Some(Fate::MovedWithGap),
+        _ if !copies.is_wanted() => Some(Fate::MovedWithGap),
         _ if copies.is_failing() => Some(Fate::StayedDown),
         _ => None,
     }

@@ -10,7 +10,7 @@ use crate::{
     actions::leftover_drain,
     pass::{Blocked, Pass},
     timing::{ANNOUNCEMENT_DELAY, OUTCOME_TIMEOUT},
-    workload::{Allocation, Desired, Workload},
+    workload::{Allocation, Desired, JobKind, Workload},
 };
 
 pub fn run(pass: &mut Pass<'_>, is_paused: bool) {
@@ -90,7 +90,10 @@ fn follow(pass: &mut Pass<'_>, member: &mut Member, is_paused: bool) {
 
 /// Returns whether every fate is final, also those for which the record has no room.
 fn record(pass: &mut Pass<'_>, member: &mut Member, workload: &Workload, is_paused: bool) -> bool {
-    let all = Vec::from_iter(member.nodes.iter().flat_map(|node| workload.on(node)));
+    // A service that was interrupted is named, even if its owner has stopped it since.
+    let all = Vec::from_iter(member.nodes.iter().flat_map(|node| workload.all_on(node)).filter(|(copies, one)| {
+        copies.is_wanted() || (copies.job.kind == JobKind::Service && one.desired == Desired::Moved)
+    }));
     let (mut unresolved, mut has_open_gap) = (Vec::new(), false);
     for (copies, allocation) in all {
         let known = member.outcome_mut().work.iter().find(|known| known.allocation == allocation.id);
