@@ -17,9 +17,13 @@ pub fn gate(pass: &mut Pass<'_>, member: &mut Member, timer: &mut Option<Timesta
     let lack = prepare_and_check(pass, member, pass.evidence_time(join_by), JOIN_POLL);
     // Servers that cannot be read may not be taking registrations either. Twice the grace saves a write in each plan.
     let grace = REJOIN_GRACE.min(pass.settings.join_timeout);
-    if matches!(lack, Err(Blocked::On(Wait::Unreadable(_)))) && join_by < pass.now + grace {
-        *timer = Some(pass.now + grace * 2);
-    }
+    let is_unreadable = match &lack {
+        Err(blocked) => matches!(blocked, Blocked::On(Wait::Unreadable(_))),
+        // They may have been so until a moment ago.
+        Ok(lack) => lack.is_some() && matches!(member.reason, Some(Wait::Unreadable(_))),
+    };
+    let join_by =
+        if is_unreadable && join_by < pass.now + grace { *timer.insert(pass.now + grace * 2) } else { join_by };
     match lack? {
         None => Ok(outcome::admit(pass, member)),
         Some(wait) if pass.has_reached(join_by) || has_anothers_node_id(pass, member, &wait) => {
