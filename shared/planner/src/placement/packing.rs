@@ -49,6 +49,25 @@ pub struct Totals {
     pub free: [i128; 2],
 }
 
+impl Totals {
+    /// Adds a node, or with a `sign` of -1 subtracts it.
+    pub fn count(&mut self, bin: &Bin, sign: i128) {
+        let (has, used) = (bin.node.resources, bin.used.resources);
+        self.nodes += sign;
+        for (kind, (has, used)) in [(has.cpu, used.cpu), (has.memory, used.memory)].into_iter().enumerate() {
+            self.capacity[kind] += sign * i128::from(has);
+            self.free[kind] += sign * i128::from(has.saturating_sub(used));
+        }
+    }
+
+    /// Subtracts what a copy would take on a node like this one.
+    pub fn take(&mut self, demand: Demand<'_>, node: &NodeSpec) {
+        let wanted = demand.resources();
+        self.free[0] -= i128::from(wanted.cpu.saturating_add(wanted.cores.saturating_mul(node.core_speed)));
+        self.free[1] -= i128::from(wanted.memory);
+    }
+}
+
 /// Where a copy has been packed.
 #[derive(Clone, Copy)]
 pub struct Packed {
@@ -107,6 +126,11 @@ impl<'a> Packing<'a> {
     pub fn try_on(&mut self, demand: Demand<'a>, node: &NodeSpec, used: &Usage) -> Result<(), Shortage> {
         let verdict = self.rules.check_class(demand, node).and_then(|_| self.rules.check_node(demand, node, used));
         verdict.map(drop).map_err(|obstacle| obstacle.describe(&demand))
+    }
+
+    /// Whether the copy's pool, datacenters, drivers and constraints allow such a node, whatever room that has.
+    pub fn is_of_suitable_class(&mut self, demand: Demand<'a>, node: &NodeSpec) -> bool {
+        self.rules.check_class(demand, node).is_ok()
     }
 
     /// Packs the copy onto the first node that can take it.
@@ -169,12 +193,8 @@ impl<'a> Packing<'a> {
     /// Changes a bin, and keeps its owner's totals in step.
     fn change(&mut self, at: usize, change: impl FnOnce(&mut Bin)) {
         let mut account = |bin: &Bin, sign: i128| {
-            let Some(owner) = bin.owner.filter(|_| bin.is_open) else { return };
-            let (totals, has, used) = (self.totals.entry(owner).or_default(), bin.node.resources, bin.used.resources);
-            totals.nodes += sign;
-            for (kind, (has, used)) in [(has.cpu, used.cpu), (has.memory, used.memory)].into_iter().enumerate() {
-                totals.capacity[kind] += sign * i128::from(has);
-                totals.free[kind] += sign * i128::from(has.saturating_sub(used));
+            if let Some(owner) = bin.owner.filter(|_| bin.is_open) {
+                self.totals.entry(owner).or_default().count(bin, sign);
             }
         };
         account(&self.bins[at], -1);

@@ -122,7 +122,12 @@ fn can_lose_last_copy(pass: &Pass<'_>, surge: &Surge, copies: Copies<'_>) -> boo
         })
     };
     let others = copies.counted().filter(|(one, health)| one.id != last.id && *health == Health::Healthy && stays(one));
-    copies.counted().count() <= surge.count || health == Health::Failing || others.count() >= surge.count
+    // A copy that has no node gets one as soon as a node is uncordoned, and the lower count would then remove another.
+    let is_room_opening =
+        || pass.cluster.members().any(|one| !one.opening.has_landed_by(pass.observed.workload.asked()));
+    (copies.counted().count() <= surge.count && !is_room_opening())
+        || health == Health::Failing
+        || others.count() >= surge.count
 }
 
 fn leaving_owner<'p>(pass: &'p Pass<'_>, node: &'p NodeId) -> Option<&'p Member> {

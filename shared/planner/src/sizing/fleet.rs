@@ -102,6 +102,10 @@ impl<'p> Fleet<'p> {
         shapes::unlearnt(pass, self.group, &self.shapes)
     }
 
+    pub fn keeps_spare(&self) -> bool {
+        self.mode != ScalingMode::Off && self.group.capacity.spare != Spare::Nodes(0)
+    }
+
     /// Whether open nodes with these totals have the room that `muster:spare` asks for.
     pub fn has_spare(&self, totals: Totals) -> bool {
         let wanted = match (self.group.capacity.spare, self.smallest_shape()) {

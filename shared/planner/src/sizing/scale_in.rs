@@ -8,7 +8,11 @@ use super::{
     load::{Candidate, Load},
     supply::Supply,
 };
-use crate::{Outlook, ScalingMode, Stay, Unfit, Zone, checks::zones, placement::Packing};
+use crate::{
+    Outlook, Stay, Unfit, Zone,
+    checks::zones,
+    placement::{Packing, Totals},
+};
 
 /// A try that fails may search every node. This bound keeps the cost of a full cluster in proportion to its size.
 const MAX_FAILED_TRIES: usize = 200;
@@ -36,6 +40,7 @@ pub fn run<'p>(
     }
 
     let mut remaining = Vec::from_iter(fleets.iter().map(|fleet| fleet.zones.clone()));
+    let mut least_free = Vec::from_iter((0..fleets.len()).map(|at| supply.packing.totals(at)));
     let mut failed_tries = 0;
     loop {
         let allowed =
@@ -55,7 +60,11 @@ pub fn run<'p>(
         } else if failed_tries >= MAX_FAILED_TRIES && !load.demands.is_empty() {
             Err(Stay::NotTried)
         } else {
-            supply.packing.attempt(|packing| empty(packing, fleets, bin, &load)).inspect_err(|_| failed_tries += 1)
+            let attempt = supply.packing.attempt(|packing| {
+                let after = spare_after(packing, fleets, &least_free, bin.map(|bin| (at, bin)), &load);
+                empty(packing, bin, &load).and(after)
+            });
+            attempt.map(|after| least_free = after).inspect_err(|_| failed_tries += 1)
         };
         if removal.is_ok() {
             remaining[at].entry(seat.location.zone.clone()).and_modify(|units| *units -= seat.weight);
@@ -70,8 +79,7 @@ pub fn run<'p>(
 }
 
 /// Closes the node, if it is in the packing, and packs its work onto the others.
-fn empty<'p>(packing: &mut Packing<'p>, fleets: &[Fleet<'p>], bin: Option<usize>, load: &Load<'p>) -> Result<(), Stay> {
-    let before = Vec::from_iter((0..fleets.len()).map(|at| packing.totals(at)));
+fn empty<'p>(packing: &mut Packing<'p>, bin: Option<usize>, load: &Load<'p>) -> Result<(), Stay> {
     bin.into_iter().for_each(|bin| packing.close(bin));
     for demand in &load.demands {
         match packing.pack(*demand) {
@@ -80,11 +88,33 @@ fn empty<'p>(packing: &mut Packing<'p>, fleets: &[Fleet<'p>], bin: Option<usize>
             Err(shortage) => return Err(Stay::NoRoom(Unfit { job: demand.copies.label(), shortage })),
         }
     }
-    // The work may have moved to another group, which would then launch a node to get its spare room back.
-    let loses_spare = |(at, fleet): (usize, &Fleet<'_>)| {
-        fleet.mode != ScalingMode::Off && packing.totals(at) != before[at] && !fleet.has_spare(packing.totals(at))
-    };
-    if fleets.iter().enumerate().any(loses_spare) { Err(Stay::Spare) } else { Ok(()) }
+    Ok(())
+}
+
+/// The least that each group would have free without a node, given by its fleet and bin, unless that is less than its
+/// spare room. The scheduler chooses where the work goes, so each group must be able to take all that suits it.
+/// Otherwise removing one node could lead to launching another.
+fn spare_after<'p>(
+    packing: &mut Packing<'p>,
+    fleets: &[Fleet<'p>],
+    before: &[Totals],
+    node: Option<(usize, usize)>,
+    load: &Load<'p>,
+) -> Result<Vec<Totals>, Stay> {
+    let mut after = before.to_vec();
+    for (at, fleet) in fleets.iter().enumerate().filter(|(_, fleet)| fleet.keeps_spare()) {
+        if let Some((_, bin)) = node.filter(|(owner, _)| *owner == at) {
+            after[at].count(&packing.bins()[bin], -1);
+        }
+        for demand in &load.demands {
+            let mut suited = fleet.shapes.iter().filter(|shape| packing.is_of_suitable_class(*demand, &shape.node));
+            suited.next().into_iter().for_each(|shape| after[at].take(*demand, &shape.node));
+        }
+        if after[at] != before[at] && !fleet.has_spare(after[at]) {
+            return Err(Stay::Spare);
+        }
+    }
+    Ok(after)
 }
 
 fn unneeded(load: Load<'_>) -> NodeVerdict {

@@ -13,6 +13,7 @@ use crate::{
     Member, Outlook, Phase, ScalingMode, Setback, WaitingWork,
     pass::Pass,
     placement::{Bin, Demand, Packed, Packing},
+    timing::SURGE_ATTENTION,
     workload::{Copies, Desired, JobKind, Workload},
 };
 
@@ -57,7 +58,10 @@ impl<'s, 'p> ScaleOut<'s, 'p> {
                 lot.into_iter().for_each(|demand| self.note(demand, outlook.clone()));
             }
         }
-        (0..self.fleets.len()).for_each(|at| self.keep_spare(at));
+        // An extra copy gives its room back sooner than a node could come.
+        if pass.cluster.surges().all(|surge| pass.now >= surge.since + SURGE_ATTENTION) {
+            (0..self.fleets.len()).for_each(|at| self.keep_spare(at));
+        }
         self.probe(pass);
         (self.growths, self.waiting)
     }

@@ -15,7 +15,8 @@ pub fn is_ending(pass: &Pass<'_>) -> bool {
             group.roles.iter().any(|role| role.takes_work())
                 || pass.cluster.members_of(&group.name).any(Member::takes_work)
         };
-        let may_grow = group.scaling() == ScalingMode::On && group.layout.max > 0;
+        // A halted group grows again once its tag is corrected.
+        let may_grow = group.capacity.scaling == ScalingMode::On && group.mode != Mode::Observe && group.layout.max > 0;
         (group.desired == Some(0) && !may_grow) || (group.mode != Mode::Halted && !takes_work())
     };
     let stays = |node: &Node| {
