@@ -228,7 +228,11 @@ impl World {
     /// of those that were chosen no later than this one, or at least [`DETECTION_TIME`] ago.
     fn check_cordon_order(&mut self, index: usize, sent: Timestamp) {
         let fresh_since = self.last_outage(&[Service::AutoScaling], sent);
-        let moments = || [self.instances[index].chosen, Some(sent - DETECTION_TIME)].into_iter().flatten();
+        // If Muster was emptying the node for a scale-in, it need not know that the instance has been chosen since.
+        let is_emptied = self.may_be_sized(self.instances[index].group, sent);
+        let cordoned = self.node_of(index).and_then(|node| node.cordoned).filter(|_| is_emptied);
+        let chosen = self.instances[index].chosen.filter(|chosen| cordoned.is_none_or(|cordoned| cordoned >= *chosen));
+        let moments = || [chosen, Some(sent - DETECTION_TIME)].into_iter().flatten();
         let (known_by, truly_known_by) = (moments().max(), moments().filter(|moment| *moment > fresh_since).max());
 
         let leaves_too = |node: &&Node| {

@@ -19,6 +19,8 @@ pub(crate) struct Capacity {
     pub failed_launch: Option<Timestamp>,
     /// The number of the image that it launches.
     pub image: usize,
+    /// Whether the instances that it can do without stay, until the scenario terminates them.
+    keeps_excess: bool,
     /// When each pending replacement will be launched.
     pending_launches: Vec<Timestamp>,
 }
@@ -32,6 +34,7 @@ impl Capacity {
             changed_by_others: LONG_AGO,
             failed_launch: None,
             image: 0,
+            keeps_excess: false,
             pending_launches: Vec::new(),
         }
     }
@@ -124,9 +127,9 @@ impl World {
         }
     }
 
-    /// Sets a group's minimum and desired capacity to 0.
+    /// Sets a group's minimum and desired capacity to 0. The caller decides when each of its instances goes.
     pub fn scale_to_zero(&mut self, group: usize) {
-        self.groups[group].least = 0;
+        (self.groups[group].least, self.capacities[group].keeps_excess) = (0, true);
         self.resize_by_hand(group, 0);
     }
 
@@ -152,7 +155,10 @@ impl World {
         }
         let is_excess =
             |one: &Instance| one.group == group && one.counts() && one.machine_type.weight + desired <= units;
-        if let Some(index) = self.instances.iter().position(|one| units > desired && is_excess(one)) {
+        if units > desired
+            && !self.capacities[group].keeps_excess
+            && let Some(index) = self.instances.iter().position(is_excess)
+        {
             self.begin_termination(index);
         }
     }

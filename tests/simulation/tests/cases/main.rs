@@ -12,5 +12,7 @@ mod rate_limits;
 mod replacements;
 mod returns;
 mod run_command;
+mod scaling;
 mod servers;
 mod unlisted_work;
+mod upkeep;
