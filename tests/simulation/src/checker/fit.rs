@@ -4,7 +4,7 @@ use muster_planner::{HookKind, RemovalStage, Wait, workload::Desired};
 
 use crate::{
     secs,
-    world::{Allocation, Amount, HookRun, Instance, Owner, World},
+    world::{Allocation, HookRun, Instance, Owner, World},
 };
 
 impl World {
@@ -68,7 +68,7 @@ impl World {
     }
 
     fn is_too_large(&self, group: usize) -> bool {
-        let (spec, capacity) = (&self.groups[group], &self.groups[group].capacity);
+        let spec = &self.groups[group];
         let record = self.table.records.groups.get(&spec.name);
         let is_unneeded = |index: usize| {
             let one = &self.instances[index];
@@ -80,15 +80,9 @@ impl World {
                 && self.is_removable(index)
                 && record.is_none_or(|record| !record.spared.contains_key(&one.id))
         };
-        // Room is kept for services that wait to move, and for an extra copy of each that Muster would move next.
-        let is_alone = self.groups.iter().filter(|group| group.capacity.spare.is_some()).count() == 0;
-        spec.scales()
-            && self.may_resize
-            && self.may_shrink(group)
-            && is_alone
-            && capacity.spare.is_none_or(|spare| spare == Amount::Nodes(0))
-            && !self.any_held()
-            && self.members(group).any(is_unneeded)
+        let is_spare_kept = self.groups.iter().any(|group| group.capacity.spare.is_some());
+        let is_free = spec.scales() && self.may_resize && self.may_shrink(group) && !self.any_held();
+        is_free && !is_spare_kept && self.members(group).any(is_unneeded)
     }
 
     /// Whether the group's minimum and the balance of its zones let the instance go.

@@ -69,6 +69,7 @@ impl World {
     }
 
     pub(crate) fn note_workload_read(&mut self, has_succeeded: bool) {
+        self.note_sizing();
         let checker = &mut self.checker;
         checker.failed_workload_reads = if has_succeeded { 0 } else { checker.failed_workload_reads + 1 };
         if checker.failed_workload_reads >= MAX_FAILED_READS {

@@ -7,13 +7,14 @@ use muster_planner::{HookKind, Service, workload::Desired};
 use super::{Excuse, MAX_CALL_DELAY, Reading, hooks::TIME_TO_ACT};
 use crate::{
     mins, secs,
-    world::{Allocation, Amount, Instance, Place, World},
+    world::{Allocation, Amount, Place, World},
 };
 
 /// Muster may go by a group's images, and by the operators' orders, for this long after it has read them.
 const MAX_IMAGES_AGE: SignedDuration = mins(3);
 /// The same for the workload and the nodes.
 const MAX_READ_AGE: SignedDuration = secs(45);
+const MAX_FREEZE: SignedDuration = secs(150);
 
 /// What the checker remembers of a group whose image has changed, or whose roll an operator has ordered.
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub(super) struct Rolling {
 }
 
 impl World {
+    /// After a second image or order, the next replacements may still belong to the roll before.
     pub(crate) fn note_roll_change(&mut self, group: usize) {
         let has_rolled =
             self.instances.iter().any(|one| one.group == group && one.image + 1 < self.capacities[group].image);
@@ -51,9 +53,7 @@ impl World {
         let after = self.group_of(index).capacity.repair_after;
         let blind = self.last_outage(&[Service::Nomad], sent).max(self.checker.last_halt());
         after.zip(self.instances[index].cut_off).is_some_and(|(after, (since, until))| {
-            since + after <= until.min(sent).max(blind) + MAX_READ_AGE
-                && since + after <= sent + self.clock_margin()
-                && sent <= until.max(blind) + MAX_READ_AGE
+            (since + after - self.clock_margin()..=until.max(blind) + MAX_READ_AGE).contains(&sent)
         })
     }
 
@@ -119,7 +119,9 @@ impl World {
     pub(super) fn check_roll(&mut self, index: usize, sent: Timestamp) {
         let (group, halted) = (self.instances[index].group, self.checker.last_halt());
         self.check_window_is_open(index, sent);
-        self.check_unprotected(index, sent - MAX_READ_AGE, sent);
+        // A sender that was frozen has an older reading than it would otherwise.
+        let age = if halted + MAX_READ_AGE >= sent { MAX_READ_AGE + MAX_FREEZE } else { MAX_READ_AGE };
+        self.check_unprotected(index, sent - age, sent);
         let rolling = self.checker.rollings.entry(group).or_default();
         if rolling.restarted.is_some_and(|at| sent < at.max(halted) + MAX_IMAGES_AGE) {
             return;
@@ -148,13 +150,8 @@ impl World {
     fn check_unprotected(&mut self, index: usize, read: Timestamp, sent: Timestamp) {
         let protected = self.running_on(index).filter(|one| self.is_protected(one, self.clock_margin()));
         let since = protected.map(|one| one.created).min();
-        let excuses = [(Excuse::RecentChange, since >= Some(read.min(self.unhalted(read, sent)))), self.is_late(sent)];
+        let excuses = [(Excuse::RecentChange, since >= Some(read)), self.is_late(sent)];
         self.check(13, index, since.map(|_| "was disrupted against muster_do_not_disrupt"), &excuses);
-    }
-
-    /// A sender that was frozen has an older reading than it would otherwise.
-    fn unhalted(&self, read: Timestamp, sent: Timestamp) -> Timestamp {
-        if self.checker.last_halt() >= read { read - mins(3) } else { sent }
     }
 
     /// Whether `muster_do_not_disrupt` covers the copy for at least `margin` more.
@@ -183,7 +180,6 @@ impl World {
             return;
         }
         self.check_decrement(index, sent);
-        let Instance { cordoned_by_operator, .. } = self.instances[index];
         if self.instances[index].is_staying() {
             let work = self.running_on(index).find(|one| !self.is_system(one) && one.ordered.is_none());
             let work = work.map(|one| format!("was scaled in while {} ran", one.name));
@@ -191,7 +187,8 @@ impl World {
             let has_lost_cordon =
                 self.node_of(index).is_some_and(|node| node.was_collected && node.appeared + MAX_READ_AGE >= sent);
             self.check(13, index, work, &[(Excuse::SilentNode, has_lost_cordon)]);
-            self.check(5, index, cordoned_by_operator.then_some("was scaled in under an operator's cordon"), &[]);
+            let is_operators = self.instances[index].cordoned_by_operator;
+            self.check(5, index, is_operators.then_some("was scaled in under an operator's cordon"), &[]);
             self.check_budget(index, sent);
         }
     }

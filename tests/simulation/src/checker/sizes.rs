@@ -24,6 +24,7 @@ pub(super) struct Sizing {
 }
 
 impl World {
+    /// Runs once a second, and whenever Muster reads the workload.
     pub(super) fn note_sizing(&mut self) {
         let mut demand = None;
         for group in (0..self.groups.len()).filter(|group| self.groups[*group].scales()) {
@@ -116,7 +117,7 @@ impl World {
     }
 
     pub(super) fn check_decrement(&mut self, index: usize, sent: Timestamp) {
-        let Instance { group, zone, removed, .. } = self.instances[index];
+        let Instance { group, removed, .. } = self.instances[index];
         let broken = if removed.is_some() {
             Some("was lowered twice for one instance")
         } else {
@@ -124,29 +125,30 @@ impl World {
         };
         self.check_size(group, broken, &[]);
         if self.instances[index].counts() && self.groups[group].capacity.zones > 1 {
-            // Calls that are sent together may arrive in any order.
-            let units = |zone: usize| {
-                let is_beside = |one: &Instance| one.removed.is_some_and(|at| at + MAX_CALL_DELAY >= sent);
-                let others = self.units(group, |one| {
-                    one.zone == zone && self.is_being_removed(one) && one.id != self.instances[index].id
-                });
-                let has = self.zone_units(group, zone);
-                (has - others, has + self.units(group, |one| one.zone == zone && is_beside(one)))
-            };
-            let is_unbalancing = (0..self.groups[group].capacity.zones).any(|other| units(other).0 > units(zone).1);
-            let fresh_since = self.last_outage(&[Service::AutoScaling], sent).max(self.checker.last_halt());
-            let has_changed =
-                |one: &Instance| one.group == group && one.removed.is_none() && one.state.since() + TIME_TO_ACT >= sent;
-            let excuses = [
-                (Excuse::RecentChange, self.instances.iter().any(has_changed)),
-                (Excuse::StaleListing, fresh_since + TIME_TO_ACT >= sent),
-            ];
-            self.check_size(
-                group,
-                is_unbalancing.then_some("lost an instance in a zone that was not its fullest"),
-                &excuses,
-            );
+            self.check_zone(index, sent);
         }
+    }
+
+    /// Only the fullest zone may shrink. Calls that are sent together may arrive in any order.
+    fn check_zone(&mut self, index: usize, sent: Timestamp) {
+        let Instance { group, zone, .. } = self.instances[index];
+        let is_just_removed = |one: &Instance| one.removed.is_some_and(|at| at + MAX_CALL_DELAY >= sent);
+        let own = self.units(group, |one| one.zone == zone && (one.counts() || is_just_removed(one)));
+        let staying = |other| self.units(group, |one| one.zone == other && one.counts() && !self.is_being_removed(one));
+        let is_unbalancing = (0..self.groups[group].capacity.zones).any(|other| staying(other) > own);
+
+        let fresh_since = self.last_outage(&[Service::AutoScaling], sent).max(self.checker.last_halt());
+        let has_changed =
+            |one: &Instance| one.group == group && one.removed.is_none() && one.state.since() + TIME_TO_ACT >= sent;
+        let excuses = [
+            (Excuse::RecentChange, self.instances.iter().any(has_changed)),
+            (Excuse::StaleListing, fresh_since + TIME_TO_ACT >= sent),
+        ];
+        self.check_size(
+            group,
+            is_unbalancing.then_some("lost an instance in a zone that was not its fullest"),
+            &excuses,
+        );
     }
 
     /// Whether the call to remove it may be on its way.
