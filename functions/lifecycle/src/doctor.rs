@@ -3,7 +3,9 @@
 //! It changes nothing and takes no lease, so it can run beside a pass.
 
 use futures::future::join_all;
-use muster_planner::{DoctorReport, Finding, Group, InstanceId, Level, RaftGroup, ScalingMode, Service};
+use muster_planner::{
+    DoctorReport, Finding, Group, GroupName, InstanceId, JobId, Level, RaftGroup, ScalingMode, Service,
+};
 use muster_reconciler::ports::PortSet;
 use serde_json::Value;
 
@@ -31,7 +33,7 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> DoctorReport {
             Err(fault) => vec![Finding::failed("consul", fault)],
         }
     };
-    let (table, scaling, ec2, events, orchestrator, consul, memory) = futures::join!(
+    let (table, scaling, ec2, events, orchestrator, consul, memory, autoscalers) = futures::join!(
         in_time("table", table(ports)),
         in_time("auto scaling", scaling(ports, config.settings.orchestrator)),
         in_time("ec2", ec2(ports)),
@@ -39,12 +41,13 @@ pub async fn checkup(config: &Config, adapters: &Adapters) -> DoctorReport {
         in_time(&check, orchestrator),
         in_time("consul", consul),
         memory(adapters),
+        autoscalers(adapters),
     );
     DoctorReport {
         cluster: config.cluster.clone(),
         release: env!("CARGO_PKG_VERSION").into(),
         stop_grace: config.settings.stop_grace,
-        findings: [settings(config), table, scaling, ec2, events, orchestrator, consul, memory].concat(),
+        findings: [settings(config), table, scaling, ec2, events, orchestrator, consul, memory, autoscalers].concat(),
     }
 }
 
@@ -67,6 +70,28 @@ async fn memory(adapters: &Adapters) -> Vec<Finding> {
     };
     let counted = tokio::time::timeout(DoctorReport::PATIENCE.unsigned_abs(), orchestrator.memory_finding()).await;
     Vec::from_iter(counted.unwrap_or_else(late))
+}
+
+/// An autoscaler in the cluster that sizes a group which Muster sizes too. Other checks report a read that fails.
+async fn autoscalers(adapters: &Adapters) -> Vec<Finding> {
+    let read = async {
+        let seen = adapters.orchestrator.as_ref().ok()?.autoscalers().await.ok().filter(|seen| !seen.is_empty())?;
+        Some((seen, adapters.ports().scaling.groups().await.ok()?))
+    };
+    let Ok(Some((seen, groups))) = tokio::time::timeout(DoctorReport::PATIENCE.unsigned_abs(), read).await else {
+        return Vec::new();
+    };
+    let is_sized =
+        |name: &GroupName| groups.iter().any(|group| group.name == *name && group.scaling() == ScalingMode::On);
+    let rival = |(name, job): (GroupName, JobId)| {
+        let what = format!("{name} has muster:scaling=on, but nomad-autoscaler in the job {job} also sets its size");
+        Finding::fault(
+            "scaling",
+            what,
+            "remove or disable that policy of the autoscaler, or set muster:scaling=observe",
+        )
+    };
+    seen.into_iter().filter(|(name, _)| is_sized(name)).map(rival).collect()
 }
 
 fn settings(config: &Config) -> Vec<Finding> {

@@ -1,12 +1,12 @@
 //! All that the function knows of each orchestrator.
 
-use std::rc::Rc;
+use std::{collections::BTreeSet, rc::Rc};
 
 use async_trait::async_trait;
 use muster_aws::{Aws, Product, SecretStores, TaggedServers};
 use muster_function::Env;
 use muster_http::{Served, SettingsError};
-use muster_planner::{Fault, FaultKind, Finding, Service};
+use muster_planner::{Fault, FaultKind, Finding, GroupName, JobId, Service};
 use muster_reconciler::ports::orchestrator::OrchestratorCore;
 
 /// An orchestrator that the function can be built for. A binary carries only the client of the one that it names.
@@ -28,6 +28,11 @@ pub trait Checked: OrchestratorCore {
     /// Whether the function has the memory for the cluster's work, if it holds that.
     async fn memory_finding(&self) -> Option<Finding> {
         None
+    }
+
+    /// The groups that an autoscaler in the cluster is seen to size, each with the autoscaler's job.
+    async fn autoscalers(&self) -> Result<BTreeSet<(GroupName, JobId)>, Fault> {
+        Ok(BTreeSet::new())
     }
 
     fn drop_connections(&self);
@@ -82,6 +87,10 @@ impl Checked for muster_nomad::Nomad {
 
     async fn memory_finding(&self) -> Option<Finding> {
         self.check_memory().await
+    }
+
+    async fn autoscalers(&self) -> Result<BTreeSet<(GroupName, JobId)>, Fault> {
+        self.autoscaled_groups().await
     }
 
     fn drop_connections(&self) {

@@ -27,6 +27,7 @@ pub struct Consent {
     pub yes: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Console {
     pub json: bool,
 }
@@ -42,13 +43,7 @@ impl Console {
 
     /// Prints rows in columns, unless JSON is wanted.
     pub fn table<const N: usize>(&self, rows: &[(Style, [String; N])]) {
-        let width = |column: usize| rows.iter().map(|(_, row)| printable(&row[column]).chars().count()).max();
-        let widths: Vec<_> = (0..N).filter_map(width).collect();
-        for (style, row) in rows {
-            let cells: Vec<_> =
-                row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}", printable(cell))).collect();
-            self.line(*style, cells.join("  ").trim_end());
-        }
+        columns(rows).iter().for_each(|(style, line)| self.line(*style, line));
     }
 
     /// Prints the result as one line, if JSON is wanted.
@@ -110,6 +105,18 @@ impl Console {
         self.document(&json!({ "plan": plan, "applied": is_agreed }));
         Ok(())
     }
+}
+
+/// Lays rows out in columns.
+pub fn columns<const N: usize>(rows: &[(Style, [String; N])]) -> Vec<(Style, String)> {
+    let width = |column: usize| rows.iter().map(|(_, row)| printable(&row[column]).chars().count()).max();
+    let widths: Vec<_> = (0..N).filter_map(width).collect();
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}", printable(cell))).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(|(style, row)| (*style, line(row))).collect()
 }
 
 fn paint(style: Style, text: &str) -> String {

@@ -1,11 +1,13 @@
 //! The `muster` command.
 
+mod activity;
 mod commands;
 mod console;
 mod departure;
 mod exit;
 mod orchestrators;
 mod release;
+mod remedies;
 mod session;
 mod unreadable;
 mod words;
@@ -17,8 +19,8 @@ use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use self::{
     commands::{
-        adopt, ami, clear, deploy, doctor, env, explain, extend, inventory, pause, preview, reconcile, replace, status,
-        upload,
+        adopt, ami, capacity, clear, deploy, doctor, env, explain, extend, inventory, pause, preview, reconcile,
+        replace, roll, status, upload,
     },
     console::Console,
     session::{Session, Target},
@@ -47,6 +49,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Show what Muster would make of a group. It changes nothing, and needs nothing deployed.
     Preview(preview::Args),
+    /// Show how full each node is, what work waits, and which nodes could go. It changes nothing, and needs no tag.
+    Capacity(capacity::Args),
     /// Create or update the controller's stack
     Deploy(deploy::Args),
     /// Upload a release for any template to use, and print its prefix
@@ -57,6 +61,8 @@ enum Command {
     Unadopt(adopt::UnadoptArgs),
     /// Replace an instance, the new one first
     Replace(replace::Args),
+    /// Replace the instances of a group whose image or launch template is outdated
+    Roll(roll::Args),
     /// Give a launch or a drain more time
     Extend(extend::Args),
     /// Run a pass now, and not at the next minute
@@ -88,11 +94,13 @@ async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Explain(args) => explain::run(session, args).await,
         Command::Doctor(args) => doctor::run(session, args).await,
         Command::Preview(args) => preview::run(session, args).await,
+        Command::Capacity(args) => capacity::run(session, args).await,
         Command::Deploy(args) => deploy::run(session, args).await,
         Command::Upload(args) => upload::run(session, args).await,
         Command::Adopt(args) => adopt::adopt(session, args).await,
         Command::Unadopt(args) => adopt::unadopt(session, args).await,
         Command::Replace(args) => replace::run(session, args).await,
+        Command::Roll(args) => roll::run(session, args).await,
         Command::Extend(args) => extend::run(session, args).await,
         Command::Reconcile(args) => reconcile::run(session, args).await,
         Command::Pause(args) => pause::pause(session, args).await,

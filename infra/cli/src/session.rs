@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use crate::{console::Console, exit::Exit};
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Which cluster")]
 pub struct Target {
     /// The cluster's name [default: the stack's]
@@ -49,6 +49,12 @@ impl Session {
             setting.take_if(|text| text.trim().is_empty());
         }
         Self { target, console, aws: OnceCell::new(), outputs: OnceCell::new() }
+    }
+
+    /// The same session, for a cluster that a group's tag has named.
+    pub fn of_cluster(&self, cluster: &str) -> Self {
+        let target = Target { cluster: Some(cluster.to_owned()), ..self.target.clone() };
+        Self { target, console: self.console, aws: self.aws.clone(), outputs: self.outputs.clone() }
     }
 
     pub async fn aws(&self) -> Result<&Aws> {
@@ -109,12 +115,17 @@ impl Session {
         member.with_context(|| format!("{instance} is not an instance of {cluster}; `muster status --all` lists those"))
     }
 
+    /// Who gives the command.
+    pub async fn caller(&self) -> Result<String> {
+        let login = || format!("login {}", std::env::var("USER").as_deref().unwrap_or("unknown"));
+        Ok(caller(self.aws().await?).await.unwrap_or_else(login))
+    }
+
     /// Puts on record who gives the command for these instances. The command goes ahead even if that fails.
     pub async fn sign(&self, command: OperatorCommand, instances: impl IntoIterator<Item = InstanceId>) {
         let store = async {
             let (table, at) = (self.table().await?, Timestamp::now());
-            let login = || format!("login {}", std::env::var("USER").as_deref().unwrap_or("unknown"));
-            let by = caller(self.aws().await?).await.unwrap_or_else(login);
+            let by = self.caller().await?;
             let notices = Vec::from_iter(instances.into_iter().map(|instance| Notice::Requested {
                 instance,
                 at,

@@ -3,6 +3,8 @@
 use muster_aws::{ItemKind, UnreadableItem};
 use muster_planner::{Finding, InstanceId};
 
+use crate::words::shell_word;
+
 /// The item, what follows from it, and its fix.
 pub fn finding(item: &UnreadableItem) -> Finding {
     let UnreadableItem { key, kind, name, why, .. } = item;
@@ -52,7 +54,7 @@ pub fn clearing(UnreadableItem { key, kind, name, is_newer, .. }: &UnreadableIte
     format!("delete {key}{}: {effect}", if *is_newer { ", which a newer release wrote" } else { "" })
 }
 
-/// A group's name may hold spaces and quotes, and the fix is meant to be pasted.
-fn shell_word(key: &str) -> String {
-    shlex::try_quote(key).map_or_else(|_| key.to_owned(), Into::into)
+/// Whether every item of this kind can be read.
+pub fn can_read(unreadable: &[UnreadableItem], kind: ItemKind) -> bool {
+    unreadable.iter().all(|item| item.kind != kind)
 }

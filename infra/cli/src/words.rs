@@ -5,7 +5,7 @@ use muster_planner::{Member, Phase, Surge, Wait};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{departure, orchestrators::Kind};
+use crate::{departure, orchestrators::Kind, remedies};
 
 /// A duration in its largest unit or two.
 pub fn span(duration: SignedDuration) -> String {
@@ -27,6 +27,22 @@ pub fn moment(at: Timestamp, now: Timestamp) -> String {
         true => format!("{} (in {})", time(at), span(at.duration_since(now))),
         false => format!("{} ({} ago)", time(at), span(now.duration_since(at))),
     }
+}
+
+/// A count with its noun.
+pub fn some(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A clause as a sentence of its own. It must not begin with a name.
+pub fn sentence(clause: &str) -> String {
+    let mut letters = clause.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
+/// A group's name may hold spaces and quotes, and a command in a remedy is meant to be pasted.
+pub fn shell_word(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.to_owned(), Into::into)
 }
 
 /// A reason as it is stored, with its sentence as `text`.
@@ -81,27 +97,19 @@ pub fn advice(member: &Member) -> String {
             return format!("Open its node with `{}`, or the launch will fail.", kind.open_node());
         }
         Some(Wait::SharedNode(_)) => "Build its image without the agent's data directory, and replace this instance.",
-        Some(Wait::BreakerOpen | Wait::LaunchesFailing) => {
-            "Mend what fails its group's launches, and then run `muster resume`."
-        }
-        Some(Wait::Paused | Wait::BreakerUnreadable(_)) => "Run `muster resume`.",
-        Some(Wait::Queued(_)) => "Wait, or raise its group's muster:max-drains.",
-        Some(Wait::Replacement | Wait::GroupShort) => {
-            "Wait. If no instance is being launched, read its group's activity history."
-        }
         Some(Wait::Quorum(_)) => "Bring a healthy server in. Releasing this one would cost the cluster its quorum.",
         Some(Wait::ServerJoining(other) | Wait::ServerLeaving(other) | Wait::ServerDraining(other)) => {
             return format!("Wait, or see `muster explain {other}`.");
         }
         Some(Wait::NotCordoned(_)) => "See why with `muster explain` on those instances.",
-        Some(Wait::Unreadable(_) | Wait::Refused(_) | Wait::BadSettings(_) | Wait::Unlisted) => {
-            "Run `muster doctor`, which names the fix."
-        }
         None if member.phase == Phase::Failed => {
             return format!("It has no hook to abandon. Mend it, or have its group terminate {id}.");
         }
         None => departure::follow_up(member).unwrap_or("Nothing."),
-        Some(_) => departure::follow_up(member).unwrap_or("Nothing: this passes by itself."),
+        Some(wait) => match remedies::of_wait(wait) {
+            Some(remedy) => return sentence(remedy),
+            None => departure::follow_up(member).unwrap_or("Nothing: this passes by itself."),
+        },
     };
     text.to_owned()
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod allocation;
+mod autoscaler;
 mod certificates;
 mod checkup;
 mod client;

@@ -5,6 +5,7 @@ mod groups;
 mod instances;
 mod records;
 mod rules;
+mod scaling;
 
 use anyhow::Result;
 use muster_aws::survey;
@@ -13,9 +14,11 @@ use muster_reconciler::ports::Store;
 use serde_json::json;
 
 use crate::{
+    activity,
     console::{BAD, Console, GOOD, NOTABLE, PLAIN},
     exit::Exit,
     session::Session,
+    words::some,
 };
 
 #[derive(clap::Args)]
@@ -36,7 +39,11 @@ pub async fn run(session: &Session, _: Args) -> Result<()> {
 
     let mut findings = checkup.map_or_else(|finding| vec![finding], |checkup| checkup.findings);
     findings.extend(rules.unwrap_or_else(|error| vec![unchecked("rules", &error)]));
-    findings.extend(records.unwrap_or_else(|error| vec![unchecked("records", &error)]));
+    let (of_table, records) = records.unwrap_or_else(|error| (vec![unchecked("records", &error)], Default::default()));
+    findings.extend(of_table);
+    let own = Vec::from_iter(setups.iter().flatten().filter(|setup| setup.is_tagged).map(|setup| &setup.group));
+    findings.extend(activity::findings(&records, &own));
+    findings.extend(scaling::check(aws, &cluster, &own).await);
     findings.extend(pools.as_ref().err().map(|error| unchecked("pools", error)));
     if let (Ok(setups), Ok(pools)) = (&setups, &pools) {
         findings.extend(instances::check(aws, &cluster, setups, pools).await);
@@ -74,7 +81,6 @@ fn report(console: &Console, cluster: &str, mut findings: Vec<Finding>) -> Resul
     let (faults, warnings) = (count(Level::Fault), count(Level::Warning));
     console.document(&json!({ "cluster": cluster, "faults": faults, "warnings": warnings, "findings": findings }));
 
-    let some = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let summary = format!("{cluster} has {} and {}", some(faults, "fault"), some(warnings, "warning"));
     if faults > 0 {
         return Err(Exit::Unwell(summary).into());

@@ -1,17 +1,20 @@
 //! `muster explain`.
 
+mod standing;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use muster_planner::{Failure, InstanceId, Member, Phase, Transition, Wait};
 use muster_reconciler::ports::Store;
 use serde_json::{Value, json};
 
+use self::standing::Standing;
 use super::status::{silence, summary};
 use crate::{
     console::{BOLD, PLAIN},
     departure,
     session::Session,
-    words::{advice, moment, reason, span, time},
+    words::{moment, reason, span, time},
 };
 
 #[derive(clap::Args)]
@@ -35,7 +38,8 @@ pub async fn run(session: &Session, Args { instance }: Args) -> Result<()> {
         }
         _ => Vec::new(),
     };
-    let what_to_do = silence(table.last_pass().await?).unwrap_or_else(|| advice(&member));
+    let standing = Standing::read(session, &table, &member).await;
+    let what_to_do = silence(table.last_pass().await?).unwrap_or_else(|| standing.advice());
     let now = Timestamp::now();
 
     let lasted = span(now.duration_since(member.since));
@@ -45,11 +49,13 @@ pub async fn run(session: &Session, Args { instance }: Args) -> Result<()> {
     console.table(&Vec::from_iter(member.history.iter().map(step)));
     console.line(PLAIN, "");
     let mut facts = facts(&member, &held_by, now);
+    facts.extend(standing.facts(now));
     facts.extend(labelled("What to do", texts(what_to_do.lines())));
     console.table(&Vec::from_iter(facts.into_iter().map(|(label, text)| (PLAIN, [label.to_owned(), text]))));
 
     let step = |step: &Transition| json!({ "at": step.at, "phase": step.phase, "cause": reason(&step.cause) });
-    let mut document = summary(&member);
+    let mut document = summary(&member, standing.removal());
+    document["outlook"] = json!(standing.outlook());
     document["timeline"] = member.history.iter().map(step).collect();
     document["nodes"] = json!(member.nodes);
     document["held_by"] = json!(held_by);

@@ -2,6 +2,7 @@
 
 pub mod adopt;
 pub mod ami;
+pub mod capacity;
 pub mod clear;
 pub mod deploy;
 pub mod doctor;
@@ -14,6 +15,7 @@ pub mod preview;
 pub mod reconcile;
 pub mod release;
 pub mod replace;
+pub mod roll;
 pub mod status;
 mod terraform;
 pub mod upload;

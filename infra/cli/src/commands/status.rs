@@ -1,6 +1,7 @@
 //! `muster status`.
 
 use std::{
+    collections::BTreeMap,
     io::{IsTerminal, stdout},
     time::Duration,
 };
@@ -8,15 +9,16 @@ use std::{
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use muster_aws::{ItemKind, UnreadableItem};
-use muster_planner::{Fault, Finding, Group, Member, Phase, Records, Surge};
+use muster_planner::{Fault, Finding, Group, GroupName, GroupRecord, Level, Member, Phase, Records, Removal, Surge};
 use muster_reconciler::ports::{Scaling, Store};
 use serde_json::{Value, json};
 
 use crate::{
+    activity,
     console::{BAD, BOLD, Console, NOTABLE, PLAIN},
     departure,
     session::Session,
-    unreadable,
+    unreadable::{self, can_read},
     words::{raised, reason, span},
 };
 
@@ -50,6 +52,7 @@ pub async fn run(session: &Session, Args { watch, all }: Args) -> Result<()> {
                 if redraws
                     || status.members != shown.members
                     || status.surges != shown.surges
+                    || status.notes != shown.notes
                     || status.problems != shown.problems =>
             {
                 console.verbatim(if redraws { CLEAR_SCREEN } else { "" });
@@ -68,7 +71,10 @@ pub struct Status {
     last_pass: Option<Timestamp>,
     members: Vec<Member>,
     surges: Vec<Surge>,
+    groups: BTreeMap<GroupName, GroupRecord>,
     shows_departures: bool,
+    /// What Muster is doing to the groups, unless it is among the problems.
+    notes: Vec<Finding>,
     problems: Vec<String>,
 }
 
@@ -79,24 +85,28 @@ impl Status {
             futures::join!(table.inspect(), table.paused(), table.last_pass(), scaling.groups());
         let (paused, (records, unreadable), last_pass) = (paused?, inspected?, last_pass?);
         let records = Records { paused, ..records };
-        let problems = problems(&records, &unreadable, last_pass, &groups);
+        let mut problems = problems(&records, &unreadable, last_pass, &groups);
+        let findings = activity::findings(&records, &Vec::from_iter(groups.iter().flatten()));
+        let (faults, notes): (Vec<_>, _) = findings.into_iter().partition(|finding| finding.level == Level::Fault);
+        problems.extend(faults.iter().map(in_one_line));
         let mut members: Vec<_> = records.members.into_values().filter(|one| all || !one.phase.is_finished()).collect();
         // What waits comes last, where a long list leaves the eye.
-        members.sort_by_key(|member| (member.reason.is_some(), member.group.clone(), member.phase));
+        members.sort_by_key(|member| {
+            (member.reason.is_some() || member.condition.is_some(), member.group.clone(), member.phase)
+        });
         let surges = records.surges.into_values().collect();
-        Ok(Self { cluster, paused: records.paused, last_pass, members, surges, shows_departures: all, problems })
+        let (paused, groups) = (records.paused, records.groups);
+        Ok(Self { cluster, paused, last_pass, members, surges, groups, shows_departures: all, notes, problems })
     }
 
     pub fn print(&self, console: &Console) {
         let now = Timestamp::now();
         let row = |member: &Member| {
-            let style = match (member.phase, &member.reason) {
-                (Phase::Failed, _) => BAD,
-                (_, Some(_)) => NOTABLE,
-                (_, None) => PLAIN,
+            let style = match member {
+                _ if member.phase == Phase::Failed || member.down_since().is_some() => BAD,
+                Member { reason: None, condition: None, .. } => PLAIN,
+                _ => NOTABLE,
             };
-            let waits =
-                member.reason.as_ref().map(ToString::to_string).or(member.failure.as_ref().map(ToString::to_string));
             let lasted = span(now.duration_since(member.since));
             (
                 style,
@@ -105,7 +115,7 @@ impl Status {
                     member.group.to_string(),
                     member.phase.to_string(),
                     lasted,
-                    waits.unwrap_or_default(),
+                    self.why(member),
                 ],
             )
         };
@@ -115,6 +125,9 @@ impl Status {
             self.print_departures(console);
         }
         self.surges.iter().for_each(|surge| console.line(NOTABLE, &raised(surge)));
+        for note in &self.notes {
+            console.line(if note.level == Level::Ok { PLAIN } else { NOTABLE }, &in_one_line(note));
+        }
         let (count, waiting) = (self.members.len(), self.members.iter().filter(|one| one.reason.is_some()).count());
         console.line(PLAIN, &format!("{}: {count} on record, {waiting} waiting", self.cluster));
         self.problems.iter().for_each(|problem| console.line(BAD, problem));
@@ -122,10 +135,25 @@ impl Status {
             "cluster": self.cluster,
             "paused": self.paused,
             "last_pass": self.last_pass,
-            "instances": Value::from_iter(self.members.iter().map(summary)),
+            "instances": Value::from_iter(self.members.iter().map(|member| summary(member, self.removal(member)))),
             "surges": self.surges,
+            "notes": self.notes,
             "problems": self.problems,
         }));
+    }
+
+    fn removal(&self, member: &Member) -> Option<Removal> {
+        activity::removal(self.groups.get(&member.group), &member.instance)
+    }
+
+    /// A departure has a cause of its own, so a removal is named only while the instance is in service.
+    fn why(&self, member: &Member) -> String {
+        let removal = self.removal(member).filter(|_| member.phase == Phase::InService);
+        let state = removal.map(|removal| activity::removal_text(removal).to_owned());
+        let state = state.or(member.condition.map(|condition| condition.kind.to_string()));
+        let waits =
+            member.reason.as_ref().map(ToString::to_string).or(member.failure.as_ref().map(ToString::to_string));
+        Vec::from_iter(state.into_iter().chain(waits)).join("; ")
     }
 
     fn print_departures(&self, console: &Console) {
@@ -141,7 +169,14 @@ impl Status {
     }
 }
 
-pub fn summary(member: &Member) -> Value {
+fn in_one_line(Finding { what, fix, .. }: &Finding) -> String {
+    fix.as_ref().map_or_else(|| what.clone(), |fix| format!("{what}; {fix}"))
+}
+
+pub fn summary(member: &Member, removal: Option<Removal>) -> Value {
+    let condition =
+        member.condition.map(|one| json!({ "code": one.kind, "since": one.since, "text": one.kind.to_string() }));
+    let removal = removal.map(|one| json!({ "code": one.reason, "stage": one.stage, "since": one.since, "text": activity::removal_text(one) }));
     json!({
         "instance": member.instance,
         "group": member.group,
@@ -151,6 +186,8 @@ pub fn summary(member: &Member) -> Value {
         "deadline": member.deadline,
         "reason": member.reason.as_ref().map(reason),
         "failure": member.failure.as_ref().map(reason),
+        "condition": condition,
+        "removal": removal,
         "departure": departure::document(member),
     })
 }
@@ -177,9 +214,9 @@ fn problems(
     last_pass: Option<Timestamp>,
     groups: &Result<Vec<Group>, Fault>,
 ) -> Vec<String> {
-    let can_read = |kind| unreadable.iter().all(|item| item.kind != kind);
-    let mut problems = Vec::from_iter(silence(last_pass).filter(|_| last_pass.is_some() || can_read(ItemKind::Lease)));
-    let paused = records.paused.filter(|_| can_read(ItemKind::Pause));
+    let mut problems =
+        Vec::from_iter(silence(last_pass).filter(|_| last_pass.is_some() || can_read(unreadable, ItemKind::Lease)));
+    let paused = records.paused.filter(|_| can_read(unreadable, ItemKind::Pause));
     problems.extend(paused.map(|since| format!("Paused since {since:.0}. Run `muster resume`.")));
     let open = records.breakers.values().filter(|breaker| breaker.is_open());
     problems.extend(
@@ -187,8 +224,7 @@ fn problems(
             format!("{}: its breaker is open. Mend its launches, and run `muster resume`.", breaker.group)
         }),
     );
-    let findings = unreadable.iter().map(unreadable::finding);
-    problems.extend(findings.map(|Finding { what, fix, .. }| format!("{what}; {}", fix.unwrap_or_default())));
+    problems.extend(unreadable.iter().map(|item| in_one_line(&unreadable::finding(item))));
     problems.extend(groups.as_ref().err().map(|fault| format!("The groups cannot be read. {fault}")));
     for group in groups.iter().flatten() {
         problems.extend(group.problems.iter().map(|problem| format!("{}: {problem}", group.name)));

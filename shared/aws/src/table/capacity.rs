@@ -1,6 +1,8 @@
 //! The items about whole groups. The function's own share a prefix, so that a pass reads them with one call.
 
-use muster_planner::{Backlog, GroupRecord, Records, RollOrder, timing::ROLL_ORDER_LIFETIME, workload::GroupShapes};
+use muster_planner::{
+    Backlog, GroupName, GroupRecord, Records, RollOrder, timing::ROLL_ORDER_LIFETIME, workload::GroupShapes,
+};
 use muster_reconciler::ports::{Result, Store};
 
 use super::{
@@ -67,6 +69,11 @@ impl Table {
             order.inspect_err(|why| warn_skipped::<RollOrder>(&name, why)).ok()
         };
         Ok(self.list(item::decode).await?.into_iter().filter_map(readable).collect())
+    }
+
+    /// What Muster is doing to one group, if anything is stored.
+    pub async fn group_record(&self, group: &GroupName) -> Result<Option<GroupRecord>> {
+        self.decode(self.get_item(&format!("{}{group}", GroupRecord::PREFIX)).await?)
     }
 
     /// Starts or cancels a group's roll. The next pass takes the order up.

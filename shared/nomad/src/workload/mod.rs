@@ -23,7 +23,11 @@ use muster_planner::{
 use muster_reconciler::ports::{Cursor, Result, orchestrator::WorkControl};
 
 use self::jobs::Wanted;
-pub(crate) use self::{jobs::JobCache, memory::MemoryLimit, nodes::NodeCache};
+pub(crate) use self::{
+    jobs::{JobCache, NO_SUCH_JOB, request as job_request},
+    memory::MemoryLimit,
+    nodes::NodeCache,
+};
 use crate::{Nomad, servers};
 
 const ALLOC_LIFECYCLE: &str = r#"namespace "*" { capabilities = ["alloc-lifecycle"] }"#;

@@ -3,10 +3,12 @@
 mod adopting;
 mod ami;
 mod bypassing;
+mod capacity;
 mod errors;
 mod inventory;
 mod preview;
 mod readme;
+mod rolling;
 mod seed;
 mod showing;
 mod steering;

@@ -1,5 +1,7 @@
 //! `muster doctor`, as a process.
 
+mod capacity;
+
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};

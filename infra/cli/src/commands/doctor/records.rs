@@ -3,35 +3,41 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use muster_aws::{ItemKind, UnreadableItem};
-use muster_planner::{Finding, Records, timing::SURGE_ATTENTION};
+use muster_planner::{Finding, Hindrance, Records, timing::SURGE_ATTENTION};
 use muster_reconciler::ports::Store;
 
 use super::super::status::silence;
 use crate::{
     session::Session,
-    unreadable,
+    unreadable::{self, can_read},
     words::{moment, raised},
 };
 
-pub async fn check(session: &Session) -> Result<Vec<Finding>> {
+/// Also returns the records, which are empty if they cannot be read.
+pub async fn check(session: &Session) -> Result<(Vec<Finding>, Records)> {
     let table = session.table().await?;
     let (last_pass, paused, inspected) = futures::join!(table.last_pass(), table.paused(), table.inspect());
     // An item that cannot be read has a finding of its own, and may not say when it was written.
-    let can_read = |kind| inspected.iter().flat_map(|(_, items)| items).all(|item| item.kind != kind);
+    let damaged = inspected.as_ref().map_or(&[][..], |(_, items)| items);
     let mut findings = match last_pass {
-        Ok(None) if !can_read(ItemKind::Lease) => Vec::new(),
+        Ok(None) if !can_read(damaged, ItemKind::Lease) => Vec::new(),
         Ok(at) => vec![of_last_pass(at)],
         Err(fault) => vec![Finding::failed("last pass", &fault)],
     };
-    findings.extend(paused.transpose().filter(|_| can_read(ItemKind::Pause)).map(|paused| match paused {
+    findings.extend(paused.transpose().filter(|_| can_read(damaged, ItemKind::Pause)).map(|paused| match paused {
         Ok(since) => {
             let what = format!("nothing has been started since {}", moment(since, Timestamp::now()));
             Finding::warning("pause", what, "run `muster resume`")
         }
         Err(fault) => Finding::failed("pause", &fault),
     }));
-    findings.extend(inspected.map_or_else(|fault| vec![Finding::failed("records", &fault)], of_records));
-    Ok(findings)
+    findings.extend(inspected.as_ref().map_or_else(|fault| vec![Finding::failed("records", fault)], of_records));
+    let (mut records, _) = inspected.unwrap_or_default();
+    // The function reports that right itself, from a fresh try.
+    for record in records.groups.values_mut() {
+        record.hindrance.take_if(|hindrance| *hindrance == Hindrance::NoRight);
+    }
+    Ok((findings, records))
 }
 
 fn of_last_pass(at: Option<Timestamp>) -> Finding {
@@ -45,7 +51,7 @@ fn of_last_pass(at: Option<Timestamp>) -> Finding {
     }
 }
 
-fn of_records((records, unreadable): (Records, Vec<UnreadableItem>)) -> Vec<Finding> {
+fn of_records((records, unreadable): &(Records, Vec<UnreadableItem>)) -> Vec<Finding> {
     let mut findings = Vec::new();
     for breaker in records.breakers.values().filter(|breaker| breaker.is_open()) {
         let what = format!("{} has abandoned {} launches in a row", breaker.group, breaker.abandoned);
