@@ -246,7 +246,8 @@ async fn the_servers_stack_makes_every_secret_that_it_names_and_its_rule_can_ren
     let network = [("VpcId", VPC), ("SubnetIds", &SUBNETS.join(",")), ("SecurityGroupId", "sg-00000001")];
     let engine = with_templates(&aws).await?;
     deploy(&engine, SERVERS, &network).await?;
-    for rest in SERVERS.split(":parameter").skip(1) {
+    let (_, resources) = SERVERS.split_once("\nResources:").context("it has no resources")?;
+    for rest in resources.split(":parameter").skip(1) {
         let name = rest.lines().next().and_then(|line| line.rsplit('/').next()).context("it names nothing")?;
         assert!(aws.parameters().contains_key(&format!("/muster/blue/{name}")), "{name}");
     }
