@@ -83,7 +83,13 @@ impl<'b> DrainGates<'b> {
         let Some(group) = pass.group(member).filter(|group| group.max_drains != Limit::None) else { return Ok(()) };
         let slots = group.max_drains.of(group.size());
         let cannot_wait = own.iter().any(|node| node.drain.is_some()) || deadlines::is_short_of_time(pass, member);
-        let count_in_use = || pass.cluster.members_of(&group.name).filter(|other| uses_slot(pass, other)).count();
+        let count_in_use = || {
+            // A record that cannot be read may be of a drain that has begun.
+            let unreadable = pass.cluster.unreadable().keys().filter_map(|id| group.instances.get(id));
+            let unknown =
+                unreadable.filter(|state| state.is_leaving() || state.is_away()).filter(|state| !state.is_parked());
+            unknown.count() + pass.cluster.members_of(&group.name).filter(|other| uses_slot(pass, other)).count()
+        };
         let in_use = self.slots_in_use.entry(group.name.clone()).or_insert_with(count_in_use);
         if *in_use < slots || cannot_wait {
             let needs_slot = cannot_wait || has_work_to_move(pass, own)?;
