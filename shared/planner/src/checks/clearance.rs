@@ -1,7 +1,10 @@
 //! What Muster reads just before it changes a group, or removes a node, by its own choice.
 
+use std::collections::BTreeSet;
+
 use crate::{
-    Group, Member, Read, Wait,
+    Group, Member, NodeId, Read, Wait,
+    identity::nodes,
     pass::{Pass, Step},
     timing::{ANY_AGE, CLEARANCE_MAX_AGE},
     workload::Workload,
@@ -20,9 +23,19 @@ pub fn may_resize(pass: &Pass<'_>, group: &Group) -> Step<bool> {
     pass.read(Read::MayResize(group.name.clone()), pass.observed.may_resize.get(&group.name), ANY_AGE).copied()
 }
 
-/// Blocks while the member's node has work with `muster_do_not_disrupt`. The node must be in the workload's scope.
-pub fn await_unprotected(pass: &Pass<'_>, member: &Member, workload: Option<&Workload>) -> Step {
-    let mut work = workload.into_iter().flat_map(|workload| member.nodes.iter().flat_map(|node| workload.on(node)));
+/// Blocks while the member's node has work with `muster_do_not_disrupt`. `workload` reads one with the given nodes in scope.
+pub fn await_unprotected<'a>(
+    pass: &Pass<'a>,
+    member: &mut Member,
+    workload: impl FnOnce(BTreeSet<NodeId>) -> Step<Option<&'a Workload>>,
+) -> Step {
+    // A node that may be the member's, and has not been shown to be, counts too.
+    let mut own = nodes::bind_current(pass, member, ANY_AGE)?;
+    if own.is_empty() {
+        own = nodes::match_host(pass, member)?;
+    }
+    let ids = own.iter().map(|node| node.id.clone()).collect();
+    let mut work = workload(ids)?.into_iter().flat_map(|all| own.iter().flat_map(|node| all.on(&node.id)));
     match work.find(|(copies, one)| copies.protects(one, pass.now)) {
         Some((copies, _)) => Err(Wait::DoNotDisrupt(copies.label()).into()),
         None => Ok(()),

@@ -1,6 +1,8 @@
 //! Reading the cluster's work and room. It is the costliest read, so all steps share one, and only a step that has
 //! something to decide asks for it.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
     context::Pass,
 };
 use crate::{
-    Member, Read, Wait,
+    Member, NodeId, Read, Wait,
     timing::{ANY_AGE, WORKLOAD_MAX_AGE, WORKLOAD_MAX_POLL, WORKLOAD_MIN_POLL, WORKLOAD_POLL_PER_ALLOCATION},
     workload::{Workload, WorkloadScope},
 };
@@ -40,10 +42,10 @@ impl<'a> Pass<'a> {
         self.workload(as_of, |scope| member.nodes.is_subset(&scope.nodes))
     }
 
-    /// Like [`Self::workload_of`], for a member that is not leaving, and so is not in scope already.
-    pub fn workload_with(&self, member: &Member) -> Step<Option<&'a Workload>> {
-        self.requests.borrow_mut().scope.nodes.extend(member.nodes.iter().cloned());
-        self.workload_of(member, ANY_AGE)
+    /// Like [`Self::workload_of`], for nodes that are not leaving, and so are not in scope already.
+    pub fn workload_with(&self, nodes: BTreeSet<NodeId>) -> Step<Option<&'a Workload>> {
+        self.requests.borrow_mut().scope.nodes.extend(nodes.iter().cloned());
+        self.workload(ANY_AGE, |scope| nodes.is_subset(&scope.nodes))
     }
 
     /// Like [`Self::workload`], with everything in scope.

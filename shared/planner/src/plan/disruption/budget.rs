@@ -138,9 +138,9 @@ impl Budget {
             return servers;
         }
         servers?;
-        match pass.workload_with(member) {
+        match clearance::await_unprotected(pass, member, |nodes| pass.workload_with(nodes)) {
             Err(Blocked::On(Wait::Unreadable(fault))) if !fault.is_transient() => Ok(()),
-            workload => clearance::await_unprotected(pass, member, workload?),
+            step => step,
         }
     }
 
@@ -161,7 +161,7 @@ impl Budget {
             return Ok(false);
         }
         if reason == RemovalReason::Drift {
-            clearance::await_unprotected(pass, member, pass.whole_workload()?)?;
+            clearance::await_unprotected(pass, member, |_| pass.whole_workload())?;
             let roll = pass.cluster.groups.record(&group.name).and_then(|record| record.roll.as_ref());
             self.exhausted.extend(roll.filter(|roll| !roll.is_proven).map(|_| (group.name.clone(), reason)));
         }
