@@ -96,7 +96,13 @@ impl World {
     fn has_stuck_roll(&self, group: usize) -> bool {
         let roll = self.table.records.groups.get(&self.groups[group].name).and_then(|record| record.roll.as_ref());
         let is_owed = roll.map_or(self.groups[group].capacity.replaces_drift, |roll| {
-            roll.is_running() && !matches!(roll.waits, Some(Wait::DoNotDisrupt(_)))
+            let is_short = |job: usize| self.nomad.jobs[job].is_service() && !self.is_whole(job);
+            roll.is_running()
+                && match roll.waits {
+                    Some(Wait::DoNotDisrupt(_)) => false,
+                    Some(Wait::CopyFailing(_)) => !(0..self.nomad.jobs.len()).any(is_short),
+                    _ => true,
+                }
         });
         is_owed && self.may_shrink(group) && self.members(group).any(|one| self.is_outdated(one))
     }

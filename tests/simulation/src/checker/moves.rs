@@ -77,7 +77,7 @@ impl World {
         }
     }
 
-    fn is_whole(&self, job: usize) -> bool {
+    pub(super) fn is_whole(&self, job: usize) -> bool {
         self.healthy_copies(job) >= self.nomad.jobs[job].count
     }
 

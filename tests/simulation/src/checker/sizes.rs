@@ -106,13 +106,20 @@ impl World {
         to > most(&known.arrived) + (most(&known.demand) + spare + 1) * heaviest - 1
     }
 
-    /// Whether Muster has removed one of the group's instances since the load became steady, with no work left waiting.
+    /// Whether Muster has removed one of the group's instances since the load became steady, with no work left waiting and
+    /// no failed copy due to be replaced.
     fn has_flapped(&self, group: usize) -> bool {
         self.checker.steady_since.is_some_and(|since| {
             self.nomad.unplaced.is_none_or(|unplaced| unplaced > since)
                 && self.instances.iter().any(|one| one.group == group && one.removed > Some(since))
                 && self.instances.iter().all(|one| one.state.since() <= since || one.removed.is_some())
                 && self.instances.iter().all(|one| !one.was_cut_off(since))
+                && self
+                    .nomad
+                    .nodes
+                    .iter()
+                    .flat_map(|node| &node.allocations)
+                    .all(|one| !one.has_failed || one.changed <= since)
         })
     }
 

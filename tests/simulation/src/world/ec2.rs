@@ -7,7 +7,7 @@ use muster_planner::{DisruptionReason, HookDestination, Host, InstanceId, Machin
 use muster_reconciler::Event;
 
 use super::{BootProfile, Instance, MachineType, World, instance::Retirement, trace};
-use crate::{Outage, mins, time::History};
+use crate::{Outage, mins, secs, time::History};
 
 impl World {
     /// Sends a rebalance recommendation for a Spot instance.
@@ -77,7 +77,8 @@ impl World {
     /// Keeps an instance from reaching the cluster for a while. Its tasks keep running.
     pub fn cut_off(&mut self, index: usize, duration: SignedDuration) {
         trace!(self, "{} is cut off for {duration:#}", self.instances[index].id);
-        let since = self.instances[index].disconnected_since(self.now).unwrap_or(self.now);
+        // Agents that were back for less than a second have not been heard.
+        let since = self.instances[index].disconnected_since(self.now - secs(1)).unwrap_or(self.now);
         self.instances[index].cut_off = Some((since, self.now + duration));
     }
 

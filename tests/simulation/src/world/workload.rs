@@ -78,7 +78,11 @@ impl World {
             surge: (job.options.surge && job.is_service()).then_some(Ok(())),
             surge_mark: job.surge_mark.clone(),
             do_not_disrupt: job.options.do_not_disrupt,
-            queued: if scope.everything { self.queued(index) } else { 0 },
+            queued: if scope.everything && self.nomad.blocked.iter().any(|(job, _)| *job == index) {
+                self.queued(index)
+            } else {
+                0
+            },
             requirements: Requirements {
                 datacenters: vec!["*".into()],
                 constraints: job.options.class.map(of_class).into_iter().collect(),
