@@ -159,8 +159,9 @@ fn being_replaced(record: &GroupRecord) -> impl Iterator<Item = &InstanceId> {
 
 fn failure(pass: &Pass<'_>, group: &Group, roll: &Roll, census: &Census<'_>) -> Option<RollStop> {
     let failed = pass.cluster.members_of(&group.name).find_map(|member| {
-        // A launch from before the roll may have the very image that the roll is to get rid of.
-        let is_earlier = member.arrived().is_some_and(|arrived| arrived < roll.since);
+        // A launch from before the roll may have the very image that the roll is to get rid of. EC2 gives the time
+        // of a launch in whole seconds.
+        let is_earlier = member.arrived().is_some_and(|arrived| arrived.as_second() < roll.since.as_second());
         if !is_earlier && member.last_transition(&Cause::LaunchFailed) >= Some(roll.since) {
             Some(RollStop::LaunchFailed(member.instance.clone()))
         } else {

@@ -59,7 +59,8 @@ async fn it_is_followed_until_every_instance_is_current() -> Result<()> {
 
 #[tokio::test]
 async fn a_stop_is_an_error_with_its_reason_and_a_cancel_clears_it() -> Result<()> {
-    let (sandbox, old) = outdated(Sandbox::builder().setting("MUSTER_JOIN_TIMEOUT", "2s")).await?;
+    // The roll also stops, for another reason, if no launch has been seen to begin within this time.
+    let (sandbox, old) = outdated(Sandbox::builder().setting("MUSTER_JOIN_TIMEOUT", "10s")).await?;
     let (aws, cli) = (&sandbox.aws, sandbox.cli());
     aws.set_launches(GROUP, Launch { user_data: When::Told, ..Launch::default() })?;
     let ran = cli.run(&["roll", GROUP, "--yes", "--follow"]).await?;
