@@ -68,7 +68,7 @@ pub enum NodeVerdict {
     Unneeded {
         /// How many copies have to move first.
         moves: usize,
-        /// Why they cannot move just now.
+        /// Why it cannot go just now.
         waits: Option<Stay>,
     },
     /// It is not, but has work that must not be stopped. It is cordoned, and goes when that has ended.

@@ -74,8 +74,22 @@ pub fn run<'p>(
     for ((at, _), queue) in queues {
         verdicts[at].extend(queue.into_iter().map(|(_, own, _)| (own, NodeVerdict::Stays(Stay::ZoneBalance))));
     }
+    fleets.iter().zip(&mut verdicts).for_each(|(fleet, verdicts)| hold_behind_lingerers(fleet, verdicts));
     verdicts.iter_mut().for_each(|all| all.sort_by_key(|(_, verdict)| matches!(verdict, NodeVerdict::Stays(_))));
     verdicts
+}
+
+/// A node that lingers still counts for its zone, so those that could only follow it have to wait.
+fn hold_behind_lingerers(fleet: &Fleet<'_>, verdicts: &mut [(usize, NodeVerdict)]) {
+    let mut remaining = fleet.zones.clone();
+    for (own, verdict) in verdicts {
+        let (NodeVerdict::Unneeded { waits, .. }, seat) = (verdict, &fleet.seats[*own]) else { continue };
+        if zones::may_shrink(fleet.group, &remaining, &seat.location.zone) {
+            remaining.entry(seat.location.zone.clone()).and_modify(|units| *units -= seat.weight);
+        } else {
+            *waits = Some(Stay::ZoneBalance);
+        }
+    }
 }
 
 /// Closes the node, if it is in the packing, and packs its work onto the others.

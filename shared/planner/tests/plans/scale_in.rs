@@ -264,6 +264,16 @@ fn a_node_does_not_overtake_the_one_that_keeps_the_zones_balanced() {
 }
 
 #[test]
+fn a_node_that_has_to_wait_for_a_lingering_one_in_a_fuller_zone_says_so() {
+    let mut fleet = Fleet::new(3, &[ON]);
+    fleet.place(3, "b");
+    fleet.run("old", JobKind::Batch, 1000, &[1, 2]);
+    fleet.unneeded(&[1, 3]);
+    assert_eq!(fleet.verdicts()[1], "i-3 waits: another zone has more instances, and must shrink first");
+    assert_eq!(fleet.calls(), "cordon node node-1");
+}
+
+#[test]
 fn a_group_keeps_its_minimum_and_its_spare_room() {
     let mut fleet = Fleet::new(3, &[ON]);
     fleet.cluster.group.layout.min = 2;

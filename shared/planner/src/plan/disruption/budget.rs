@@ -35,6 +35,9 @@ struct Usage {
     moving: usize,
     updating: usize,
     is_at_full_strength: bool,
+    has_many_down: bool,
+    /// Whether the work that its roll has moved is known to be well. Every instance may be a candidate, so that is kept.
+    is_roll_sound: bool,
 }
 
 impl Budget {
@@ -45,6 +48,7 @@ impl Budget {
         for group in BTreeMap::from_iter(groups.map(|group| (&group.name, group))).into_values() {
             let usage = budget.usage_mut(group);
             usage.is_at_full_strength = Capacity::of(pass, group).serving >= group.size();
+            usage.has_many_down = conditions::are_many_down(pass, group);
             // A record that cannot be read may be of a member that is being disrupted.
             usage.disrupted = pass.cluster.unreadable().keys().filter(|id| group.instances.contains_key(id)).count();
             for member in pass.cluster.members_of(&group.name) {
@@ -171,9 +175,9 @@ impl Budget {
     }
 
     /// Blocks while the group can have no further removal of this kind.
-    fn await_removals(&self, pass: &Pass<'_>, group: &Group, reason: RemovalReason) -> Step {
+    fn await_removals(&mut self, pass: &Pass<'_>, group: &Group, reason: RemovalReason) -> Step {
         await_window(pass, group)?;
-        if conditions::are_many_down(pass, group) {
+        if self.usage(group).has_many_down {
             return Err(Wait::ManyDown.into());
         }
         if group.layout.is_launch_suspended {
@@ -191,9 +195,10 @@ impl Budget {
         }
         let rollout = clearance::await_no_rollout(pass, group);
         await_hook(pass, group, HookKind::Terminate)?;
-        if reason == RemovalReason::Drift {
+        if reason == RemovalReason::Drift && !self.usage(group).is_roll_sound {
             await_hook(pass, group, HookKind::Launch)?;
             pass.whole_workload()?.map_or(Ok(()), |workload| roll::await_moved_work(pass, group, workload))?;
+            self.usage_mut(group).is_roll_sound = true;
         }
         rollout
     }
