@@ -21,7 +21,7 @@ impl World {
         self.note_time_to_act();
         self.note_ending();
         self.note_sizing();
-        for index in 0..self.instances.len() {
+        for index in self.remembered() {
             self.note_return(index);
             let instance = &self.instances[index];
             if self.group_of(index).owner != Owner::Muster || instance.state.get().is_none() {

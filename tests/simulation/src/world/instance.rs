@@ -95,7 +95,8 @@ pub struct Instance {
     pub(crate) got_stale_answer: bool,
     /// Whether every call to cordon its node times out, and does nothing.
     pub refuses_cordon: bool,
-    pub(crate) group: usize,
+    /// The index of its group.
+    pub group: usize,
     pub(crate) host: Host,
     pub(crate) profile: BootProfile,
     /// `None` while its group does not list it.

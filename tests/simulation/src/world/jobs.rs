@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use muster_planner::workload::{Deployment, Desired};
 
+use super::Place;
 use crate::secs;
 
 /// When a copy that never becomes healthy is judged so.
@@ -96,11 +97,18 @@ pub(crate) struct Job {
     pub flaw: Option<Flaw>,
     /// When something other than a call of Muster's last stopped one of its copies, or changed it.
     pub disturbed: Timestamp,
+    /// Where its copies are, in order.
+    pub places: Vec<Place>,
 }
 
 impl Job {
     pub fn is_service(&self) -> bool {
         matches!(self.spec.kind, JobKind::Service(_))
+    }
+
+    /// Whether it is batch work that has finished, and of which the server has forgotten every copy.
+    pub fn is_collected(&self) -> bool {
+        matches!(self.spec.kind, JobKind::Batch(_)) && self.count == 0 && self.places.is_empty()
     }
 }
 
@@ -125,9 +133,10 @@ pub struct Allocation {
     pub ends: Option<Timestamp>,
     /// What the server wants of it.
     pub desired: Desired,
+    /// When it was placed.
+    pub created: Timestamp,
     pub(crate) name: String,
     pub(crate) index: u32,
-    pub(crate) created: Timestamp,
     pub(crate) changed: Timestamp,
     /// When it is healthy, unless it has a flaw.
     pub(crate) ready: Timestamp,

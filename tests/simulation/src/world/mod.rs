@@ -1,10 +1,12 @@
 //! The true state of AWS and the cluster, and how it changes by itself.
 
+mod bin_packing;
 mod capacity;
 mod capacity_spec;
 mod commands;
 mod consul;
 mod ec2;
+mod garbage;
 mod group;
 mod instance;
 mod jobs;
@@ -66,6 +68,8 @@ pub struct World {
     /// How many copies of services and batch jobs a node has room for, if each has the size 1 and so has the
     /// node's [type](MachineType).
     pub node_capacity: usize,
+    /// Whether Nomad scores the nodes as its default scheduler does. Otherwise any node that fits may be chosen.
+    pub packs_bins: bool,
     /// Whether Muster's token has `alloc-lifecycle` and `scale-job`.
     pub may_stop_allocations: bool,
     /// Whether Muster's role has `autoscaling:SetDesiredCapacity`.
@@ -91,6 +95,8 @@ pub struct World {
     pub groups: Vec<GroupSpec>,
     pub(crate) capacities: Vec<Capacity>,
     crowded_limits: BTreeMap<Service, Bucket>,
+    /// Which instances are long gone, so that nothing more can happen to them. It may be shorter than `instances`.
+    forgotten: Vec<bool>,
     pub(crate) nomad: Nomad,
     pub(crate) agents: Vec<Agent>,
     pub(crate) rafts: [Raft; 2],
@@ -112,6 +118,7 @@ impl World {
             calls: Vec::new(),
             rate_limits: BTreeMap::new(),
             crowded_limits: BTreeMap::new(),
+            forgotten: Vec::new(),
             figures: Vec::new(),
             groups: Vec::new(),
             capacities: Vec::new(),
@@ -121,6 +128,7 @@ impl World {
             detach_takes: SignedDuration::ZERO,
             poststop_takes: SignedDuration::ZERO,
             node_capacity: usize::MAX,
+            packs_bins: false,
             may_stop_allocations: true,
             may_resize: true,
             latency: None,
@@ -135,7 +143,7 @@ impl World {
 
     /// Applies every change that is due. It runs once a second.
     pub(crate) fn tick(&mut self) {
-        for instance in 0..self.instances.len() {
+        for instance in self.remembered() {
             self.advance_lifecycle(instance);
             self.advance_script(instance);
             self.advance_agent(instance);

@@ -28,6 +28,8 @@ pub struct Node {
     pub purged: bool,
     /// What has been placed on it.
     pub allocations: Vec<Allocation>,
+    /// How many copies it has ever been given.
+    pub(super) placed: usize,
     pub(crate) instance: usize,
     /// When an operator cordoned it.
     pub(crate) operator_cordon_at: Option<Timestamp>,
@@ -53,6 +55,8 @@ pub struct Node {
 #[derive(Default)]
 pub(crate) struct Nomad {
     pub nodes: Vec<Node>,
+    /// The index of each instance's latest node, by the instance's index.
+    latest_nodes: Vec<Option<usize>>,
     pub jobs: Vec<Job>,
     /// Rises with every change to a node.
     pub modify_index: u64,
@@ -87,7 +91,8 @@ impl Node {
 impl World {
     /// An instance's node, once it has registered.
     pub fn node_of(&self, index: usize) -> Option<&Node> {
-        self.nomad.nodes.iter().find(|node| node.instance == index && node.disk == self.instances[index].disk)
+        let latest = &self.nomad.nodes[(*self.nomad.latest_nodes.get(index)?)?];
+        (latest.disk == self.instances[index].disk).then_some(latest)
     }
 
     /// The allocations that have a live process, or an attached volume, on an instance.
@@ -123,10 +128,12 @@ impl World {
         let version =
             |nomad: &Nomad| nomad.modify_index + nomad.nodes.iter().map(|node| node.modify_index).sum::<u64>();
         let before = version(&self.nomad);
-        (0..self.instances.len()).for_each(|index| self.register(index));
+        self.remembered().into_iter().for_each(|index| self.register(index));
         for node in 0..self.nomad.nodes.len() {
-            self.exchange_heartbeat(node);
-            self.advance_drain(node);
+            if !self.is_forgotten(self.nomad.nodes[node].instance) {
+                self.exchange_heartbeat(node);
+                self.advance_drain(node);
+            }
         }
         let unplaced = Vec::from_iter((0..self.nomad.jobs.len()).filter(|&job| !self.schedule_job(job)));
         let blocked = Vec::from_iter(unplaced.into_iter().map(|job| (job, self.nomad.jobs[job].version)));
@@ -153,11 +160,14 @@ impl World {
         };
         trace!(self, "{} registers as {}", listed.id, listed.name);
         self.nomad.modify_index += 1;
+        self.nomad.latest_nodes.resize(self.instances.len(), None);
+        self.nomad.latest_nodes[index] = Some(self.nomad.nodes.len());
         self.nomad.nodes.push(Node {
             listed,
             cordoned: None,
             purged: false,
             allocations: Vec::new(),
+            placed: 0,
             instance: index,
             operator_cordon_at: None,
             has_explicit_cordon: false,

@@ -40,6 +40,7 @@ impl World {
             deployed: self.now,
             flaw: None,
             disturbed: LONG_AGO,
+            places: Vec::new(),
         });
         self.nomad.jobs.len() - 1
     }
@@ -47,6 +48,11 @@ impl World {
     /// A job's count.
     pub fn count_of(&self, job: usize) -> usize {
         self.nomad.jobs[job].count
+    }
+
+    /// The options that a job was submitted with.
+    pub fn options_of(&self, job: usize) -> &JobOptions {
+        &self.nomad.jobs[job].options
     }
 
     /// How many copies of a job really serve.
@@ -61,11 +67,7 @@ impl World {
     }
 
     pub(crate) fn copies_of(&self, job: usize) -> impl Iterator<Item = (Place, &Allocation)> {
-        let nodes = self.nomad.nodes.iter().enumerate();
-        nodes.flat_map(move |(at, node)| {
-            let all = node.allocations.iter().enumerate();
-            all.filter(move |(_, one)| one.job == job).map(move |(own, one)| ((at, own), one))
-        })
+        self.nomad.jobs[job].places.iter().map(|place| (*place, self.allocation(*place)))
     }
 
     pub(crate) fn allocation(&self, (node, at): Place) -> &Allocation {
@@ -97,6 +99,9 @@ impl World {
             while let Some(node) = self.nomad.nodes.iter().position(lacks_copy) {
                 self.start_copy(job, node, 0);
             }
+            return true;
+        }
+        if self.nomad.jobs[job].is_collected() {
             return true;
         }
         self.finish_batch_work(job);
@@ -244,6 +249,7 @@ impl World {
         let nodes = Vec::from_iter(self.nodes_for(job));
         let node = match self.node_capacity {
             usize::MAX => nodes.into_iter().min_by_key(|&node| self.nomad.nodes[node].copies(job)),
+            _ if self.packs_bins => self.best_fit(job, nodes),
             _ => self.rng.pick(nodes),
         };
         Some(self.start_copy(job, node?, index))
@@ -251,10 +257,12 @@ impl World {
 
     fn start_copy(&mut self, job: usize, at: usize, index: u32) -> Place {
         let node = &mut self.nomad.nodes[at];
-        let name = format!("job-{job}@{}#{}", node.listed.id, node.allocations.len());
+        let name = format!("job-{job}@{}#{}", node.listed.id, node.placed);
         trace!(self, "{name} starts as [{index}]");
         node.allocations.push(Allocation::new(job, &self.nomad.jobs[job], name, index, self.now));
-        node.modify_index += 1;
-        (at, node.allocations.len() - 1)
+        (node.modify_index, node.placed) = (node.modify_index + 1, node.placed + 1);
+        let (place, places) = ((at, node.allocations.len() - 1), &mut self.nomad.jobs[job].places);
+        places.insert(places.partition_point(|other| *other < place), place);
+        place
     }
 }

@@ -38,7 +38,7 @@ impl World {
                 || scope.jobs.contains(id)
                 || allocations.iter().any(|one| one.job == *id && scope.nodes.contains(&one.node))
         };
-        let jobs = ids.iter().enumerate().filter(|(_, id)| is_in_scope(id));
+        let jobs = ids.iter().enumerate().filter(|(job, id)| !self.nomad.jobs[*job].is_collected() && is_in_scope(id));
         Workload::from(WorkloadParts {
             scope: scope.clone(),
             nodes: self.nomad.nodes.iter().filter(is_up).map(|node| Arc::new(self.describe_node(node))).collect(),
