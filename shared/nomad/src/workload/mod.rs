@@ -12,7 +12,7 @@ mod resources;
 mod surge;
 mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use async_trait::async_trait;
 use muster_http::{Request, is_at_least};
@@ -91,7 +91,7 @@ fn wanted_jobs<'a>(
     waiting: &'a BTreeSet<JobId>,
 ) -> BTreeMap<&'a JobId, Wanted> {
     let foreground = |version| Wanted { version, is_background: false };
-    let mut wanted = BTreeMap::from_iter(waiting.iter().map(|job| (job, foreground(0))));
+    let mut wanted = HashMap::<_, _>::from_iter(waiting.iter().map(|job| (job, foreground(0))));
     wanted.extend(scope.jobs.iter().map(|job| (job, foreground(u64::MAX))));
     for one in allocations {
         if scope.nodes.contains(&one.node) && (one.holds_room() || one.desired != Desired::Run) {
@@ -103,7 +103,7 @@ fn wanted_jobs<'a>(
     for one in allocations {
         wanted.entry(&one.job).and_modify(|wanted| wanted.version = one.version.max(wanted.version));
     }
-    wanted
+    wanted.into_iter().collect()
 }
 
 impl Nomad {

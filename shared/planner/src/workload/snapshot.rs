@@ -47,10 +47,11 @@ pub struct WorkloadParts {
 #[derive(Debug, Clone)]
 pub struct Workload {
     scope: WorkloadScope,
-    /// Each job in scope, with its allocations sorted by group.
-    jobs: BTreeMap<JobId, (Job, Vec<Allocation>)>,
+    /// The jobs in scope, sorted by id, each with its allocations sorted by group.
+    jobs: Vec<(Job, Vec<Allocation>)>,
+    job_indexes: HashMap<JobId, usize>,
     /// Where in `jobs` the allocations of each node in scope are.
-    by_node: HashMap<NodeId, Vec<(JobId, usize)>>,
+    by_node: HashMap<NodeId, Vec<(usize, usize)>>,
     size: usize,
     pub(crate) nodes: Vec<(Arc<NodeSpec>, Usage)>,
     pub(crate) node_indexes: HashMap<NodeId, usize>,
@@ -63,33 +64,32 @@ pub struct Workload {
 }
 
 impl From<WorkloadParts> for Workload {
-    fn from(WorkloadParts { scope, nodes, allocations, jobs, volumes }: WorkloadParts) -> Self {
+    fn from(WorkloadParts { scope, nodes, allocations, mut jobs, volumes }: WorkloadParts) -> Self {
         let node_indexes: HashMap<_, _> = nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
         let compared = compared_properties(&jobs);
         let (classes, size) = (classes(&nodes, &compared), allocations.len());
         let mut nodes: Vec<_> = nodes.into_iter().map(|node| (node, Usage::default())).collect();
-        let mut own: HashMap<_, _> = jobs.iter().map(|job| (job.id.clone(), Vec::new())).collect();
+        jobs.sort_by(|a, b| a.id.cmp(&b.id));
+        let job_indexes: HashMap<_, _> = jobs.iter().enumerate().map(|(at, job)| (job.id.clone(), at)).collect();
+        let mut jobs: Vec<(Job, Vec<Allocation>)> = jobs.into_iter().map(|job| (job, Vec::new())).collect();
         for allocation in allocations {
             if let Some(&node) = node_indexes.get(&allocation.node).filter(|_| allocation.holds_room()) {
                 nodes[node].1.add(&allocation.usage);
             }
-            if let Some(own) = own.get_mut(&allocation.job) {
-                own.push(allocation);
+            if let Some(&job) = job_indexes.get(&allocation.job) {
+                jobs[job].1.push(allocation);
             }
         }
 
         let described = scope.nodes.iter().chain(node_indexes.keys().filter(|_| scope.everything));
         let mut by_node: HashMap<_, _> = described.map(|node| (node.clone(), Vec::new())).collect();
-        let with_allocations = |job: Job| {
-            let mut all = own.remove(&job.id).unwrap_or_default();
+        for (job, (_, all)) in jobs.iter_mut().enumerate() {
             all.sort_by(|a, b| (&a.group, a.index, &a.id).cmp(&(&b.group, b.index, &b.id)));
             for (at, allocation) in all.iter().enumerate() {
-                by_node.get_mut(&allocation.node).into_iter().for_each(|there| there.push((job.id.clone(), at)));
+                by_node.get_mut(&allocation.node).into_iter().for_each(|there| there.push((job, at)));
             }
-            (job.id.clone(), (job, all))
-        };
-        let jobs = jobs.into_iter().map(with_allocations).collect();
-        Self { scope, jobs, by_node, size, nodes, node_indexes, classes, compared, volumes }
+        }
+        Self { scope, jobs, job_indexes, by_node, size, nodes, node_indexes, classes, compared, volumes }
     }
 }
 
@@ -117,7 +117,7 @@ fn classes(nodes: &[Arc<NodeSpec>], compared: &BTreeSet<String>) -> Vec<Vec<usiz
 impl Workload {
     /// The same workload, as a token with every right would see it.
     pub fn with_all_rights(mut self) -> Self {
-        self.jobs.values_mut().for_each(|(job, _)| (job.may_stop, job.may_scale) = (true, true));
+        self.jobs.iter_mut().for_each(|(job, _)| (job.may_stop, job.may_scale) = (true, true));
         self
     }
 
@@ -133,12 +133,16 @@ impl Workload {
 
     /// When an allocation of a job in scope last changed.
     pub fn last_change(&self) -> Option<Timestamp> {
-        self.jobs.values().flat_map(|(_, all)| all).map(|allocation| allocation.changed).max()
+        self.jobs.iter().flat_map(|(_, all)| all).map(|allocation| allocation.changed).max()
     }
 
     /// A task group of a job in scope, if both exist.
     pub fn copies(&self, job: &JobId, group: &str) -> Option<Copies<'_>> {
-        let (job, all) = self.jobs.get(job)?;
+        self.copies_at(*self.job_indexes.get(job)?, group)
+    }
+
+    fn copies_at(&self, job: usize, group: &str) -> Option<Copies<'_>> {
+        let (job, all) = &self.jobs[job];
         let (name, spec) = job.groups.get_key_value(group)?;
         let start = all.partition_point(|one| *one.group < *group);
         let end = all.partition_point(|one| *one.group <= *group);
@@ -148,14 +152,14 @@ impl Workload {
     /// The task groups of services and batch jobs that have copies waiting for room. More nodes help no other kind.
     pub fn queued(&self) -> impl Iterator<Item = Copies<'_>> {
         let is_placed_anywhere = |job: &&Job| matches!(job.kind, JobKind::Service | JobKind::Batch) && !job.is_stopped;
-        self.jobs.values().map(|(job, _)| job).filter(is_placed_anywhere).flat_map(|job| {
+        self.jobs.iter().map(|(job, _)| job).filter(is_placed_anywhere).flat_map(|job| {
             job.groups.iter().filter(|(_, group)| group.queued > 0).filter_map(|(name, _)| self.copies(&job.id, name))
         })
     }
 
     /// The task groups of the services in scope.
     pub(crate) fn services(&self) -> impl Iterator<Item = Copies<'_>> {
-        let jobs = self.jobs.values().map(|(job, _)| job).filter(|job| job.kind == JobKind::Service && !job.is_stopped);
+        let jobs = self.jobs.iter().map(|(job, _)| job).filter(|job| job.kind == JobKind::Service && !job.is_stopped);
         jobs.flat_map(|job| job.groups.keys().filter_map(|name| self.copies(&job.id, name)))
     }
 
@@ -170,7 +174,7 @@ impl Workload {
 
     /// The allocations of all the groups of a job in scope.
     pub(crate) fn allocations_of(&self, job: &JobId) -> &[Allocation] {
-        self.jobs.get(job).map_or(&[], |(_, all)| all)
+        self.job_indexes.get(job).map_or(&[], |at| &self.jobs[*at].1)
     }
 
     /// The allocations on a node in scope, each with its group. Those of a stopped job, or of a group that was removed
@@ -181,9 +185,9 @@ impl Workload {
 
     /// Like [`Self::on`], with the allocations of the groups that their owners have stopped.
     pub(crate) fn all_on<'a>(&'a self, node: &NodeId) -> impl Iterator<Item = (Copies<'a>, &'a Allocation)> + use<'a> {
-        self.by_node.get(node).into_iter().flatten().filter_map(|(job, at)| {
-            let allocation = self.allocations_of(job).get(*at)?;
-            Some((self.copies(job, &allocation.group)?, allocation))
+        self.by_node.get(node).into_iter().flatten().filter_map(|&(job, at)| {
+            let allocation = &self.jobs[job].1[at];
+            Some((self.copies_at(job, &allocation.group)?, allocation))
         })
     }
 }
