@@ -20,13 +20,14 @@ use crate::{
 /// Where Debian and Amazon Linux keep their roots.
 const SYSTEM_ROOTS: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
+// All parts but `placement`, `decision` and `replay` need these.
 #[derive(clap::Args)]
 pub struct Options {
     /// A build of `lifecycle`. The targets are for a release build
-    #[arg(long)]
+    #[arg(long, required = false, requires = "python")]
     pub lifecycle: PathBuf,
     /// A Python that has boto3 and awslambdaric
-    #[arg(long)]
+    #[arg(long, required = false, requires = "lifecycle")]
     pub python: String,
     /// Lambda's memory setting, in MB [default: the template's]
     #[arg(long, value_parser = clap::value_parser!(u32).range(128..=10_240))]

@@ -1,180 +1,29 @@
 //! What it costs to read a large cluster and to place the work of a tenth of its nodes.
-//!
-//! A process of its own does that, with Muster's Nomad client, so that its processor time and memory are only that.
 
-use std::{collections::BTreeSet, fs, net::IpAddr, rc::Rc, sync::Arc};
+use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
-use async_trait::async_trait;
-use axum::{
-    Router,
-    body::Bytes,
-    extract::{Path, State},
-    routing::get,
-};
-use muster_http::{Secrets, Servers};
-use muster_nomad::Nomad;
-use muster_planner::{Fault, FaultKind, Forecast, NodeId, Service, StoredSecret, forecast, workload::WorkloadScope};
+use anyhow::{Result, ensure};
+use muster_planner::{Forecast, NodeId, forecast, workload::WorkloadScope};
 use muster_reconciler::ports::orchestrator::WorkControl;
-use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio::{net::TcpListener, process::Command, task::JoinSet};
 
 use crate::{
-    report::{Figure, MEBIBYTE, Row},
-    stand_in::{Samples, merged},
+    large_cluster::{self, Cost, Task, node_id},
+    report::Row,
+    stand_in::Samples,
 };
 
-/// Set, to the number of nodes, for the process that is measured.
-pub const CHILD: &str = "MUSTER_BENCH_PLACE";
-const ALLOCATIONS_PER_NODE: usize = 20;
-const COPIES_PER_JOB: usize = 10;
-const RUNS: usize = 5;
-/// With twenty copies, these fill a node's 4096 MB to 87% on average. So some find room, and others none.
-const SIZES: [u64; 7] = [32, 64, 96, 128, 160, 256, 512];
-
-#[derive(Serialize, Deserialize)]
-struct Cost {
-    seconds: f64,
-    mebibytes: f64,
-    groups: usize,
-    without_room: usize,
-}
-
 pub async fn measure(samples: &Samples) -> Result<Vec<Row>> {
-    let (small, large) = (costs(samples, 1_000).await?, costs(samples, 10_000).await?);
-    let rows = |what: &str, unit, limit, of: fn(&Cost) -> f64| {
-        let [small, large] = [&small, &large].map(|runs| Figure::from_iter(runs.iter().map(of)));
-        [
-            Row::new(format!("Placing the work of 100 of 1,000 nodes: {what}"), unit, small)
-                .at_most(limit, "the budget"),
-            Row::new(format!("Placing the work of 1,000 of 10,000 nodes: {what}"), unit, large)
-                .at_most(12.0 * small.median, "12 times that"),
-        ]
-    };
-    let time = rows("processor time", "s", 1.0, |cost| cost.seconds);
-    Ok(time.into_iter().chain(rows("peak memory", "MiB", 128.0, |cost| cost.mebibytes)).collect())
-}
-
-async fn costs(samples: &Samples, nodes: usize) -> Result<Vec<Cost>> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let (url, mut serving) = (format!("http://{}", listener.local_addr()?), JoinSet::new());
-    serving.spawn(axum::serve(listener, router(samples, nodes)).into_future());
-    let mut costs = Vec::new();
-    for _ in 0..RUNS {
-        let mut child = Command::new(std::env::current_exe()?);
-        let output = child.env_clear().env(CHILD, nodes.to_string()).env("NOMAD_ADDR", &url).output().await?;
-        let cost: Cost = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
-        ensure!(
-            (1..cost.groups).contains(&cost.without_room),
-            "{} of {} groups lack room",
-            cost.without_room,
-            cost.groups
-        );
-        costs.push(cost);
-    }
-    Ok(costs)
+    let task = |share, nodes| (format!("Placing the work of {share} nodes"), Task::Place { nodes });
+    large_cluster::compare(samples, [task("100 of 1,000", 1_000), task("1,000 of 10,000", 10_000)], 1.0).await
 }
 
 /// What the measured process does: a cold read of the cluster, and then the placement.
-pub async fn place(nodes: usize) -> Result<()> {
-    let nomad = Nomad::new(&|name| std::env::var(name).ok(), Rc::new(NoAws), Rc::new(NoAws))?;
+pub async fn place(nodes: usize) -> Result<Cost> {
+    let nomad = large_cluster::connect()?;
     let leaving = BTreeSet::from_iter((0..nodes).step_by(10).map(|node| NodeId::from(node_id(node))));
     let workload = nomad.workload(&WorkloadScope { nodes: leaving.clone(), ..WorkloadScope::default() }).await?;
     let groups = forecast(&workload, &leaving);
-
-    let first_number = |text: &str| text.split_whitespace().next()?.parse::<f64>().ok();
-    let threads = fs::read_dir("/proc/self/task")?.map(|thread| fs::read_to_string(thread?.path().join("schedstat")));
-    let nanoseconds: f64 = threads.flatten().filter_map(|times| first_number(&times)).sum();
-    let status = fs::read_to_string("/proc/self/status")?;
-    let kibibytes = status.split_once("VmHWM:").and_then(|(_, rest)| first_number(rest)).context("no peak memory")?;
     let without_room = groups.iter().filter(|group| matches!(group.forecast, Forecast::NoRoom(_))).count();
-    let cost = Cost {
-        seconds: nanoseconds / 1e9,
-        mebibytes: kibibytes * 1024.0 / MEBIBYTE,
-        groups: groups.len(),
-        without_room,
-    };
-    println!("{}", json!(cost));
-    Ok(())
-}
-
-fn node_id(node: usize) -> String {
-    format!("{node:08x}-0000-4000-8000-000000000000")
-}
-
-fn job_id(job: usize) -> String {
-    format!("job-{job}")
-}
-
-/// Copies of a real node, allocation and job. There are four classes of node. Of the jobs, a third keep to some classes,
-/// a fifth want distinct hosts, and all have a dynamic port.
-fn router(samples: &Samples, nodes: usize) -> Router {
-    let jobs = nodes * ALLOCATIONS_PER_NODE / COPIES_PER_JOB;
-    let list = |items: &mut dyn Iterator<Item = Value>| {
-        Bytes::from(format!("[{}]", Vec::from_iter(items.map(|one| one.to_string())).join(",")))
-    };
-    let stubs = list(&mut (0..nodes).map(|node| merged(&samples.stub, &json!({ "ID": node_id(node) }))));
-    let mut rng = fastrand::Rng::with_seed(1);
-    let mut homes = Vec::from_iter((0..nodes * ALLOCATIONS_PER_NODE).map(|number| number % nodes));
-    rng.shuffle(&mut homes);
-    let allocations = list(&mut homes.into_iter().enumerate().map(|(number, node)| {
-        let (job, index) = (number % jobs, number / jobs);
-        let own = json!({
-            "ID": node_id(number), "NodeID": node_id(node), "JobID": job_id(job), "Name": format!("{}.main[{index}]", job_id(job)),
-            "DeploymentStatus": { "Healthy": true },
-        });
-        let mut allocation = merged(&samples.allocation_stub, &own);
-        let resources = &mut allocation["AllocatedResources"];
-        resources["Tasks"]["main"]["Memory"]["MemoryMB"] = json!(SIZES[job % SIZES.len()]);
-        resources["Shared"]["Ports"] = json!([{ "HostIP": "127.0.0.1", "Label": "http", "Value": 20000 + number % 12000 }]);
-        allocation
-    }));
-
-    let node = async |State(samples): State<Arc<Samples>>, Path(id): Path<String>| {
-        let number = usize::from_str_radix(id.split('-').next().unwrap_or_default(), 16).unwrap_or_default();
-        merged(&samples.node, &json!({ "ID": id, "Name": id, "NodeClass": format!("class-{}", number / 10 % 4) }))
-            .to_string()
-    };
-    let job = async |State(samples): State<Arc<Samples>>, Path(id): Path<String>| {
-        let number: usize = id.trim_start_matches("job-").parse().unwrap_or_default();
-        let constraints = [
-            (3, json!({ "LTarget": "${node.class}", "Operand": "regexp", "RTarget": "^class-[01]$" })),
-            (5, json!({ "Operand": "distinct_hosts" })),
-            (1, json!({ "LTarget": "${attr.nomad.version}", "Operand": "semver", "RTarget": ">= 1.3" })),
-        ];
-        let constraints =
-            constraints.into_iter().filter(|(every, _)| number.is_multiple_of(*every)).map(|(_, one)| one);
-        let mut job = merged(&samples.job, &json!({ "ID": id, "Constraints": Vec::from_iter(constraints) }));
-        let group = &mut job["TaskGroups"][0];
-        (group["Count"], group["Networks"]) =
-            (json!(COPIES_PER_JOB), json!([{ "DynamicPorts": [{ "Label": "http" }] }]));
-        group["Tasks"][0]["Resources"]["MemoryMB"] = json!(SIZES[number % SIZES.len()]);
-        job.to_string()
-    };
-    Router::new()
-        .route("/v1/acl/token/self", get(Samples::TOKEN))
-        .route("/v1/nodes", get(stubs))
-        .route("/v1/allocations", get(allocations))
-        .route("/v1/node/{id}", get(node))
-        .route("/v1/job/{id}", get(job))
-        .with_state(Arc::new(samples.clone()))
-}
-
-/// The stand-in's address is given, and it needs no secret.
-struct NoAws;
-
-#[async_trait(?Send)]
-impl Secrets for NoAws {
-    async fn read(&self, reference: &StoredSecret) -> Result<SecretString, Fault> {
-        Err(Fault::new(Service::Ssm, FaultKind::Invalid, format!("{reference} is not available here")))
-    }
-}
-
-#[async_trait(?Send)]
-impl Servers for NoAws {
-    async fn find(&self) -> Result<Vec<IpAddr>, Fault> {
-        Ok(Vec::new())
-    }
+    ensure!((1..groups.len()).contains(&without_room), "{without_room} of {} groups lack room", groups.len());
+    Cost::so_far()
 }
