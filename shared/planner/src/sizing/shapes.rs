@@ -60,7 +60,9 @@ fn newest(
     let outranks = |known: &&Shape| {
         known.launched > seat.arrived && (known.template != template || pass.now < known.launched + SPARED_FOR)
     };
-    if let Some(known) = known.filter(outranks) {
+    // Until EC2 has given a launch time, a node's registration stands in for it. So a node could outrank itself.
+    let is_gone = |known: &&Shape| nodes.iter().all(|(_, node)| node.id != known.node.id);
+    if let Some(known) = known.filter(outranks).filter(is_gone) {
         return Some(known.clone());
     }
     let warm = nodes.iter().find(|(seat, _)| !seat.is_warming_up).map(|(_, node)| *node);
