@@ -42,7 +42,7 @@ TEMPLATES = $(wildcard infra/cloudformation/*.yaml) $(shell find tests -name '*.
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
-demo: agents ## Scale a real cluster out and in under load, move a single copy too, and count the failed requests
+demo: agents ## Scale a real cluster in under load and count the failed requests, then let a job size one from zero
 	$(LINTED) cargo build $(ALL) --bin sandbox --bin demo-web --bin lifecycle
 	@"$(SANDBOX)" demo
 

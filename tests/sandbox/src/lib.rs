@@ -44,7 +44,7 @@ pub use stack_engine::StackEngine;
 pub use template::Template;
 pub use tofu::{Messages, Tofu};
 pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};
-pub use work::{BatchJob, Flaw, ProbedService, ServiceSpec};
+pub use work::{BatchJob, Flaw, Load, ProbedService, ServiceSpec};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

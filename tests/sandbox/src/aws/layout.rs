@@ -1,6 +1,7 @@
 //! What an operator, or the state of EC2, changes about how a group launches and who else sizes it.
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 
 use super::{Aws, world::Scaler};
 use crate::{Launch, Process, lock};
@@ -9,6 +10,13 @@ impl Aws {
     /// A group's desired capacity.
     pub fn desired(&self, group: &str) -> Result<usize> {
         lock(&self.world).group(group).map(|group| group.desired)
+    }
+
+    /// Each `SetDesiredCapacity` that a group has accepted: when it arrived, and its capacity.
+    pub fn resizes(&self, group: &str) -> Vec<(Timestamp, usize)> {
+        let accepted = self.calls_to("SetDesiredCapacity").into_iter().filter(|call| call.error.is_none());
+        let own = accepted.filter(|call| call.parameters["AutoScalingGroupName"] == group);
+        own.filter_map(|call| Some((call.at, call.parameters["DesiredCapacity"].as_str()?.parse().ok()?))).collect()
     }
 
     /// Sets a group's minimum and maximum. The desired capacity is moved to lie between them.

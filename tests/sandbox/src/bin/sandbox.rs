@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use muster_sandbox::show::{DEFAULT_PORT, Playground, demo, demo_without_muster};
+use muster_sandbox::show::{DEFAULT_PORT, Playground, demo, demo_without_muster, sizing_demo};
 
 /// Runs Muster on this machine, with real Nomad and Consul agents and a stand-in for AWS.
 #[derive(Parser)]
 enum Command {
-    /// Scale a group out and in under load. Fails if any request does.
+    /// Scale a group out and in under load, and then have a job size one. Fails if any request does.
     Demo {
         /// Leave Muster out, to see what it prevents.
         #[arg(long)]
@@ -40,6 +40,11 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Demo { without_muster } => {
             let tally = if without_muster { demo_without_muster().await? } else { demo().await? };
             println!("\n{tally}");
+            if !without_muster {
+                println!();
+                let [before, during, after] = sizing_demo().await?;
+                println!("\nThe job alone took the group from {before} nodes to {during}, and back to {after}");
+            }
             Ok(if tally.failed() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
         }
         Command::Serve { port } => Playground::serve(port).await.map(|()| ExitCode::SUCCESS),

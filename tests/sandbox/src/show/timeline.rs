@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, convert::Infallible, fmt::Display, sync::Mutex,
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use jiff::Timestamp;
-use muster_planner::{InstanceId, Member};
+use muster_planner::Member;
 
+use super::GROUP;
 use crate::{Aws, EventKind, HookRun, lock};
 
 const REFRESH: Duration = Duration::from_millis(100);
@@ -19,7 +20,8 @@ pub struct Timeline {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
     at: Timestamp,
-    instance: InstanceId,
+    /// An instance or the group.
+    subject: String,
     source: &'static str,
     text: String,
 }
@@ -58,7 +60,7 @@ impl Timeline {
         for entry in entries(aws)? {
             if !printed.contains(&entry) {
                 let seconds = entry.at.duration_since(self.start).as_secs_f64();
-                println!("{seconds:>7.1}s  {}  {:<6}  {}", entry.instance, entry.source, entry.text);
+                println!("{seconds:>7.1}s  {:<19}  {:<6}  {}", entry.subject, entry.source, entry.text);
                 printed.insert(entry);
             }
         }
@@ -68,9 +70,18 @@ impl Timeline {
 
 fn entries(aws: &Aws) -> Result<BTreeSet<Entry>> {
     let mut entries = BTreeSet::new();
-    let mut add = |at, instance: &InstanceId, source, text| {
-        entries.insert(Entry { at, instance: instance.clone(), source, text })
+    let mut add = |at, subject: &dyn Display, source, text| {
+        entries.insert(Entry { at, subject: subject.to_string(), source, text })
     };
+    for (at, desired) in aws.resizes(GROUP) {
+        add(at, &GROUP, "Muster", format!("raises the desired capacity to {desired}"));
+    }
+    for call in aws.calls_to("TerminateInstanceInAutoScalingGroup").into_iter().filter(|call| call.error.is_none()) {
+        let lowers = call.parameters["ShouldDecrementDesiredCapacity"] == "true";
+        if let Some(instance) = call.parameters["InstanceId"].as_str().filter(|_| lowers) {
+            add(call.at, &instance, "Muster", "has it terminated, and the desired capacity lowered".into());
+        }
+    }
     for event in aws.events().emitted() {
         match event.kind {
             EventKind::State("pending") => add(event.at, &event.instance, "AWS", "launched".into()),

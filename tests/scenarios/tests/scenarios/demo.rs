@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use muster_planner::{HookKind, Phase, Verdict};
-use muster_sandbox::show::{Playground, demo, demo_without_muster};
+use muster_sandbox::show::{Playground, demo, demo_without_muster, sizing_demo};
 
 #[tokio::test]
 async fn scaling_in_loses_no_request() -> Result<()> {
@@ -17,6 +17,12 @@ async fn scaling_in_loses_no_request() -> Result<()> {
 async fn the_same_scaling_loses_requests_without_muster() -> Result<()> {
     let tally = demo_without_muster().await?;
     assert!(0 < tally.failed() && tally.failed() < tally.sent, "{tally}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_gets_three_nodes_which_go_when_it_stops() -> Result<()> {
+    assert_eq!(sizing_demo().await?, [0, 3, 0]);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod advice;
 mod alarms;
 mod ami_lookup;
+mod capacity;
 mod chaos;
 mod cli;
 mod cluster_resources;

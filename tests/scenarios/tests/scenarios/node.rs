@@ -53,6 +53,12 @@ pub async fn cordon(sandbox: &Sandbox, instance: &Instance) -> Result<()> {
     sandbox.cluster.nomad().post(&path, json!({ "Eligibility": "ineligible" })).await.map(drop)
 }
 
+/// Uncordons it, as an operator would.
+pub async fn uncordon(sandbox: &Sandbox, instance: &Instance) -> Result<()> {
+    let path = path(sandbox, instance).await? + "/eligibility";
+    sandbox.cluster.nomad().post(&path, json!({ "Eligibility": "eligible" })).await.map(drop)
+}
+
 /// Drains it, as an operator would.
 pub async fn drain(sandbox: &Sandbox, instance: &Instance, deadline: Duration) -> Result<()> {
     let request = json!({ "DrainSpec": { "Deadline": deadline.as_nanos() }, "Meta": { "by": "operator" } });

@@ -3,10 +3,10 @@
 use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use muster_planner::{HookKind, Phase, Pool, Wait};
+use muster_planner::{HookKind, Phase, Pool, SCALE_IN_AFTER_TAG, SCALING_TAG, Wait};
 use muster_sandbox::{
-    CustomResource, Flaw, Function, FunctionOptions, GroupSpec, HookSpec, Launch, START_AGENTS, Sandbox, ServiceSpec,
-    When, built_binary,
+    BatchJob, CustomResource, Flaw, Function, FunctionOptions, GroupSpec, HookSpec, Launch, Load, START_AGENTS,
+    Sandbox, ServiceSpec, When, built_binary,
 };
 use serde_json::{Value, json};
 
@@ -14,6 +14,7 @@ use super::sort_key;
 use crate::{
     expect::{cleaned_up, idle, released_empty, waiting},
     job::JobSpec,
+    node,
 };
 
 const GROUP: &str = "workers";
@@ -95,6 +96,45 @@ async fn a_rollback_in_mid_surge_finishes_the_drain_and_the_next_upgrade_restore
     sandbox.lifecycle.update_code(built_binary("lifecycle")?);
     sandbox.lifecycle.kill();
     sandbox.eventually("the count is restored", async || has_count(1).await).await
+}
+
+#[tokio::test]
+#[ignore = "needs `make test-upgrade`"]
+async fn a_rollback_in_mid_scale_in_keeps_the_node_and_the_next_upgrade_removes_it() -> Result<()> {
+    let sandbox = Sandbox::builder().without_consul().schedule(Duration::from_secs(3)).start().await?;
+    let (aws, cluster) = (&sandbox.aws, &sandbox.cluster);
+    sandbox.create_pool(GroupSpec::pool(GROUP))?;
+    let [lingering] = sandbox.launch_in_service(GROUP).await?;
+    let batch = BatchJob::run(cluster, "render", "").await?;
+    let [roomy] = sandbox.launch_in_service(GROUP).await?;
+    roomy.protect();
+    Load { memory: 8000, ..Load::nodes("huge", 1) }.submit(cluster).await?;
+    aws.set_tag(GROUP, SCALE_IN_AFTER_TAG, Some("1s"))?;
+    aws.set_tag(GROUP, SCALING_TAG, Some("on"))?;
+    node::cordoned(&sandbox, &lingering).await?;
+    let capacity_items = || {
+        let items = aws.table().items()?.into_iter();
+        anyhow::Ok(Vec::from_iter(items.filter(|item| sort_key(item).starts_with("capacity#"))))
+    };
+    sandbox.eventually("there is one item of each kind", async || Ok(capacity_items()?.len() == 3)).await?;
+
+    // The earlier release launches and drains as ever, and leaves the items that it does not know as they are.
+    sandbox.lifecycle.update_code(binary()?);
+    sandbox.lifecycle.kill();
+    let [passing] = sandbox.launch_in_service(GROUP).await?;
+    let items = capacity_items()?;
+    node::opened(&sandbox, &lingering).await?;
+    aws.terminate([&passing])?;
+    released_empty(&sandbox, &passing).await?;
+    assert_eq!((capacity_items()?, aws.desired(GROUP)?), (items, 2));
+
+    sandbox.lifecycle.update_code(built_binary("lifecycle")?);
+    sandbox.lifecycle.kill();
+    node::cordoned(&sandbox, &lingering).await?;
+    batch.let_finish()?;
+    released_empty(&sandbox, &lingering).await?;
+    assert_eq!((batch.starts(), batch.finishes(), aws.desired(GROUP)?), (1, 1, 1));
+    Ok(())
 }
 
 /// Makes the fixtures of a release, in the directory that `MUSTER_CAPTURE` names. Pools are stored by the `cluster`
