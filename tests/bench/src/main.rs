@@ -4,6 +4,7 @@ mod bench;
 mod cold_start;
 mod conditions;
 mod decision;
+mod demand;
 mod departures;
 mod fleet;
 mod history;
@@ -66,6 +67,7 @@ enum Part {
     ColdStart,
     Latencies,
     Spot,
+    Demand,
     Moves,
     Survival,
     Placement,
@@ -130,6 +132,7 @@ async fn measure(part: Part, bench: Option<&Bench>, output: &Path) -> Result<Vec
         Part::ColdStart => cold_start::measure(bench?).await,
         Part::Latencies => latencies::measure(bench?).await,
         Part::Spot => spot::measure(bench?).await,
+        Part::Demand => demand::measure(bench?).await,
         Part::Moves => moves::measure(bench?).await,
         Part::Survival => survival::measure(bench?).await,
         Part::Placement => placement::measure(&Samples::take().await?).await,
