@@ -37,6 +37,8 @@ pub fn settle<'p>(pass: &'p Pass<'_>, calls: &mut InFlight, effect: &Effect) -> 
     calls.until = calls.until.max(match &attempt.outcome {
         Outcome::Done => Some(attempt.ended),
         Outcome::Failed(fault) if fault.kind == FaultKind::Unavailable => Some(attempt.ended + MAX_LAG),
+        // The client repeats this call by itself, so a refusal may follow a try that was applied.
+        Outcome::Failed(_) | Outcome::Declined if matches!(effect, Effect::Replace(_)) => Some(attempt.ended),
         Outcome::Failed(_) | Outcome::Declined => None,
     });
     Some(&attempt.outcome)

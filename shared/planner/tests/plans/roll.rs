@@ -270,3 +270,14 @@ fn a_roll_needs_both_hooks() {
         assert!(roll(&mut fleet).waits.as_ref().is_some_and(|wait| wait.to_string().ends_with(fix)));
     }
 }
+
+#[test]
+fn a_refusal_may_be_of_a_second_try_so_the_listing_decides() {
+    let mut fleet = outdated(&[DRIFT]);
+    assert_eq!(fleet.calls(), "replace i-1");
+    fleet.answer(Effect::Replace(id(1)), Outcome::Declined, 0);
+    assert_eq!((fleet.calls().as_str(), fleet.record().removals.len()), ("", 1));
+    fleet.cluster.group.instances.insert(id(1), LifecycleState::Terminating);
+    fleet.plan();
+    assert_eq!(roll(&mut fleet).replaced, 1);
+}

@@ -1,7 +1,9 @@
 //! Checks the answers to hooks, and the hooks that time out.
 
 use jiff::{SignedDuration, Timestamp};
-use muster_planner::{DisruptionReason, HookDestination, HookKind, NodeStatus, RemainingTasks, Service, Verdict};
+use muster_planner::{
+    DisruptionReason, HookDestination, HookKind, NodeStatus, RemainingTasks, RemovalReason, Service, Verdict,
+};
 
 use super::Excuse;
 use crate::{
@@ -269,14 +271,21 @@ impl World {
             let replaces = |risk| risk != DisruptionReason::Rebalance || self.group_of(one).on_rebalance == "replace";
             record.and_then(|member| member.advice).filter(|request| request.has_begun() && replaces(request.risk))
         };
+        let is_removed = |one: usize| {
+            let record = self.table.records.groups.get(&self.group_of(one).name);
+            let removal = record.and_then(|record| record.removals.get(&self.instances[one].id));
+            removal.is_some_and(|removal| removal.is_sent() && removal.reason != RemovalReason::ScaleIn)
+        };
         let is_confirmed = |&one: &usize| {
             let is_waiting = self.instances[one].hooks.iter().any(HookRun::is_pending) && !self.may_be_held(one);
-            is_waiting && granted(one).is_some_and(|request| request.accepted)
+            let was_removed = is_removed(one) && self.instances[one].replaced.is_some();
+            is_waiting && (was_removed || granted(one).is_some_and(|request| request.accepted))
         };
         let held = group().filter(|&one| self.may_be_held(one)).count();
         // Auto Scaling does not say who terminated an instance. So one that Muster was about to replace counts as
         // replaced, if its group lacks more instances than the confirmed replacements account for.
-        let looks_replaced = granted(index).is_some() && held > group().filter(is_confirmed).count();
+        let looks_replaced =
+            (granted(index).is_some() || is_removed(index)) && held > group().filter(is_confirmed).count();
         looks_replaced || (self.instances[index].replaced.is_some() && held > 0)
     }
 }
