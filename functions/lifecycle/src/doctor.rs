@@ -173,6 +173,15 @@ async fn capacity(ports: PortSet<'_>, group: &Group) -> Vec<Finding> {
             Finding { level: Level::Warning, what, ..finding }
         }));
     }
+    // Only EC2 can say which version `$Latest` or `$Default` is.
+    let follows_a_version = group.layout.launch_templates.iter().any(|template| template.as_str().contains('$'));
+    if !group.capacity.replaces_drift && group.scaling() == ScalingMode::On && follows_a_version {
+        findings.extend(ports.compute.images(group).await.err().map(|fault| {
+            let finding = Finding::failed("scaling", &fault);
+            let what = format!("a new launch template of {name} goes unnoticed until it launches: {}", finding.what);
+            Finding { level: Level::Warning, what, ..finding }
+        }));
+    }
     if group.capacity.replaces_drift {
         let finding = Finding::of(
             "drift",

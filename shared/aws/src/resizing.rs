@@ -50,7 +50,7 @@ impl Resizing for AutoScaling {
         let page = request.max_records(ACTIVITIES).send().await.map_err(|error| call.failed(error))?;
         let is_launch = |one: &&Activity| one.description().is_some_and(|text| text.starts_with("Launching"));
         let latest = page.activities().iter().filter(is_launch).max_by_key(|one| one.start_time());
-        Ok(latest.filter(|one| one.status_code() == Some(&ScalingActivityStatusCode::Failed)).and_then(|failed| {
+        Ok(latest.filter(|one| has_failed(one)).and_then(|failed| {
             let at = Timestamp::from_second(failed.start_time()?.secs()).ok()?;
             Some(FailedLaunch { at, message: failed.status_message().unwrap_or_default().to_owned() })
         }))
@@ -68,6 +68,34 @@ impl AutoScaling {
     }
 }
 
+/// A launch is cancelled if EC2 ends the instance as it boots, say for an unusable KMS key. So is one that a hook
+/// abandons, but Muster has its own record of that.
+fn has_failed(launch: &Activity) -> bool {
+    let is_abandoned = launch.status_message().is_some_and(|text| text.contains("Lifecycle Action"));
+    match launch.status_code() {
+        Some(ScalingActivityStatusCode::Cancelled) => !is_abandoned,
+        status => status == Some(&ScalingActivityStatusCode::Failed),
+    }
+}
+
 fn resize_call(group: &GroupName) -> Call {
     Call::new(Service::AutoScaling, "SetDesiredCapacity").on(group)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_that_dies_at_boot_has_failed_and_one_that_a_hook_abandons_has_not() {
+        for (status, message, expected) in [
+            ("Failed", "We currently do not have sufficient m5.large capacity", true),
+            ("Cancelled", "Instance became unhealthy while waiting for instance to be in InService state", true),
+            ("Cancelled", "Instance failed to complete user's Lifecycle Action", false),
+            ("Successful", "", false),
+        ] {
+            let launch = Activity::builder().status_code(status.into()).status_message(message).build();
+            assert_eq!(has_failed(&launch), expected, "{status}: {message}");
+        }
+    }
 }

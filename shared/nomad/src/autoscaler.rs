@@ -73,12 +73,12 @@ impl Nomad {
     }
 }
 
-/// The groups that the policies of one file size. One that is disabled, or is a dry run, sizes nothing.
+/// The groups that the policies of one file size. One that does not say `enabled = true`, or is a dry run, sizes nothing.
 fn sized_by(file: &str) -> Vec<&str> {
     let lines = Vec::from_iter(file.lines().map(str::trim));
     let policies = lines.chunk_by(|_, next| !next.starts_with("scaling "));
     let active = policies
-        .filter(|policy| setting(policy, "enabled") != Some("false") && setting(policy, "dry-run") != Some("true"));
+        .filter(|policy| setting(policy, "enabled") == Some("true") && setting(policy, "dry-run") != Some("true"));
     active.filter_map(|policy| setting(policy, "aws_asg_name")).collect()
 }
 
@@ -103,8 +103,9 @@ mod tests {
         let file = [
             policy("enabled = true", "dry-run = \"false\"\n  aws_asg_name   = \"web 1\" # ours"),
             policy("enabled = false # for now", "aws_asg_name = \"disabled\""),
-            policy("", "aws_asg_name = \"rehearsed\"\ndry-run = \"true\""),
-            policy("", "# aws_asg_name = \"former\"\naws_asg_name=\"batch\""),
+            policy("", "aws_asg_name = \"never enabled\""),
+            policy("enabled = true", "aws_asg_name = \"rehearsed\"\ndry-run = \"true\""),
+            policy("enabled=true", "# aws_asg_name = \"former\"\naws_asg_name=\"batch\""),
         ];
         assert_eq!(sized_by(&file.concat()), ["web 1", "batch"]);
     }

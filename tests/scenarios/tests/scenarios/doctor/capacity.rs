@@ -76,7 +76,8 @@ async fn another_autoscaler_is_a_fault_only_if_it_sets_the_size_of_a_group_that_
     aws.put_scaling_policy("batch", "cpu", true)?;
     aws.put_scheduled_action("batch", "morning", Some(4))?;
     let policy = |group| {
-        format!("scaling \"{group}\" {{\npolicy {{\ntarget \"aws-asg\" {{\naws_asg_name = \"{group}\"\n}}\n}}\n}}\n")
+        let target = format!("target \"aws-asg\" {{\naws_asg_name = \"{group}\"\n}}");
+        format!("scaling \"{group}\" {{\nenabled = true\npolicy {{\n{target}\n}}\n}}\n")
     };
     let data = policy("web") + &policy("batch");
     let template = format!("template {{\ndestination = \"local/policies.hcl\"\ndata = {data:?}\n}}\nconfig {{");
