@@ -69,7 +69,9 @@ fn of_growth(record: &GroupRecord) -> Vec<Finding> {
         let what = format!("the size of {name} is left alone, since {hindrance}");
         match hindrance {
             Hindrance::Rollout => Finding::ok(SCALING, what),
-            Hindrance::NoRight => Finding::fault(SCALING, what, remedies::of_hindrance(hindrance)),
+            Hindrance::NoRight | Hindrance::Unreadable(_) => {
+                Finding::fault(SCALING, what, remedies::of_hindrance(hindrance))
+            }
             _ => Finding::warning(SCALING, what, remedies::of_hindrance(hindrance)),
         }
     }));
@@ -163,7 +165,8 @@ fn of_backlog(Backlog { work, copies }: &Backlog) -> Vec<Finding> {
         Some(fix) if !matches!(one.outlook, Outlook::WouldLaunch(_)) => Finding::warning("work", one, fix),
         _ => Finding::ok("work", one),
     }));
-    let unnamed = copies.saturating_sub(work.iter().map(|one| one.copies).sum());
+    let counted = work.iter().filter(|one| !matches!(one.outlook, Outlook::WouldLaunch(_)));
+    let unnamed = copies.saturating_sub(counted.map(|one| one.copies).sum());
     findings.extend((unnamed > 0).then(|| {
         Finding::warning("work", format!("no room is coming for {unnamed} more"), "see `muster capacity` for all of it")
     }));
@@ -276,7 +279,7 @@ mod tests {
         Ok: web has 2 unneeded nodes; the first is due to go at 2027-01-15 08:10:00 UTC
 
         Ok: web is being scaled in, by removing i-00000001
-        Ok: web has 2 unneeded nodes; the next waits: it is to be given up within its group's disruption window: Sat,Sun
+        Ok: web has 2 unneeded nodes; the next waits: its group's disruption window is closed: Sat,Sun
 
         Ok: web would be raised by 2, if it had muster:scaling=on
         Ok: web has 3 unneeded nodes, which would go if it had muster:scaling=on
@@ -309,7 +312,7 @@ mod tests {
         });
         insta::assert_snapshot!(all.concat(), @r"
         Ok: web is being rolled: 1 replaced, 3 to go, i-00000002 under way
-        Ok: web is being rolled: 1 replaced, 3 to go, i-00000002 under way; the next waits: it is to be given up, but its group's disruption budget is used up
+        Ok: web is being rolled: 1 replaced, 3 to go, i-00000002 under way; the next waits: its group's disruption budget is used up
         Warning: web is being rolled: 1 replaced, 3 to go, i-00000002 under way; the next waits: a read failed: EC2: it was denied
           fix: allow ec2:DescribeInstances
         Fault: the roll of web has stopped with 3 still outdated, since the launch of i-00000009 failed

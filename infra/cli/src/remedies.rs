@@ -46,6 +46,7 @@ pub fn of_hindrance(hindrance: &Hindrance) -> String {
             "find a failed instance with `muster status --all`, and see `muster explain` on it"
         }
         Hindrance::NeverJoined(instance) => return format!("read the agent's log on {instance}, or terminate it"),
+        Hindrance::Unreadable(_) => "no group is sized or rolled until that is mended",
         Hindrance::Damaged | Hindrance::Later(_) => "see `muster status`",
     };
     text.to_owned()

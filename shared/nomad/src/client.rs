@@ -23,7 +23,7 @@ use crate::{
     node::{Details, NODE_READ},
     servers,
     tasks::Histories,
-    workload::{JobCache, MemoryLimit, NodeCache},
+    workload::{JobCache, MemoryLimit, NodeCache, VolumeCache},
 };
 
 const NODE_WRITE: &str = r#"node { policy = "write" }"#;
@@ -43,6 +43,7 @@ pub struct Nomad {
     pub(crate) copies: Copies,
     pub(crate) node_specs: NodeCache,
     pub(crate) jobs: JobCache,
+    pub(crate) volumes: VolumeCache,
     pub(crate) memory: MemoryLimit,
     page_size: u32,
 }
@@ -63,6 +64,7 @@ impl Nomad {
             copies: Copies::default(),
             node_specs: NodeCache::default(),
             jobs: JobCache::default(),
+            volumes: VolumeCache::default(),
             memory: MemoryLimit::UNLIMITED,
             page_size: DEFAULT_PAGE_SIZE,
         })

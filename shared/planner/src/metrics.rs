@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    Cause, ConditionKind, Hook, Member, Notice, Phase, Records, RollStatus, Wait,
+    Cause, ConditionKind, Hindrance, Hook, Member, Notice, Phase, Records, RollStatus, Wait,
     timing::{MAX_BLOCKED_DRAIN_AGE, STUCK_HOOK_AGE},
 };
 
@@ -38,7 +38,7 @@ pub enum Metric {
     DownNodes,
     /// Instances in service whose node someone other than Muster has cordoned.
     CordonedNodes,
-    /// Copies that wait for room, and for which no node can be launched.
+    /// Copies that wait for room, and for which no node can be launched. At least 1 while the work cannot be read.
     UnplaceableWork,
     /// Groups whose roll has stopped on a failure.
     StoppedRolls,
@@ -80,8 +80,9 @@ pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Met
         records.breakers.values().filter(|breaker| breaker.is_open()).count() + records.unreadable_breakers.len();
     let nodes =
         |kind| records.members.values().filter_map(|member| member.condition).filter(|one| one.kind == kind).count();
-    let rolls =
-        records.groups.values().filter(|record| record.expires_at.is_none()).filter_map(|one| one.roll.as_ref());
+    let groups = || records.groups.values().filter(|record| record.expires_at.is_none());
+    let rolls = groups().filter_map(|one| one.roll.as_ref());
+    let is_unreadable = groups().any(|one| matches!(one.hindrance, Some(Hindrance::Unreadable(_))));
     vec![
         (Metric::OldestHook, oldest.as_secs_f64()),
         (Metric::StuckHooks, stuck as f64),
@@ -90,7 +91,7 @@ pub fn gauges(records: &Records, notices: &[Notice], now: Timestamp) -> Vec<(Met
         (Metric::BlockedDrains, records.members.values().filter(|member| is_blocked(member, now)).count() as f64),
         (Metric::DownNodes, nodes(ConditionKind::Down) as f64),
         (Metric::CordonedNodes, nodes(ConditionKind::Cordoned) as f64),
-        (Metric::UnplaceableWork, records.backlog.copies as f64),
+        (Metric::UnplaceableWork, records.backlog.copies.max(is_unreadable.into()) as f64),
         (Metric::StoppedRolls, rolls.filter(|roll| matches!(roll.status, RollStatus::Stopped(_))).count() as f64),
     ]
 }

@@ -145,6 +145,9 @@ pub async fn adopt(session: &Session, args: Args) -> Result<()> {
         wanted.insert(0, (ROLE_TAG, role.clone()));
     }
 
+    if args.observe {
+        warn_of_leftovers(session, &group).await;
+    }
     let mut steps = if args.observe { unhook(&group, &hooks)? } else { Vec::new() };
     let propagated = Adoption::new(session.aws().await?).propagated_tags(&group.name).await?;
     for (key, value) in wanted {
@@ -188,23 +191,27 @@ pub async fn unadopt(session: &Session, UnadoptArgs { group, consent }: UnadoptA
         let change = Retag { key: CLUSTER_TAG, value: session.cluster().await?, is_wanted: false };
         steps.extend(retag(session, &group, change).await?);
     }
-    // The table may be what is broken, and only this warning needs it.
-    if let Ok(records) = async { anyhow::Ok(session.table().await?.records().await?) }.await {
-        let own = records.members.values().filter(|member| member.group == group.name && !member.phase.is_finished());
-        for node in own.clone().filter(|member| member.excluded).flat_map(|member| &member.nodes) {
-            let undo =
-                format!("kubectl label node {} node.kubernetes.io/exclude-from-external-load-balancers-", handle(node));
-            session.console.warn(&format!("Muster has taken a node out of its load balancers; `{undo}` puts it back"));
-        }
-        for node in own.flat_map(|member| &member.cordoned) {
-            session.console.warn(&format!(
-                "Muster has closed a node; `{} {}` opens it",
-                Kind::of(&group.roles).open_node(),
-                handle(node)
-            ));
-        }
-    }
+    warn_of_leftovers(session, &group).await;
     apply(session, &group.name, &steps, consent).await
+}
+
+/// Names what Muster has done to the group's nodes, and will not undo once it no longer manages the group.
+async fn warn_of_leftovers(session: &Session, group: &Group) {
+    // The table may be what is broken, and only this warning needs it.
+    let Ok(records) = async { anyhow::Ok(session.table().await?.records().await?) }.await else { return };
+    let own = records.members.values().filter(|member| member.group == group.name && !member.phase.is_finished());
+    for node in own.clone().filter(|member| member.excluded).flat_map(|member| &member.nodes) {
+        let undo =
+            format!("kubectl label node {} node.kubernetes.io/exclude-from-external-load-balancers-", handle(node));
+        session.console.warn(&format!("Muster has taken a node out of its load balancers; `{undo}` puts it back"));
+    }
+    for node in own.flat_map(|member| &member.cordoned) {
+        session.console.warn(&format!(
+            "Muster has closed a node; `{} {}` opens it",
+            Kind::of(&group.roles).open_node(),
+            handle(node)
+        ));
+    }
 }
 
 /// The group and its hooks, unless it is another cluster's.

@@ -30,6 +30,13 @@ pub async fn run(session: &Session, Args { instance, consent }: Args) -> Result<
     if table.paused().await?.is_some() {
         session.console.warn("Muster is paused, so this waits for `muster resume`");
     }
+    let listed = session.group(group).await?.group;
+    if listed.disruption_budget() == 0 {
+        session.console.warn(&format!("this waits while the muster:disruption-budget of {group} is 0"));
+    }
+    if let Some(window) = listed.capacity.closed_window(Timestamp::now()) {
+        session.console.warn(&format!("this waits for the disruption window of {group}: {window}"));
+    }
     let plan = [
         format!("have {group} terminate {instance} and launch another, with its desired capacity kept"),
         format!("cordon {instance} and hold it until the new instance is in service"),

@@ -25,7 +25,7 @@ const DO_NOT_DISRUPT_KEY: &str = "muster_do_not_disrupt";
 /// A new version of a job nearly always shows in its allocations at once. One that cannot be placed shows after this.
 const TRUSTED: Duration = Duration::from_secs(10);
 /// The same for a job that nothing is about to be done to. A cluster may have thousands, and is sized every minute.
-const TRUSTED_IN_BACKGROUND: Duration = Duration::from_secs(600);
+pub const TRUSTED_IN_BACKGROUND: Duration = Duration::from_secs(600);
 pub const NO_SUCH_JOB: &[&str] = &["job not found"];
 
 /// The jobs last read, and when each was.
@@ -165,7 +165,7 @@ impl StoredJob {
             surge_mark: None,
             do_not_disrupt: group.do_not_disrupt(&self.meta),
             queued: 0,
-            requirements: group.placement.requirements(&self.placement),
+            requirements: group.placement.requirements(&self.placement).into(),
         };
         Job {
             id,

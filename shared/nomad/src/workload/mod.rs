@@ -27,6 +27,7 @@ pub(crate) use self::{
     jobs::{JobCache, NO_SUCH_JOB, request as job_request},
     memory::MemoryLimit,
     nodes::NodeCache,
+    volumes::VolumeCache,
 };
 use crate::{Nomad, servers};
 
@@ -43,7 +44,10 @@ impl WorkControl for Nomad {
         // Read after the allocations, so that no copy counts both as placed and as waiting.
         let waiting = if scope.everything { self.waiting_jobs().await? } else { BTreeSet::new() };
 
-        let wanted = wanted_jobs(scope, &allocations, &waiting);
+        let mut wanted = wanted_jobs(scope, &allocations, &waiting);
+        let omission = self.memory.refusal_of_jobs(nodes.len(), allocations.len(), wanted.len());
+        let omission = omission.filter(|_| scope.everything);
+        wanted.retain(|_, wanted| omission.is_none() || !wanted.is_background);
         let mut jobs = self.jobs.read(&self.connection, &wanted).await?;
         for job in &mut jobs {
             job.may_stop = rights.allow(&job.id.namespace, "alloc-lifecycle");
@@ -55,9 +59,8 @@ impl WorkControl for Nomad {
         queued::count(&self.connection, jobs.iter_mut().filter(|job| waiting.contains(&job.id))).await?;
         jobs.extend(background);
 
-        let in_scope = allocations.iter().filter(|one| scope.everything || scope.nodes.contains(&one.node));
-        let volumes = volumes::read(&self.connection, &jobs, in_scope).await?;
-        Ok(WorkloadParts { scope: scope.clone(), nodes, allocations, jobs, volumes }.into())
+        let volumes = self.volumes.read(&self.connection, &jobs, &allocations, scope).await?;
+        Ok(WorkloadParts { scope: scope.clone(), nodes, allocations, jobs, volumes, omission }.into())
     }
 
     async fn demand(&self, after: Option<Cursor>) -> Result<(u64, Cursor)> {

@@ -3,7 +3,7 @@
 //! A blocked evaluation says which job waits. Its own figures go stale, so the counts come from the job's summary.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -19,7 +19,7 @@ use serde::Deserialize;
 use super::jobs::{self, NO_SUCH_JOB};
 use crate::{Nomad, READ_JOB, evaluation::BLOCKED, node::READS_AT_ONCE};
 
-/// Each takes two reads. Those that have waited longest are read, and the others get their turn as these are placed.
+/// Each takes two reads. The others get their turn as these are placed.
 const MAX_JOBS: usize = 1000;
 
 #[derive(Deserialize)]
@@ -62,9 +62,7 @@ impl Nomad {
     }
 
     pub(super) async fn waiting_jobs(&self) -> Result<BTreeSet<JobId>> {
-        let (mut blocked, _) = self.blocked(None).await?;
-        blocked.sort_by_key(|one| one.create_index);
-        Ok(blocked.into_iter().take(MAX_JOBS).map(|one| JobId { namespace: one.namespace, name: one.job }).collect())
+        Ok(choose(self.blocked(None).await?.0))
     }
 
     /// A job that is changed while it waits gets a new evaluation, so their ids tell one demand from another.
@@ -72,6 +70,22 @@ impl Nomad {
         let (blocked, cursor) = self.blocked(after).await?;
         Ok((blocked.iter().fold(0, |digest, one| digest ^ stable_hash(&one.id)), cursor))
     }
+}
+
+/// The jobs that have waited longest. The children of periodic and dispatched jobs take turns, so that one job whose
+/// children never find room cannot hide all later work.
+fn choose(mut blocked: Vec<Evaluation>) -> BTreeSet<JobId> {
+    blocked.sort_by_key(|one| one.create_index);
+    let mut children = HashMap::<_, usize>::new();
+    let mut turns = Vec::from_iter(blocked.iter().map(|one| {
+        let parent = ["/periodic-", "/dispatch-"].iter().filter_map(|mark| one.job.find(mark)).min();
+        let turn = children.entry((&one.namespace, &one.job[..parent.unwrap_or(one.job.len())])).or_default();
+        *turn += 1;
+        (*turn, one)
+    }));
+    turns.sort_by_key(|(turn, _)| *turn);
+    let id = |(_, one): (_, &Evaluation)| JobId { namespace: one.namespace.clone(), name: one.job.clone() };
+    turns.into_iter().take(MAX_JOBS).map(id).collect()
 }
 
 /// Fills in how many copies of these jobs wait.
@@ -87,4 +101,21 @@ pub async fn count(connection: &Connection, jobs: impl Iterator<Item = &mut Job>
         Ok(())
     });
     reads.buffer_unordered(READS_AT_ONCE).try_collect().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_children_of_one_job_leave_room_for_later_jobs() {
+        let names = (0..MAX_JOBS * 2).map(|at| format!("report/periodic-{at}")).chain(["web".into()]);
+        let blocked = names.zip(0..).map(|(name, create_index)| {
+            let (id, r#type, status) = Default::default();
+            Evaluation { id, namespace: "default".into(), job: name.into(), r#type, status, create_index }
+        });
+        let chosen = choose(blocked.collect());
+        let has = |name: &str| chosen.iter().any(|job| &*job.name == name);
+        assert_eq!((chosen.len(), has("web"), has("report/periodic-0")), (MAX_JOBS, true, true));
+    }
 }

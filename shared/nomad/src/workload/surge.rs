@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use muster_http::{Connection, Request, lowest_version};
 use muster_planner::{
     Fault, FaultKind, NoSurge, Rescale, Service,
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::jobs::{self, NO_SUCH_JOB};
-use crate::servers;
+use crate::{node::READS_AT_ONCE, servers};
 
 const SCALE_JOB: &str = r#"namespace "*" { capabilities = ["scale-job"] }"#;
 /// The key of the mark, in a scaling event's `Meta`.
@@ -62,10 +62,8 @@ pub async fn complete(connection: &Connection, jobs: &mut [Job], scope: &Workloa
     if surging.is_empty() {
         return Ok(());
     }
-    let (version, _) = futures::try_join!(
-        servers::version(connection),
-        try_join_all(surging.iter_mut().map(|job| complete_one(connection, job)))
-    )?;
+    let reads = stream::iter(&mut surging).map(|job| complete_one(connection, job)).buffer_unordered(READS_AT_ONCE);
+    let (version, ()) = futures::try_join!(servers::version(connection), reads.try_collect())?;
     if lowest_version([FIRST_CONDITIONAL_VERSION, &version]).as_deref() != Some(FIRST_CONDITIONAL_VERSION) {
         let asking = surging.into_iter().flat_map(|job| job.groups.values_mut()).flat_map(|group| &mut group.surge);
         asking.for_each(|surge| *surge = Err(NoSurge::OldServer));

@@ -16,6 +16,7 @@ sentences! {
         Unfilled = "Auto Scaling has not launched the instances that it lacks; see the group's activity history",
         LaunchesFailing = "its launches are failing; see `muster status`",
         NeverJoined(InstanceId) = "its newest instance, {0}, has no node; mend or replace it",
+        Unreadable(String) = "the cluster's work cannot be read: {0}",
         Damaged = "its item in the table cannot be read; see `muster status`",
     }
 }

@@ -148,7 +148,7 @@ pub enum RemovalStage {
 pub struct Backlog {
     /// The first few task groups.
     pub work: Vec<WaitingWork>,
-    /// How many copies there are in all.
+    /// How many copies there are in all, but for those that wait only because scaling is not on.
     pub copies: usize,
 }
 

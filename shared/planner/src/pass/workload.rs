@@ -51,7 +51,10 @@ impl<'a> Pass<'a> {
     /// Like [`Self::workload`], with everything in scope.
     pub fn whole_workload(&self) -> Step<Option<&'a Workload>> {
         self.requests.borrow_mut().scope.everything = true;
-        self.workload(ANY_AGE, |scope| scope.everything)
+        match self.workload(ANY_AGE, |scope| scope.everything)? {
+            Some(Workload { omission: Some(fault), .. }) => Err(Wait::Unreadable(fault.clone()).into()),
+            workload => Ok(workload),
+        }
     }
 
     /// Asks for such a workload, to be read at `due`.

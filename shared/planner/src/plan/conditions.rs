@@ -32,7 +32,10 @@ fn condition(pass: &Pass<'_>, member: &Member, nodes: &Nodes) -> Option<NodeCond
         None => ConditionKind::Down,
         // A cordon that is left from an absence is Muster's to find and to lift.
         Some(_) if member.returned.is_some_and(|back| back.unchecked) => return None,
-        Some(node) if node.cordoned && !member.cordoned.contains(&node.id) => ConditionKind::Cordoned,
+        // Muster lifts no cordon in a group that it does not manage, not even its own.
+        Some(node) if node.cordoned && !(member.managed && member.cordoned.contains(&node.id)) => {
+            ConditionKind::Cordoned
+        }
         Some(_) => return None,
     };
     // It may have been back between two passes.

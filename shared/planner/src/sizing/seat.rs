@@ -116,7 +116,7 @@ fn is_ready(node: &Node) -> bool {
 }
 
 fn in_service(pass: &Pass<'_>, member: &Member, node: &Node, takes_work: bool, is_removing: bool) -> Standing {
-    let is_own_cordon = member.cordoned.contains(&node.id);
+    let is_own_cordon = member.managed && member.cordoned.contains(&node.id);
     if member.is_being_disrupted() {
         Standing::Closed(Stay::Requested)
     } else if node.cordoned && !is_own_cordon {

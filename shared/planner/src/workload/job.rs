@@ -1,6 +1,6 @@
 //! A job, as it is registered now. A replacement is made from this version, unless its canaries await promotion.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::SignedDuration;
 
@@ -74,6 +74,6 @@ pub struct TaskGroup {
     pub do_not_disrupt: Option<SignedDuration>,
     /// How many copies wait for room. That is read only for a scope of [everything](super::WorkloadScope::everything).
     pub queued: usize,
-    /// What each copy asks of a node.
-    pub requirements: Requirements,
+    /// What each copy asks of a node. It is most of a job's size, so successive reads share it.
+    pub requirements: Arc<Requirements>,
 }

@@ -14,7 +14,7 @@ use super::{
     node::{NodeSpec, Usage},
     requirements::CsiVolume,
 };
-use crate::{JobId, NodeId};
+use crate::{Fault, JobId, NodeId};
 
 /// Which jobs a read is to describe. Of all other jobs it gives only the room that they take.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +41,8 @@ pub struct WorkloadParts {
     pub jobs: Vec<Job>,
     /// The CSI volumes of the copies on the nodes in scope, by namespace and id. One that cannot be read is missing.
     pub volumes: BTreeMap<(Arc<str>, String), CsiVolume>,
+    /// Why a scope of everything has only its own nodes' jobs and its surges'. Drains need no more than those.
+    pub omission: Option<Fault>,
 }
 
 /// The cluster's work and its room at one moment.
@@ -61,10 +63,11 @@ pub struct Workload {
     /// The properties in which the nodes of a class agree.
     compared: BTreeSet<String>,
     pub(crate) volumes: BTreeMap<(Arc<str>, String), CsiVolume>,
+    pub(crate) omission: Option<Fault>,
 }
 
 impl From<WorkloadParts> for Workload {
-    fn from(WorkloadParts { scope, nodes, allocations, mut jobs, volumes }: WorkloadParts) -> Self {
+    fn from(WorkloadParts { scope, nodes, allocations, mut jobs, volumes, omission }: WorkloadParts) -> Self {
         let node_indexes: HashMap<_, _> = nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
         let compared = compared_properties(&jobs);
         let (classes, size) = (classes(&nodes, &compared), allocations.len());
@@ -89,7 +92,7 @@ impl From<WorkloadParts> for Workload {
                 by_node.get_mut(&allocation.node).into_iter().for_each(|there| there.push((job, at)));
             }
         }
-        Self { scope, jobs, job_indexes, by_node, size, nodes, node_indexes, classes, compared, volumes }
+        Self { scope, jobs, job_indexes, by_node, size, nodes, node_indexes, classes, compared, volumes, omission }
     }
 }
 

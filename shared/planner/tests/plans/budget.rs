@@ -16,7 +16,7 @@ fn with_one_of_each(limits: Tags<'_>) -> Fleet {
     fleet.cluster.announce(1, DisruptionReason::Operator);
     fleet.down(2, 600);
     fleet.unneeded(&[3]);
-    fleet.serve("api", 4000, &[1, 4, 5]).requirements.unmodelled = Some("NUMA");
+    std::sync::Arc::make_mut(&mut fleet.serve("api", 4000, &[1, 4, 5]).requirements).unmodelled = Some("NUMA");
     fleet.cluster.group.templates.insert(id(4), "lt:0".into());
     let images = Images { current: [("lt:1".into(), [].into())].into(), ..Images::default() };
     fleet.cluster.observed.images.insert("web".into(), seen(images));

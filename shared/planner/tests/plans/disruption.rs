@@ -33,7 +33,7 @@ fn only_a_tenth_of_a_group_is_replaced_at_once() {
     store i-1
       also changed: advice
     store i-2
-      waits: it is to be given up, but its group's disruption budget is used up
+      waits: its group's disruption budget is used up
       also changed: advice
     delete notice i-1#scheduled#2027-01-17T12:00:00Z
     delete notice i-2#scheduled#2027-01-29T12:00:00Z
@@ -159,10 +159,10 @@ fn the_budget_goes_to_the_most_urgent_request() {
     cluster.announce(3, maintenance_in(2));
     assert_snapshot!(cluster.plan(), @r"
     store i-1
-      waits: it is to be given up, but its group's disruption budget is used up
+      waits: its group's disruption budget is used up
       also changed: advice
     store i-2
-      waits: it is to be given up, but its group's disruption budget is used up
+      waits: its group's disruption budget is used up
       also changed: advice
     store i-3
       also changed: advice
@@ -203,7 +203,7 @@ fn an_urgent_request_keeps_its_place_while_its_reads_are_under_way() {
     cluster.observed.hooks.clear();
     assert_snapshot!(cluster.plan(), @r#"
     store i-1
-      waits: it is to be given up, but its group's disruption budget is used up
+      waits: its group's disruption budget is used up
       also changed: advice
     store i-2
       also changed: advice

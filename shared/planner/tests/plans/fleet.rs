@@ -21,6 +21,7 @@ pub struct Fleet {
     pub specs: BTreeMap<u8, NodeSpec>,
     pub jobs: BTreeMap<String, Job>,
     pub copies: Vec<Allocation>,
+    pub omission: Option<Fault>,
 }
 
 pub fn group(name: &str, tags: Tags<'_>) -> Group {
@@ -45,7 +46,8 @@ impl Fleet {
         cluster.group = Group { desired: Some(size.into()), instances: cluster.group.instances, ..group("web", tags) };
         cluster.observed.may_resize.insert("web".into(), seen(true));
         cluster.observed.failed_launches.insert("web".into(), seen(None));
-        let mut fleet = Self { cluster, specs: BTreeMap::new(), jobs: BTreeMap::new(), copies: Vec::new() };
+        let mut fleet =
+            Self { cluster, specs: BTreeMap::new(), jobs: BTreeMap::new(), copies: Vec::new(), omission: None };
         (1..=size).for_each(|n| fleet.place(n, "a"));
         fleet
     }
@@ -114,7 +116,12 @@ impl Fleet {
             usage: Usage { resources, ..Usage::default() },
         }));
         let requirements = Requirements { datacenters: vec!["*".into()], resources, ..Requirements::default() };
-        let group = TaskGroup { count: nodes.len(), max_parallel: 1, requirements, ..TaskGroup::default() };
+        let group = TaskGroup {
+            count: nodes.len(),
+            max_parallel: 1,
+            requirements: requirements.into(),
+            ..TaskGroup::default()
+        };
         let job = Job {
             id: job,
             kind,
@@ -138,7 +145,7 @@ impl Fleet {
     pub fn queue(&mut self, name: &str, memory: u64, copies: usize) -> &mut Requirements {
         let group = self.run(name, JobKind::Batch, memory, &[]);
         (group.count, group.queued) = (copies, copies);
-        &mut group.requirements
+        Arc::make_mut(&mut group.requirements)
     }
 
     pub fn task_group(&mut self, job: &str) -> &mut TaskGroup {
@@ -217,7 +224,8 @@ impl Fleet {
         let nodes = nodes.iter().filter(|(_, node)| node.status == NodeStatus::Ready).map(describe).collect();
         let (allocations, jobs) = (self.copies.clone(), self.jobs.values().cloned().collect());
         if self.cluster.observed.workload.fault.is_none() {
-            let parts = WorkloadParts { scope, nodes, allocations, jobs, volumes: [].into() };
+            let parts =
+                WorkloadParts { scope, nodes, allocations, jobs, volumes: [].into(), omission: self.omission.clone() };
             self.cluster.observed.workload = seen(Some(parts.into()));
         }
         self.cluster.facts()

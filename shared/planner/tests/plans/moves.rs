@@ -40,7 +40,12 @@ impl Work {
             deployment: Deployment::Settled,
         };
         let requirements = Requirements { datacenters: vec!["*".into()], resources: MEMORY, ..Requirements::default() };
-        let group = TaskGroup { count: count.into(), max_parallel: 1, requirements, ..TaskGroup::default() };
+        let group = TaskGroup {
+            count: count.into(),
+            max_parallel: 1,
+            requirements: requirements.into(),
+            ..TaskGroup::default()
+        };
         let copy = |n: u8| Allocation {
             id: format!("copy-{n}").into(),
             job: job.id.clone(),
@@ -72,7 +77,7 @@ impl Work {
             nodes: cluster.nodes.values().map(spec).collect(),
             allocations: copies,
             jobs: vec![job],
-            volumes: [].into(),
+            ..WorkloadParts::default()
         };
         cluster.observed.workload = Seen { last: Some((Some(parts.into()), read)), fault: None };
         cluster.plan()
@@ -184,7 +189,11 @@ fn a_copy_waits_for_one_that_another_drain_is_about_to_stop() {
 #[test]
 fn a_copy_of_the_version_before_a_deployment_needs_room_for_that_version() {
     let mut work = Work::service(2, 2);
-    (work.job.version, work.group.requirements.resources.memory, work.copies[1].usage.resources.memory) = (2, 512, 512);
+    (
+        work.job.version,
+        std::sync::Arc::make_mut(&mut work.group.requirements).resources.memory,
+        work.copies[1].usage.resources.memory,
+    ) = (2, 512, 512);
     assert_snapshot!(work.plan(), @r#"
     store i-1
       waits: there is no room for "default/web.main": memory is short, and it needs 1024 MB

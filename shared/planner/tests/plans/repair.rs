@@ -110,3 +110,10 @@ fn a_repair_waits_while_no_replacement_can_be_counted_on() {
         assert!(fleet.reason(1).is_some_and(|wait| wait.to_string().contains(why)), "{why}");
     }
 }
+
+#[test]
+fn musters_own_cordon_shows_once_it_no_longer_manages_the_group() {
+    let mut fleet = Fleet::new(2, &[(MODE_TAG, "observe")]);
+    fleet.scaling_in(1, RemovalStage::Lingering);
+    assert_eq!((fleet.calls().as_str(), gauge(&fleet, Metric::CordonedNodes)), ("", Some(1.0)));
+}

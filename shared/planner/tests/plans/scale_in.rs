@@ -103,7 +103,7 @@ fn a_node_whose_work_fits_nowhere_else_stays() {
 #[test]
 fn a_node_whose_work_only_may_fit_stays() {
     let mut fleet = Fleet::new(2, &[ON]);
-    fleet.serve("api", 1000, &[1, 2]).requirements.unmodelled = Some("NUMA");
+    std::sync::Arc::make_mut(&mut fleet.serve("api", 1000, &[1, 2]).requirements).unmodelled = Some("NUMA");
     assert_eq!(fleet.verdicts()[0], "i-1 stays: Muster cannot be sure that api.main fits elsewhere");
 }
 

@@ -442,3 +442,30 @@ fn an_observed_group_keeps_no_work_from_one_that_can_grow() {
     fleet.queue("new", 4000, 1);
     assert_eq!(fleet.calls(), "raise roomy to 1");
 }
+
+fn unplaceable(fleet: &Fleet) -> Option<f64> {
+    gauges(&fleet.cluster.records, &[], ago(0))
+        .into_iter()
+        .find(|one| one.0 == Metric::UnplaceableWork)
+        .map(|one| one.1)
+}
+
+#[test]
+fn jobs_that_cannot_be_read_stop_sizing_and_raise_the_alarm_until_they_can() {
+    let mut fleet = Fleet::full(1, &[ON]);
+    fleet.queue("new", 1000, 1);
+    fleet.omission = Some(Fault::new(Service::Nomad, FaultKind::Invalid, "too many jobs"));
+    assert_eq!((fleet.calls().as_str(), unplaceable(&fleet)), ("", Some(1.0)));
+    assert!(matches!(&fleet.record().hindrance, Some(Hindrance::Unreadable(why)) if why.contains("too many jobs")));
+    fleet.omission = None;
+    assert_eq!((fleet.calls().as_str(), unplaceable(&fleet)), ("raise web to 2", Some(0.0)));
+}
+
+#[test]
+fn a_group_that_is_only_observed_raises_no_alarm() {
+    let mut fleet = Fleet::full(1, &[(SCALING_TAG, "observe")]);
+    fleet.queue("new", 1000, 1);
+    fleet.queue("huge", 5000, 1);
+    fleet.plan();
+    assert_eq!((fleet.cluster.records.backlog.work.len(), unplaceable(&fleet)), (2, Some(0.0)));
+}

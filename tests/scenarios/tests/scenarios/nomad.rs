@@ -6,6 +6,7 @@ mod nodes;
 mod poststop;
 mod servers;
 mod volumes;
+mod whole_workload;
 
 use std::{
     num::NonZeroU32,

@@ -44,7 +44,7 @@ impl World {
             nodes: self.nomad.nodes.iter().filter(is_up).map(|node| Arc::new(self.describe_node(node))).collect(),
             jobs: jobs.map(|(job, id)| self.describe_job(job, id, scope)).collect(),
             allocations,
-            volumes: Default::default(),
+            ..WorkloadParts::default()
         })
     }
 
@@ -89,7 +89,8 @@ impl World {
                 distinct: job.options.distinct_hosts.then(distinct_hosts).into_iter().collect(),
                 resources: size(job),
                 ..Requirements::default()
-            },
+            }
+            .into(),
         };
         workload::Job {
             id: id.clone(),

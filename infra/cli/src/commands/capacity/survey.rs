@@ -37,12 +37,15 @@ pub async fn take(session: &Session, names: &[GroupName]) -> Result<Survey> {
 
     let (ec2, clients) = (Ec2::new(aws), Vec::from_iter(groups.iter().filter(|group| can_be_sized(group))));
     let instances = Vec::from_iter(clients.iter().flat_map(|group| group.instances.keys().cloned()));
-    let (scope, asked) = (WorkloadScope { everything: true, ..WorkloadScope::default() }, Timestamp::now());
-    let (stored, machines, images, nodes, workload) = futures::join!(
+    let asked = Timestamp::now();
+    let (nodes, _) = nomad.nodes(None).await?;
+    // The function looks closer at a node's jobs once it has chosen that node. Here every node gets that look at once.
+    let ids = nodes.iter().map(|node| node.id.clone()).collect();
+    let scope = WorkloadScope { nodes: ids, everything: true, ..WorkloadScope::default() };
+    let (stored, machines, images, workload) = futures::join!(
         read_table(session, cluster.as_deref()),
         ec2.machines(&instances),
         join_all(clients.iter().map(async |group| (group.name.clone(), ec2.images(group).await))),
-        nomad.nodes(None),
         control.workload(&scope),
     );
     let (mut records, mut notes) = stored;
@@ -50,7 +53,7 @@ pub async fn take(session: &Session, names: &[GroupName]) -> Result<Survey> {
     notes.extend(groups.iter().flat_map(|group| group.problems.iter().map(|one| format!("{}: {one}", group.name))));
 
     let mut observed = Observed::default();
-    observed.nodes.update(Ok(nodes?.0.into()), asked);
+    observed.nodes.update(Ok(nodes.into()), asked);
     // It is Muster's token that will count, and not this shell's.
     observed.workload.update(Ok(Some(workload?.with_all_rights())), asked);
     for (name, images) in images {

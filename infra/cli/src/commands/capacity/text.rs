@@ -188,7 +188,7 @@ mod tests {
         i-00000005  m7g.large  us-east-1a  -                -                is down: it is due to be replaced at 2027-01-15 08:05:00 UTC
         all                                ███░░░░░░░  29%  ███░░░░░░░  29%
         Muster will remove 2 of its nodes, and cordon 1 to let the work there end.
-        The next node waits: it is to be given up within its group's disruption window: Sat,Sun.
+        The next node waits: its group's disruption window is closed: Sat,Sun.
 
         No work waits for room.
 

@@ -6,7 +6,7 @@ mod scale_in;
 use jiff::Timestamp;
 
 use crate::{
-    Backlog, Group, GroupAssessment, Read, RemovalStage, ScalingMode, WaitingWork,
+    Backlog, Fault, Group, GroupAssessment, Hindrance, Outlook, Read, RemovalStage, ScalingMode, Wait, WaitingWork,
     checks::{clearance, scale_ins::ScaleIns},
     pass::{Blocked, Pass, Step},
     sizing,
@@ -40,8 +40,12 @@ fn size(pass: &mut Pass<'_>) -> Step<ScaleIns> {
         return Err(Blocked::Briefly);
     }
     let (workload, nodes) = (pass.whole_workload(), pass.nodes(ANY_AGE));
-    let workload =
-        workload.inspect_err(|blocked| scale_in::call_off_if_blind(pass, blocked))?.ok_or(Blocked::Briefly)?;
+    if let Err(Blocked::On(Wait::Unreadable(fault))) = &workload
+        && !fault.is_transient()
+    {
+        stop(pass, fault);
+    }
+    let workload = workload?.ok_or(Blocked::Briefly)?;
     let assessment = sizing::assess(pass, workload, nodes?);
     let groups = pass
         .listed_groups()
@@ -59,7 +63,8 @@ fn size(pass: &mut Pass<'_>) -> Step<ScaleIns> {
         is_settled &= raise::apply(pass, group, assessed);
         scale_in::apply(pass, group, assessed, workload, clearance, &mut scale_ins);
     }
-    pass.cluster.groups.put_backlog(backlog(assessment.waiting));
+    let is_any_on = assessment.groups.iter().any(|assessed| assessed.mode == ScalingMode::On);
+    pass.cluster.groups.put_backlog(backlog(assessment.waiting, is_any_on));
 
     let mut removals = pass.cluster.groups.records().flat_map(|record| record.removals.values());
     if removals.any(|removal| removal.stage == RemovalStage::Emptying) {
@@ -69,6 +74,15 @@ fn size(pass: &mut Pass<'_>) -> Step<ScaleIns> {
         rest(pass, asked);
     }
     Ok(scale_ins)
+}
+
+/// The workload will not be readable until someone acts, so nothing can show that a cordoned node is needed again.
+fn stop(pass: &mut Pass<'_>, fault: &Fault) {
+    scale_in::call_off_all(pass);
+    for group in pass.listed_groups().filter(|group| group.scaling() != ScalingMode::Off) {
+        let hindrance = (group.scaling() == ScalingMode::On).then(|| Hindrance::Unreadable(fault.to_string()));
+        pass.cluster.groups.change(&group.name, |record| record.hindrance = hindrance);
+    }
 }
 
 /// Leaves the groups as they are until the next workload. That is read sooner if the watch has seen other work wait.
@@ -100,9 +114,11 @@ fn record(pass: &mut Pass<'_>, assessed: &GroupAssessment) {
     });
 }
 
-fn backlog(mut work: Vec<WaitingWork>) -> Backlog {
+/// The count raises an alarm, which merely observing a group must not do.
+fn backlog(mut work: Vec<WaitingWork>, is_any_on: bool) -> Backlog {
     work.retain(|work| work.outlook.is_stuck());
-    let copies = work.iter().map(|work| work.copies).sum();
+    let is_counted = |work: &&WaitingWork| is_any_on && !matches!(work.outlook, Outlook::WouldLaunch(_));
+    let copies = work.iter().filter(is_counted).map(|work| work.copies).sum();
     work.truncate(MAX_NAMED);
     Backlog { work, copies }
 }

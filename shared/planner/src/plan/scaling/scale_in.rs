@@ -65,11 +65,8 @@ pub fn call_off_stale(pass: &mut Pass<'_>) {
     }
 }
 
-/// A workload that will not be readable until someone acts cannot show that a cordoned node is needed again.
-pub fn call_off_if_blind(pass: &mut Pass<'_>, blocked: &Blocked) {
-    if matches!(blocked, Blocked::On(Wait::Unreadable(fault)) if !fault.is_transient()) {
-        reversible(pass).iter().for_each(|(group, instance, _)| call_off(pass, group, instance, None));
-    }
+pub fn call_off_all(pass: &mut Pass<'_>) {
+    reversible(pass).iter().for_each(|(group, instance, _)| call_off(pass, group, instance, None));
 }
 
 pub fn cordon_all(pass: &mut Pass<'_>) {

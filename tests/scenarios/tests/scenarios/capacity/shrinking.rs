@@ -96,6 +96,8 @@ async fn a_node_that_was_about_to_go_is_uncordoned_in_place_of_a_launch() -> Res
     let stage = |record: &GroupRecord| Some(record.removals.get(lingering.id())?.stage);
     recorded(&sandbox, "the node lingers", |record| stage(record) == Some(RemovalStage::Lingering)).await?;
     node::cordoned(&sandbox, &lingering).await?;
+    let warned = sandbox.cli().ok(&["adopt", GROUP, "--observe", "--dry-run"]).await?.stderr;
+    assert!(warned.contains("nomad node eligibility -enable"), "{warned}");
 
     run(&sandbox, Load::nodes("web", 2)).await?;
     assert_eq!((raises(&sandbox, GROUP), terminations(&sandbox)), (vec![], vec![]));

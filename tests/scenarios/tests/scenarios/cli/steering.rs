@@ -26,6 +26,10 @@ async fn replace_brings_the_new_one_first() -> Result<()> {
     let web = JobSpec::service("web").run_on(&sandbox, &[&old]).await?;
     sandbox.cli().ok(&["replace", old.name(), "--dry-run"]).await?;
     assert_eq!(writes(&sandbox.aws), [""; 0]);
+    sandbox.aws.set_tag(GROUP, "muster:disruption-budget", Some("0"))?;
+    let warned = sandbox.cli().ok(&["replace", old.name(), "--dry-run"]).await?.stderr;
+    assert!(warned.contains("muster:disruption-budget"), "{warned}");
+    sandbox.aws.set_tag(GROUP, "muster:disruption-budget", None)?;
 
     let gate = Gate::shut(&sandbox)?;
     sandbox.cli().ok(&["replace", old.name(), "--yes"]).await?;
