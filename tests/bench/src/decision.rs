@@ -10,7 +10,7 @@ use muster_planner::{
 use muster_reconciler::ports::orchestrator::{OrchestratorCore, WorkControl};
 
 use crate::{
-    large_cluster::{self, CLASSES, Cost, Task, class_of, instance_id, node_id},
+    large_cluster::{self, CLASSES, COPIES_PER_JOB, Cost, Task, class_of, instance_id, node_id},
     report::Row,
     stand_in::Samples,
 };
@@ -23,11 +23,18 @@ pub async fn measure(samples: &Samples) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (direction, waiting_jobs) in [("grow", 100), ("shrink", 0)] {
         let task = |size, times: usize| {
-            let task = Task::Decide { nodes: 1_000 * times, waiting_jobs: waiting_jobs * times };
+            let task = Task::Decide {
+                nodes: 1_000 * times,
+                waiting_jobs: waiting_jobs * times,
+                copies_per_job: COPIES_PER_JOB,
+            };
             (format!("Deciding to {direction} {size} nodes"), task)
         };
         rows.extend(large_cluster::compare(samples, [task("1,000", 1), task("10,000", 10)], 2.0).await?);
     }
+    // The costliest case, as with dispatched batch work: each allocation has a job of its own to read.
+    let task = Task::Decide { nodes: 1_000, waiting_jobs: 1_000, copies_per_job: 1 };
+    rows.extend(large_cluster::describe(samples, "Deciding to grow 1,000 nodes that run 20,000 jobs", task).await?);
     Ok(rows)
 }
 

@@ -29,7 +29,7 @@ use crate::{
 pub const CHILD: &str = "MUSTER_BENCH_TASK";
 pub const CLASSES: usize = 4;
 const ALLOCATIONS_PER_NODE: usize = 20;
-const COPIES_PER_JOB: usize = 10;
+pub const COPIES_PER_JOB: usize = 10;
 const RUNS: usize = 5;
 /// With twenty copies, these fill a node's 4096 MB to 87% on average. So some find room, and others none.
 const SIZES: [u64; 7] = [32, 64, 96, 128, 160, 256, 512];
@@ -38,7 +38,7 @@ const SIZES: [u64; 7] = [32, 64, 96, 128, 160, 256, 512];
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Task {
     Place { nodes: usize },
-    Decide { nodes: usize, waiting_jobs: usize },
+    Decide { nodes: usize, waiting_jobs: usize, copies_per_job: usize },
 }
 
 /// What a process has used.
@@ -76,10 +76,19 @@ pub async fn compare(samples: &Samples, tasks: [(String, Task); 2], seconds: f64
     Ok(time.into_iter().chain(rows("peak memory", "MiB", 128.0, |cost| cost.mebibytes)).collect())
 }
 
+/// Measures a task that has no target.
+pub async fn describe(samples: &Samples, name: &str, task: Task) -> Result<[Row; 2]> {
+    let runs = costs(samples, task).await?;
+    let row = |what: &str, unit, of: fn(&Cost) -> f64| {
+        Row::new(format!("{name}: {what}"), unit, Figure::from_iter(runs.iter().map(of)))
+    };
+    Ok([row("processor time", "s", |cost| cost.seconds), row("peak memory", "MiB", |cost| cost.mebibytes)])
+}
+
 async fn costs(samples: &Samples, task: Task) -> Result<Vec<Cost>> {
     let router = match task {
-        Task::Place { nodes } => router(samples, nodes, 0),
-        Task::Decide { nodes, waiting_jobs } => router(samples, nodes, waiting_jobs),
+        Task::Place { nodes } => router(samples, nodes, 0, COPIES_PER_JOB),
+        Task::Decide { nodes, waiting_jobs, copies_per_job } => router(samples, nodes, waiting_jobs, copies_per_job),
     };
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let (url, mut serving) = (format!("http://{}", listener.local_addr()?), JoinSet::new());
@@ -117,8 +126,8 @@ fn job_id(job: usize) -> String {
 
 /// Copies of a real node, allocation and job. There are four classes of node. Of the jobs, a third keep to some classes,
 /// a fifth want distinct hosts, and all have a dynamic port. The jobs that wait are four times as large as the others.
-fn router(samples: &Samples, nodes: usize, waiting_jobs: usize) -> Router {
-    let jobs = nodes * ALLOCATIONS_PER_NODE / COPIES_PER_JOB;
+fn router(samples: &Samples, nodes: usize, waiting_jobs: usize, copies_per_job: usize) -> Router {
+    let jobs = nodes * ALLOCATIONS_PER_NODE / copies_per_job;
     let list = |items: &mut dyn Iterator<Item = Value>| {
         Bytes::from(format!("[{}]", Vec::from_iter(items.map(|one| one.to_string())).join(",")))
     };
@@ -147,7 +156,7 @@ fn router(samples: &Samples, nodes: usize, waiting_jobs: usize) -> Router {
             "CreateIndex": job,
         })
     }));
-    let summary = json!({ "Summary": { "main": { "Queued": COPIES_PER_JOB } } }).to_string();
+    let summary = json!({ "Summary": { "main": { "Queued": copies_per_job } } }).to_string();
 
     let node = async |State(samples): State<Arc<Samples>>, Path(id): Path<String>| {
         let number = usize::from_str_radix(id.split('-').next().unwrap_or_default(), 16).unwrap_or_default();
@@ -169,7 +178,7 @@ fn router(samples: &Samples, nodes: usize, waiting_jobs: usize) -> Router {
         let mut job = merged(&samples.job, &json!({ "ID": id, "Constraints": Vec::from_iter(constraints) }));
         let group = &mut job["TaskGroups"][0];
         (group["Count"], group["Networks"]) =
-            (json!(COPIES_PER_JOB), json!([{ "DynamicPorts": [{ "Label": "http" }] }]));
+            (json!(copies_per_job), json!([{ "DynamicPorts": [{ "Label": "http" }] }]));
         let times = if number < jobs { 1 } else { 4 };
         group["Tasks"][0]["Resources"]["MemoryMB"] = json!(times * SIZES[number % SIZES.len()]);
         job.to_string()

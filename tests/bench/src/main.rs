@@ -87,7 +87,7 @@ fn main() -> Result<ExitCode> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let cost = match serde_json::from_str(&task)? {
         Task::Place { nodes } => runtime.block_on(placement::place(nodes)),
-        Task::Decide { nodes, waiting_jobs } => runtime.block_on(decision::decide(nodes, waiting_jobs)),
+        Task::Decide { nodes, waiting_jobs, .. } => runtime.block_on(decision::decide(nodes, waiting_jobs)),
     };
     println!("{}", serde_json::to_string(&cost?)?);
     Ok(ExitCode::SUCCESS)

@@ -21,11 +21,13 @@ use crate::report::Row;
 /// Each is one day of each load.
 const SEEDS: [u64; 3] = [1, 2, 3];
 const MODEL: &str = "the model";
+const ALL: &str = "All nine days";
 
 /// Draws the first day of each load into the file `chart`.
 pub fn measure(chart: &Path) -> Result<Vec<Row>> {
     let (mut rows, mut panels) = (Vec::new(), Vec::new());
-    let (mut all_musters, mut all_models) = (Vec::new(), Vec::new());
+    let (mut all_musters, mut all_watching, mut all_models, mut all_bounds) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for load in Load::ALL {
         let (muster, watching) = (days(load, Scaler::Muster)?, days(load, Scaler::MusterWatching)?);
         let (model, bounds) = (days(load, Scaler::Model)?, SEEDS.map(|seed| lower_bound(load, seed)));
@@ -33,13 +35,16 @@ pub fn measure(chart: &Path) -> Result<Vec<Row>> {
         rows.extend(with_a_tag(load, &model)?);
         let series = [&bounds[0], &model[0].nodes, &muster[0].nodes].map(Vec::clone);
         panels.push(Panel { title: load.name(), series });
-        all_musters.extend(muster.into_iter().chain(watching));
+        all_musters.extend(muster);
+        all_watching.extend(watching);
+        all_bounds.extend(bounds);
         all_models.extend(model);
     }
     fs::write(chart, chart::draw(&panels)).with_context(|| format!("writing {}", chart.display()))?;
 
+    rows.extend(compare(ALL, &all_musters, &all_watching, &all_models, node_hours(&all_bounds)));
     let harm = |what: &str, unit, of: fn(&Day) -> usize| {
-        let row = Row::new(format!("All those days: {what}"), unit, total(&all_musters, of));
+        let row = Row::new(format!("{ALL}: {what}"), unit, total(&all_musters, of) + total(&all_watching, of));
         row.beside(MODEL, total(&all_models, of)).at_most(0.0, "none")
     };
     rows.push(harm("batch tasks killed by scale-in", "tasks", |day| day.killed_tasks));
