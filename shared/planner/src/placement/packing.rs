@@ -60,6 +60,12 @@ impl Totals {
         }
     }
 
+    /// What they would be without a copy that takes this much.
+    pub fn without(mut self, taken: &Resources) -> Self {
+        self.free = [self.free[0] + i128::from(taken.cpu), self.free[1] + i128::from(taken.memory)];
+        self
+    }
+
     /// Subtracts what a copy would take on a node like this one.
     pub fn take(&mut self, demand: Demand<'_>, node: &NodeSpec) {
         let wanted = demand.resources();

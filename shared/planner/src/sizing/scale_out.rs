@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Member, Outlook, Phase, ScalingMode, Setback, WaitingWork,
     pass::Pass,
-    placement::{Bin, Demand, Packed, Packing},
+    placement::{Bin, Demand, Packed, Packing, Totals},
     timing::SURGE_ATTENTION,
     workload::{Copies, Desired, JobKind, Workload},
 };
@@ -60,7 +60,7 @@ impl<'s, 'p> ScaleOut<'s, 'p> {
         }
         // An extra copy gives its room back sooner than a node could come.
         if pass.cluster.surges().all(|surge| pass.now >= surge.since + SURGE_ATTENTION) {
-            (0..self.fleets.len()).for_each(|at| self.keep_spare(at));
+            (0..self.fleets.len()).for_each(|at| self.keep_spare(at, workload));
         }
         self.probe(pass);
         (self.growths, self.waiting)
@@ -157,8 +157,17 @@ impl<'s, 'p> ScaleOut<'s, 'p> {
         each.max_by_key(relevance).unwrap_or(Outlook::NoGroup)
     }
 
-    fn keep_spare(&mut self, at: usize) {
-        while self.fleets[at].may_grow() && !self.fleets[at].has_spare(self.supply.packing.totals(at)) {
+    /// The room of copies that are stopping counts as free, or a deployment or a surge would cause a launch.
+    fn keep_spare(&mut self, at: usize, workload: &Workload) {
+        let fleet = &self.fleets[at];
+        if !fleet.may_grow() || !fleet.keeps_spare() {
+            return;
+        }
+        let open = fleet.seats.iter().filter(|seat| seat.standing == Standing::Open).filter_map(|seat| seat.node);
+        let stopping =
+            open.flat_map(|(node, _)| workload.all_on(&node.id)).map(|(_, one)| one).filter(|one| one.is_stopping());
+        let stopping = Vec::from_iter(stopping.map(|one| one.usage.resources));
+        while !fleet.has_spare(stopping.iter().fold(self.supply.packing.totals(at), Totals::without)) {
             match self.supply.reopenable.iter().position(|(fleet, _)| *fleet == at) {
                 Some(chosen) => self.reopen(chosen),
                 None if self.sources[at].launch(&mut self.supply.packing, &mut self.growths[at]) => {

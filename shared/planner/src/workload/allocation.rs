@@ -94,6 +94,11 @@ impl Allocation {
         self.desired == Desired::Run && self.holds_room()
     }
 
+    /// Whether it has been told to stop, and still holds its room.
+    pub(crate) fn is_stopping(&self) -> bool {
+        !matches!(self.desired, Desired::Run | Desired::Move) && self.holds_room()
+    }
+
     /// Its health, or `None` if it is on its way out.
     pub fn health(&self) -> Option<Health> {
         Some(match (self.status, self.is_healthy) {

@@ -469,3 +469,13 @@ fn a_group_that_is_only_observed_raises_no_alarm() {
     fleet.plan();
     assert_eq!((fleet.cluster.records.backlog.work.len(), unplaceable(&fleet)), (2, Some(0.0)));
 }
+
+#[test]
+fn the_room_of_a_copy_that_is_stopping_counts_as_spare() {
+    for (desired, calls) in [(Desired::Run, "raise web to 2"), (Desired::Stopped, "")] {
+        let mut fleet = Fleet::new(1, &[ON, (SPARE_TAG, "40%")]);
+        fleet.serve("api", 2000, &[1, 1]);
+        fleet.copy("api-1").desired = desired;
+        assert_eq!(fleet.calls(), calls);
+    }
+}

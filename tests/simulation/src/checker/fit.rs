@@ -39,7 +39,12 @@ impl World {
         let spec = &self.groups[group];
         let is_sound = |index: usize| {
             let one = &self.instances[index];
-            one.profile.is_healthy() && one.disconnected_since(self.now).is_none() && !self.may_be_held(index)
+            // If someone else lets a pool's instance into service before Muster has seen it, nobody bootstraps it.
+            let has_skipped_bootstrap = spec.pool.is_some() && one.is_in_service() && self.node_of(index).is_none();
+            !has_skipped_bootstrap
+                && one.profile.is_healthy()
+                && one.disconnected_since(self.now).is_none()
+                && !self.may_be_held(index)
         };
         spec.image.is_healthy() && !spec.capacity.is_sold_out && self.members(group).all(is_sound)
     }
