@@ -99,7 +99,7 @@ impl GroupAssessment {
             desired: fleet.desired,
             units: fleet.units,
             target: target.max(fleet.desired),
-            is_steady: fleet.is_steady && growth.units == 0,
+            is_steady: fleet.is_steady && growth.units == 0 && !growth.is_undecided,
             nodes: verdicts.into_iter().map(describe).collect(),
             hindrance: fleet.hindrance,
             zones: fleet.zones,

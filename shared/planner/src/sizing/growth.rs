@@ -23,6 +23,8 @@ pub struct Growth {
     pub units: usize,
     /// Set if that is one node to learn from.
     pub probe: Option<Fingerprint>,
+    /// Whether it lacks spare room that the end of a surge may give back. It then neither gains nor loses a node.
+    pub is_undecided: bool,
     /// What each zone that it launches into would then have.
     zones: BTreeMap<Zone, usize>,
 }

@@ -58,10 +58,8 @@ impl<'s, 'p> ScaleOut<'s, 'p> {
                 lot.into_iter().for_each(|demand| self.note(demand, outlook.clone()));
             }
         }
-        // An extra copy gives its room back sooner than a node could come.
-        if pass.cluster.surges().all(|surge| pass.now >= surge.since + SURGE_ATTENTION) {
-            (0..self.fleets.len()).for_each(|at| self.keep_spare(at, workload));
-        }
+        let is_surging = pass.cluster.surges().any(|surge| pass.now < surge.since + SURGE_ATTENTION);
+        (0..self.fleets.len()).for_each(|at| self.keep_spare(at, workload, is_surging));
         self.probe(pass);
         (self.growths, self.waiting)
     }
@@ -158,7 +156,7 @@ impl<'s, 'p> ScaleOut<'s, 'p> {
     }
 
     /// The room of copies that are stopping counts as free, or a deployment or a surge would cause a launch.
-    fn keep_spare(&mut self, at: usize, workload: &Workload) {
+    fn keep_spare(&mut self, at: usize, workload: &Workload, is_surging: bool) {
         let fleet = &self.fleets[at];
         if !fleet.may_grow() || !fleet.keeps_spare() {
             return;
@@ -168,6 +166,11 @@ impl<'s, 'p> ScaleOut<'s, 'p> {
             open.flat_map(|(node, _)| workload.all_on(&node.id)).map(|(_, one)| one).filter(|one| one.is_stopping());
         let stopping = Vec::from_iter(stopping.map(|one| one.usage.resources));
         while !fleet.has_spare(stopping.iter().fold(self.supply.packing.totals(at), Totals::without)) {
+            // An extra copy gives its room back sooner than a node could come.
+            if is_surging {
+                self.growths[at].is_undecided = true;
+                return;
+            }
             match self.supply.reopenable.iter().position(|(fleet, _)| *fleet == at) {
                 Some(chosen) => self.reopen(chosen),
                 None if self.sources[at].launch(&mut self.supply.packing, &mut self.growths[at]) => {

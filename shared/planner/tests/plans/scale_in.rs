@@ -395,3 +395,14 @@ fn a_steady_load_changes_nothing() {
     assert_eq!(fleet.calls(), "");
     assert_snapshot!(fleet.plan(), @"release the lease");
 }
+
+#[test]
+fn no_node_goes_while_a_surge_hides_whether_the_spare_room_needs_it() {
+    for (spare, is_removed) in [("0", true), ("1", false)] {
+        let mut fleet = Fleet::new(2, &[ON, (SPARE_TAG, spare)]);
+        fleet.serve("api", 1000, &[1, 1]);
+        fleet.surge("api", 1);
+        fleet.scaling_in(2, RemovalStage::Emptying);
+        assert_eq!(fleet.calls().contains("remove i-2"), is_removed, "{spare}");
+    }
+}
