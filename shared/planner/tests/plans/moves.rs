@@ -291,3 +291,17 @@ fn the_work_of_an_interrupted_departure_does_not_wait_for_the_next_drain() {
     assert!(plan.contains("its replacement is not in service yet"), "{plan}");
     assert!(plan.contains("read: Workload") && plan.contains("do: announce"), "{plan}");
 }
+
+#[test]
+fn a_copy_waits_for_a_workload_that_shows_what_a_finished_drain_has_stopped() {
+    for (drained, is_stopped) in [(NOW, false), (ago(5), true)] {
+        let mut work = Work::service(2, 4);
+        work.cluster.draining(2, NOW);
+        (work.cluster.node(2).drain, work.read) = (None, ago(1));
+        let effect = Effect::Drain(node_id(2), Drain { scope: Scope::Work, deadline: drained });
+        let attempt = Attempt { effect: effect.clone(), outcome: Outcome::Done, ended: drained, retry: NOW, tries: 1 };
+        work.cluster.observed.attempts.insert(effect.target(), attempt);
+        let plan = work.plan();
+        assert_eq!(plan.contains("do: stop allocation copy-1"), is_stopped, "{plan}");
+    }
+}

@@ -52,6 +52,10 @@ fn follow(pass: &mut Pass<'_>, member: &mut Member, is_paused: bool) {
         let outcome = member.outcome_mut();
         (outcome.ended, outcome.closed) = (None, false);
         if outcome.stopping().next().is_some() {
+            // By the next scheduled pass, a short job may have ended and been purged.
+            if !is_paused {
+                pass.keep_lease();
+            }
             pass.poll_workload();
         }
         if let Some(at) = interrupted_at(member).filter(|_| !member.nodes.is_empty()) {

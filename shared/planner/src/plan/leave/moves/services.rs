@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     AllocationId, Effect, Fate, InstanceId, JobId, Member, NoRoom, NoRoomPolicy, NoSurge, NodeId, NodeStatus, Outcome,
-    Phase, Shortage, Wait, WorkOutcome,
+    Phase, Scope, Shortage, Target, Wait, WorkOutcome,
     pass::{Blocked, Pass, Step},
     placement::{Demand, Fit, Room, Round},
     timing::ANY_AGE,
@@ -53,6 +53,7 @@ impl<'a> Services<'a> {
         let all = workload.nodes.iter().map(|(spec, _)| &spec.id);
         let drained: BTreeSet<_> = all
             .filter(|id| node(id).is_some_and(|node| node.drain.is_some()))
+            .chain(leaving.iter().filter(|id| was_drained_since_read(pass, id)))
             .chain(warned)
             .chain(unheld)
             .cloned()
@@ -220,6 +221,15 @@ fn stop(pass: &mut Pass<'_>, copies: Copies<'_>, one: &Unmoved<'_>, no_surge: Op
         Blocked::Briefly => Ok(()),
         failed @ Blocked::On(_) => Err(failed),
     }
+}
+
+/// A drain at its deadline is over at once. It then shows in no read of the nodes, and an older workload still has its copies.
+fn was_drained_since_read(pass: &Pass<'_>, node: &NodeId) -> bool {
+    let attempt = |scope| pass.observed.attempts.get(&Target::Drain(node.clone(), scope));
+    [Scope::Work, Scope::Everything]
+        .into_iter()
+        .filter_map(attempt)
+        .any(|one| Some(one.ended) >= pass.observed.workload.asked())
 }
 
 fn is_giving_up_work(pass: &Pass<'_>, member: &Member) -> bool {
