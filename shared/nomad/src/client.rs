@@ -246,6 +246,7 @@ impl Quorum for Nomad {
     }
 
     async fn remove_peer(&self, peer: &PeerId) -> Result<bool> {
+        servers::force_leave(&self.connection, peer).await?;
         Raft(&self.connection).remove(peer).await
     }
 }

@@ -1,7 +1,7 @@
 //! The servers of the region.
 
 use muster_http::{Connection, Raft, Request, is_at_least, lowest_version};
-use muster_planner::{Fault, FaultKind, Finding, NonVoter, Peer, Service};
+use muster_planner::{Fault, FaultKind, Finding, NonVoter, Peer, PeerId, Service};
 use muster_reconciler::ports::Result;
 use serde::Deserialize;
 
@@ -72,6 +72,20 @@ pub(crate) async fn peers(connection: &Connection) -> Result<Vec<Peer>> {
         }
     }
     Ok(peers)
+}
+
+/// Takes a dead server out of gossip, if the token may. Autopilot does not once its peer is removed from a set of three.
+/// Nomad 1.3 then keeps asking it for its health, and meanwhile takes new servers for unhealthy and gives them no vote.
+pub(crate) async fn force_leave(connection: &Connection, peer: &PeerId) -> Result<()> {
+    let members = match members(connection).await {
+        Err(fault) if fault.kind == FaultKind::Denied => return Ok(()),
+        members => members?,
+    };
+    for member in members.iter().filter(|member| member.tags.id == peer.as_str() && member.status != "left") {
+        let request = Request::put(&["agent", "force-leave"]).query("node", &member.name);
+        _ = connection.send_if_allowed_or_phrase(request, &[]).await?;
+    }
+    Ok(())
 }
 
 /// Those that gossip knows, less any that has left.

@@ -76,7 +76,12 @@ async fn nomads_peers_are_read_with_a_policy_and_changed_only_with_a_management_
     let mut settings = cluster.nomad().get(path).await?;
     settings["CleanupDeadServers"] = json!(false);
     cluster.nomad().put(path, settings).await?;
-    a_dead_peer_shows_and_is_removed(&cluster, &reader, &manager).await
+    a_dead_peer_shows_and_is_removed(&cluster, &reader, &manager).await?;
+    let has_left = async || {
+        let gossip = cluster.nomad().get("/v1/agent/members").await?;
+        Ok(gossip["Members"].as_array().is_some_and(|all| all.iter().any(|member| member["Status"] == "left")))
+    };
+    cluster.eventually("gossip has it as left, and not as failed", has_left).await
 }
 
 #[tokio::test]
