@@ -115,7 +115,7 @@ impl Connection {
 
     /// Makes a call that can be done without, and says whether the token and the server's version allowed it. An error
     /// that holds one of the `phrases` is success.
-    pub(crate) async fn send_if_allowed(&self, request: Request<'_>, phrases: &[&str]) -> Result<bool, Fault> {
+    pub async fn send_if_allowed(&self, request: Request<'_>, phrases: &[&str]) -> Result<bool, Fault> {
         Ok(self.send_if_allowed_or_phrase(request, phrases).await?.unwrap_or(true))
     }
 

@@ -77,13 +77,13 @@ pub(crate) async fn peers(connection: &Connection) -> Result<Vec<Peer>> {
 /// Takes a dead server out of gossip, if the token may. Autopilot does not once its peer is removed from a set of three.
 /// Nomad 1.3 then keeps asking it for its health, and meanwhile takes new servers for unhealthy and gives them no vote.
 pub(crate) async fn force_leave(connection: &Connection, peer: &PeerId) -> Result<()> {
-    let members = match members(connection).await {
+    let servers = match all(connection).await {
         Err(fault) if fault.kind == FaultKind::Denied => return Ok(()),
-        members => members?,
+        servers => servers?,
     };
-    for member in members.iter().filter(|member| member.tags.id == peer.as_str() && member.status != "left") {
-        let request = Request::put(&["agent", "force-leave"]).query("node", &member.name);
-        _ = connection.send_if_allowed_or_phrase(request, &[]).await?;
+    for server in servers.iter().filter(|server| server.id == *peer) {
+        let request = Request::put(&["agent", "force-leave"]).query("node", &server.name);
+        connection.send_if_allowed(request, &[]).await?;
     }
     Ok(())
 }
